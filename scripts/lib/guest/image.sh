@@ -1,0 +1,101 @@
+# shellcheck shell=bash
+# The guest's kernel and initial RAM disk, made from the distribution's packages.
+# shellcheck disable=SC2154  # checkout comes from setup.sh.
+
+# Debian 12's newer kernel, any Debian's own, Ubuntu's.
+KERNEL_METAPACKAGES=(linux-image-6.12-amd64 linux-image-amd64 linux-image-generic)
+KERNEL_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p overlay veth bridge dummy 8021q
+  sch_netem rdma_rxe rdma_ucm ib_uverbs)
+# Soft-RoCE loads this by name, on kernels that still have it as a module.
+OPTIONAL_KERNEL_MODULES=(crc32_generic)
+
+versioned_kernel_dependencies() {
+  apt-cache depends "$@" 2>/dev/null |
+    awk '$1 == "Depends:" && $2 ~ /^linux-(image|binary|modules|modules-extra)-[0-9]/ {print $2}'
+}
+
+# Prints the packages that hold the first kernel on offer and its modules.
+kernel_packages() {
+  local metapackage direct
+  for metapackage in "${KERNEL_METAPACKAGES[@]}"; do
+    mapfile -t direct < <(LC_ALL=C versioned_kernel_dependencies "$metapackage")
+    ((${#direct[@]})) || continue
+    { printf '%s\n' "${direct[@]}" && LC_ALL=C versioned_kernel_dependencies "${direct[@]}"; } |
+      sort -u
+    return
+  done
+}
+
+download_kernel() {
+  local packages
+  mapfile -t packages < <(kernel_packages)
+  ((${#packages[@]})) && apt-get download "${packages[@]}" >download.log 2>&1
+}
+
+# Copies the modules out of ./root into ./ramdisk/modules, named so that they sort in load order.
+collect_modules() {
+  local version=$1 path name count=0
+  depmod -b root "$version"
+  modprobe -C /dev/null -d root -S "$version" --show-depends -a "${OPTIONAL_KERNEL_MODULES[@]}" \
+    >modules.list 2>/dev/null || true
+  modprobe -C /dev/null -d root -S "$version" --show-depends -a "${KERNEL_MODULES[@]}" \
+    >>modules.list || die "kernel $version lacks a module that the guest needs"
+  mkdir -p ramdisk/modules
+  while read -r path; do
+    name=${path##*/}
+    printf -v name 'ramdisk/modules/%03d-%s.ko' $((count++)) "${name%%.ko*}"
+    path=root/lib/modules/${path##*/lib/modules/}
+    case $path in
+      *.xz) xz -dc "$path" ;;
+      *.zst) zstd -qdc "$path" ;;
+      *) cat "$path" ;;
+    esac >"$name"
+  done < <(sed -n 's/^insmod //p' modules.list | awk '!seen[$0]++')
+}
+
+pack_directory() { (cd "$1" && find . | busybox cpio -o -H newc 2>/dev/null); }
+
+# build_kernel_image DIRECTORY: the directory appears whole or not at all.
+build_kernel_image() (
+  local image=$1 package kernel
+  work=$(mktemp -d "$image.XXXXXX")
+  trap 'rm -rf "$work"' EXIT
+  cd "$work" || exit
+  command -v apt-get >/dev/null || die "the guest's kernel comes from apt, which is missing here"
+  step "Fetching the guest's kernel (once)"
+  if ! download_kernel; then
+    update_package_lists
+    if ! download_kernel; then
+      cat download.log >&2 2>/dev/null || true
+      die "apt could not fetch a kernel; tried ${KERNEL_METAPACKAGES[*]}"
+    fi
+  fi
+  for package in *.deb; do dpkg -x "$package" root; done
+  [[ -e root/lib ]] || ln -s usr/lib root/lib
+  kernel=$(find root -type f -name 'vmlinuz*' -print -quit)
+  [[ -n $kernel ]] || die "the kernel package holds no vmlinuz"
+  collect_modules "$(basename root/lib/modules/*)"
+  mkdir image
+  cp "$kernel" image/vmlinuz
+  pack_directory ramdisk >image/modules.cpio
+  mv -T image "$image" 2>/dev/null || [[ -d $image ]]
+)
+
+# prepare_image DIRECTORY: puts vmlinuz and initrd there. Only the kernel's part is cached.
+prepare_image() {
+  local target=$1 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lazyverbs recipe image
+  recipe=$(cat "${BASH_SOURCE[0]}" /etc/os-release | sha256sum)
+  mkdir -p "$cache" || die "cannot create $cache; set XDG_CACHE_HOME to a writable directory"
+  image=$(readlink -f "$cache")/kernel-${recipe:0:12}
+  [[ -d $image ]] || build_kernel_image "$image"
+
+  rm -rf "$target/ramdisk"
+  mkdir -p "$target/ramdisk/bin"
+  cp /bin/busybox "$target/ramdisk/bin/"
+  cp -r "$checkout/scripts/lib/guest/inside" "$target/ramdisk/"
+  chmod +x "$target/ramdisk/inside/"*
+  ln -s inside/init "$target/ramdisk/init"
+  { cat "$image/modules.cpio" && pack_directory "$target/ramdisk"; } >"$target/initrd"
+  rm -rf "$target/ramdisk"
+  ln -sf "$image/vmlinuz" "$target/vmlinuz"
+}

@@ -1,0 +1,106 @@
+# shellcheck shell=bash
+# Starts and stops QEMU. All that belongs to one guest lies in the directory $state.
+
+# Commands at once. Each has a control socket and a 9p channel to itself.
+readonly SLOTS=8
+readonly BOOT_SECONDS=180
+
+use_state_directory() {
+  state=$1
+  # A socket's path is short, and QEMU splits its options at commas.
+  [[ $state == /* && $state != *,* && ${#state} -le 90 ]] ||
+    die "$state must be an absolute path of at most 90 characters, without commas"
+  [[ -d $state ]] || mkdir -m 700 "$state" 2>/dev/null || true
+  [[ -d $state && -O $state && ! -L $state ]] ||
+    die "$state is not a directory of yours; set LAZYVERBS_GUEST_DIR to another"
+}
+
+# Held while a guest boots, stops or changes its devices.
+lock_setup() { exec {setup_lock}>"$state/setup.lock" && flock "$setup_lock"; }
+unlock_setup() { exec {setup_lock}>&-; }
+
+# QEMU holds this lock for as long as it lives, so a stale process id is never trusted.
+machine_is_running() { ! flock -ns "$state/qemu.lock" true; }
+
+stop_machine() {
+  machine_is_running || return 0
+  # The guest has nothing to save: its writes reach the host by the end of each command.
+  kill -KILL "$(<"$state/qemu.pid")" 2>/dev/null || true
+  flock -s -w 30 "$state/qemu.lock" true || die "QEMU ($(<"$state/qemu.pid")) does not end"
+  rm -rf "$state/shared" "$state/initrd"
+}
+
+# launch_qemu DEVICES attached|detached
+launch_qemu() {
+  local devices=$1 slot launcher=(setsid) accelerator=(-accel 'tcg,thread=multi' -cpu max)
+  local export=local,security_model=none,multidevs=remap
+  [[ $2 == detached ]] || launcher+=(setpriv --pdeathsig KILL)
+  # Only on request: under some hypervisors /dev/kvm opens, and the guest then stops mid-boot.
+  [[ ${LAZYVERBS_GUEST_KVM-} != 1 ]] || accelerator=(-accel kvm -cpu host)
+  local kernel_line="console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off maxcpus=1"
+  kernel_line+=" no_timer_check cryptomgr.notests guest_devices=$devices guest_slots=$SLOTS"
+  local options=("${accelerator[@]}" -smp 2 -m 4G -nodefaults -display none -no-reboot -nic none
+    -kernel "$state/vmlinuz" -initrd "$state/initrd" -append "$kernel_line"
+    -serial "file:$state/console" -device "virtio-serial,max_ports=$((SLOTS + 1))"
+    -virtfs "$export,path=/,mount_tag=root,readonly=on"
+    -virtfs "$export,path=$state/shared,mount_tag=shared")
+  for ((slot = 1; slot <= SLOTS; slot++)); do
+    options+=(-chardev "socket,id=control$slot,path=$state/slot$slot.socket,server=on,wait=off"
+      -device "virtserialport,chardev=control$slot,nr=$slot"
+      -virtfs "$export,path=/,mount_tag=slot$slot")
+  done
+
+  local qemu_lock
+  exec {qemu_lock}>"$state/qemu.lock" && flock "$qemu_lock"
+  (
+    cd / || exit
+    # 9p keeps a descriptor for each file that the guest has open.
+    ulimit -n "$(ulimit -Hn)"
+    close_descriptors_except "$qemu_lock"
+    exec "${launcher[@]}" qemu-system-x86_64 "${options[@]}"
+  ) </dev/null >"$state/qemu.log" 2>&1 &
+  echo $! >"$state/qemu.pid"
+  disown
+  exec {qemu_lock}>&-
+}
+
+# A lock or pipe of the caller's would otherwise stay open for as long as the guest runs.
+close_descriptors_except() {
+  local descriptor
+  for descriptor in /proc/"$BASHPID"/fd/*; do
+    descriptor=${descriptor##*/}
+    ((descriptor <= 2 || descriptor == $1)) || exec {descriptor}>&-
+  done
+}
+
+wait_for_boot() {
+  local deadline=$((SECONDS + BOOT_SECONDS))
+  until [[ -e $state/shared/ready ]]; do
+    machine_is_running && ((SECONDS < deadline)) || return 1
+    # QEMU only pauses on this.
+    ! grep -q 'KVM internal error' "$state/qemu.log" || return 1
+    sleep 0.2
+  done
+}
+
+# boot_machine DEVICES attached|detached: an attached guest ends with this script.
+boot_machine() {
+  local attempt
+  [[ $HOSTTYPE == x86_64 ]] || die "the guest runs this machine's programs, and only on x86-64"
+  ensure_packages "${GUEST_PACKAGES[@]}"
+  echo "$1" >"$state/devices"
+  for attempt in first second; do
+    prepare_image "$state"
+    step "Booting the guest with $1 Soft-RoCE devices"
+    rm -rf "$state/shared"
+    mkdir "$state/shared"
+    : >"$state/console"
+    : >"$state/qemu.log"
+    launch_qemu "$@"
+    wait_for_boot && return
+    stop_machine
+    step "The $attempt attempt to boot failed:"
+    tail -q -n 25 "$state/console" "$state/qemu.log" >&2
+  done
+  DIE_STATUS=$STATUS_DEAD die "the guest does not boot"
+}
