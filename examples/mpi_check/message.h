@@ -1,0 +1,31 @@
+// The buffer at either end of one checked point-to-point message.
+#pragma once
+
+#include <mpi.h>
+#include <stdint.h>
+
+struct message {
+  unsigned char* bytes;  // Not aligned, and between guards that show a write out of bounds.
+  int size;
+  int capacity;  // What a receive may offer. Bytes past `size` must stay untouched all the same.
+  int peer, tag;
+  uint64_t key, guard_key;
+};
+
+// Both ends name the same size, tag and serial. The serial tells apart messages with one tag.
+struct message outgoing(int destination, int size, int tag, int serial);
+struct message incoming(int source, int size, int tag, int serial);
+// For a wildcard receive, whose sender is known only afterwards.
+void expect_instead(struct message* message, int source, int tag, int serial);
+
+void start_send(const struct message* message, MPI_Request* request);
+// `source` and `tag` may be wildcards.
+void start_receive(const struct message* message, int source, int tag, MPI_Request* request);
+
+// Checks that a status from a probe or a receive describes this message.
+void check_envelope(const struct message* message, const MPI_Status* status);
+
+// These check the bytes and free the buffer.
+void finish_send(struct message* message, MPI_Request* request);
+void finish_receive(struct message* message, MPI_Request* request);
+void accept_message(struct message* message, const MPI_Status* status);
