@@ -130,3 +130,12 @@ has_rdma_device() {
   done
   return 1
 }
+
+# on_rdma_device PROGRAM ARG...: runs it here if this machine has a device, and else in the guest.
+on_rdma_device() {
+  if has_rdma_device; then
+    "$@"
+  else
+    "$checkout/scripts/guest" -- "$@"
+  fi
+}
