@@ -10,18 +10,18 @@
 
 #include "probe.h"
 
-struct end {
+struct End {
   struct fid_fabric* fabric;
   struct fid_domain* domain;
   struct fid_av* av;
   struct fid_cq* cq;
   struct fid_ep* endpoint;
   fi_addr_t peer;
-  struct fi_context2 contexts[WINDOW];
+  struct fi_context2 contexts[WindowSize];
 };
 
 static struct fi_info* offers;
-static struct end sender, receiver;
+static struct End sender, receiver;
 
 static inline void check(const char* call, ssize_t result) {
   if (result != 0) probe_fail(call, fi_strerror((int)-result));
@@ -51,7 +51,7 @@ static struct fi_info* offer_on_second_domain(void) {
   return offers;
 }
 
-static void open_end(struct end* end, struct fi_info* offer) {
+static void open_end(struct End* end, struct fi_info* offer) {
   struct fi_av_attr av_attributes = {.type = FI_AV_TABLE};
   struct fi_cq_attr cq_attributes = {.format = FI_CQ_FORMAT_TAGGED};
   CALL(fi_fabric, offer->fabric_attr, &end->fabric, NULL);
@@ -64,7 +64,7 @@ static void open_end(struct end* end, struct fi_info* offer) {
   CALL(fi_enable, end->endpoint);
 }
 
-static void learn_peer(struct end* end, const struct end* peer) {
+static void learn_peer(struct End* end, const struct End* peer) {
   char name[256];
   size_t size = sizeof name;
   CALL(fi_getname, &peer->endpoint->fid, name, &size);
@@ -73,7 +73,7 @@ static void learn_peer(struct end* end, const struct end* peer) {
   }
 }
 
-static void close_end(struct end* end) {
+static void close_end(struct End* end) {
   CALL(fi_close, &end->endpoint->fid);
   CALL(fi_close, &end->cq->fid);
   CALL(fi_close, &end->av->fid);
@@ -81,21 +81,21 @@ static void close_end(struct end* end) {
   CALL(fi_close, &end->fabric->fid);
 }
 
-static int take_completions(struct end* end) {
-  struct fi_cq_tagged_entry entries[POLL_BATCH];
-  const ssize_t count = fi_cq_read(end->cq, entries, POLL_BATCH);
+static int take_completions(struct End* end) {
+  struct fi_cq_tagged_entry entries[PollBatch];
+  const ssize_t count = fi_cq_read(end->cq, entries, PollBatch);
   if (count == -FI_EAGAIN) return 0;
   if (count < 0) check("fi_cq_read", count);
   return (int)count;
 }
 
-static ssize_t try_send(const uint64_t* word, uint64_t tag, enum send_kind kind) {
-  if (kind == INJECT) return fi_tinject(sender.endpoint, word, sizeof *word, sender.peer, tag);
+static ssize_t try_send(const uint64_t* word, uint64_t tag, enum SendKind kind) {
+  if (kind == Inject) return fi_tinject(sender.endpoint, word, sizeof *word, sender.peer, tag);
   return fi_tsend(sender.endpoint, word, sizeof *word, NULL, sender.peer, tag,
                   &sender.contexts[tag]);
 }
 
-const char* path_open(struct window* window) {
+const char* path_open(struct Window* window) {
   (void)window;  // Without FI_MR_LOCAL there is nothing to register.
   find_offers();
   open_end(&sender, offers);
@@ -105,13 +105,13 @@ const char* path_open(struct window* window) {
   return offers->fabric_attr->prov_name;
 }
 
-void path_move_window(struct window* window, enum send_kind kind) {
-  int sends_due = kind == INJECT ? 0 : WINDOW, receives_due = WINDOW;
-  for (uint64_t tag = 0; tag < WINDOW; tag++) {
+void path_move_window(struct Window* window, enum SendKind kind) {
+  int sends_due = kind == Inject ? 0 : WindowSize, receives_due = WindowSize;
+  for (uint64_t tag = 0; tag < WindowSize; tag++) {
     CALL(fi_trecv, receiver.endpoint, &window->in[tag], sizeof window->in[tag], NULL, receiver.peer,
          tag, 0, &receiver.contexts[tag]);
   }
-  for (uint64_t tag = 0; tag < WINDOW; tag++) {
+  for (uint64_t tag = 0; tag < WindowSize; tag++) {
     ssize_t result = 0;
     while ((result = try_send(&window->out[tag], tag, kind)) == -FI_EAGAIN) {
       sends_due -= take_completions(&sender);
@@ -128,7 +128,7 @@ void path_move_window(struct window* window, enum send_kind kind) {
 }
 
 void path_poll_empty(void) {
-  for (int i = 0; i < OPERATIONS; i++) take_completions(&sender);
+  for (int i = 0; i < Operations; i++) take_completions(&sender);
 }
 
 void path_close(void) {

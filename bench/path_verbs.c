@@ -8,9 +8,9 @@
 
 #include "probe.h"
 
-enum { QUEUE_DEPTH = 4 * WINDOW, INLINE_BYTES = 64 };
+enum { QueueDepth = 4 * WindowSize, InlineBytes = 64 };
 
-struct end {
+struct End {
   struct ibv_cq* cq;
   struct ibv_qp* qp;
 };
@@ -18,7 +18,7 @@ struct end {
 static struct ibv_context* context;
 static struct ibv_pd* pd;
 static struct ibv_mr* region;
-static struct end sender, receiver;
+static struct End sender, receiver;
 
 static inline void check(const char* call, int error) {
   if (error) probe_fail(call, strerror(error));
@@ -70,20 +70,20 @@ static struct ibv_ah_attr open_first_usable_port(void) {
   probe_fail("bare verbs", "no device has an active port with an address");
 }
 
-static void open_end(struct end* end) {
-  end->cq = CREATE(ibv_create_cq, context, 2 * QUEUE_DEPTH, NULL, NULL, 0);
+static void open_end(struct End* end) {
+  end->cq = CREATE(ibv_create_cq, context, 2 * QueueDepth, NULL, NULL, 0);
   struct ibv_qp_init_attr attributes = {.qp_type = IBV_QPT_RC,
                                         .send_cq = end->cq,
                                         .recv_cq = end->cq,
-                                        .cap = {.max_send_wr = QUEUE_DEPTH,
-                                                .max_recv_wr = QUEUE_DEPTH,
+                                        .cap = {.max_send_wr = QueueDepth,
+                                                .max_recv_wr = QueueDepth,
                                                 .max_send_sge = 1,
                                                 .max_recv_sge = 1,
-                                                .max_inline_data = INLINE_BYTES}};
+                                                .max_inline_data = InlineBytes}};
   end->qp = CREATE(ibv_create_qp, pd, &attributes);
 }
 
-static void connect_end(struct end* end, const struct end* peer, struct ibv_ah_attr address) {
+static void connect_end(struct End* end, const struct End* peer, struct ibv_ah_attr address) {
   struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT, .port_num = address.port_num};
   CALL(ibv_modify_qp, end->qp, &initial,
        IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS);
@@ -104,14 +104,14 @@ static void connect_end(struct end* end, const struct end* peer, struct ibv_ah_a
            IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-static void close_end(struct end* end) {
+static void close_end(struct End* end) {
   CALL(ibv_destroy_qp, end->qp);
   CALL(ibv_destroy_cq, end->cq);
 }
 
-static int take_completions(struct end* end) {
-  struct ibv_wc completions[POLL_BATCH];
-  const int count = ibv_poll_cq(end->cq, POLL_BATCH, completions);
+static int take_completions(struct End* end) {
+  struct ibv_wc completions[PollBatch];
+  const int count = ibv_poll_cq(end->cq, PollBatch, completions);
   if (count < 0) probe_fail("ibv_poll_cq", "it failed");
   for (int i = 0; i < count; i++) {
     if (completions[i].status != IBV_WC_SUCCESS) {
@@ -121,7 +121,7 @@ static int take_completions(struct end* end) {
   return count;
 }
 
-const char* path_open(struct window* window) {
+const char* path_open(struct Window* window) {
   const struct ibv_ah_attr address = open_first_usable_port();
   pd = CREATE(ibv_alloc_pd, context);
   region = CREATE(ibv_reg_mr, pd, window->in, sizeof window->in, IBV_ACCESS_LOCAL_WRITE);
@@ -132,19 +132,19 @@ const char* path_open(struct window* window) {
   return "bare-verbs";
 }
 
-void path_move_window(struct window* window, enum send_kind kind) {
-  int sends_due = kind == INJECT ? 1 : WINDOW, receives_due = WINDOW;
+void path_move_window(struct Window* window, enum SendKind kind) {
+  int sends_due = kind == Inject ? 1 : WindowSize, receives_due = WindowSize;
   struct ibv_sge word = {.length = sizeof(uint64_t), .lkey = region->lkey};
 
   struct ibv_recv_wr receive = {.sg_list = &word, .num_sge = 1}, *refused_receive = NULL;
-  for (int i = 0; i < WINDOW; i++) {
+  for (int i = 0; i < WindowSize; i++) {
     word.addr = (uintptr_t)&window->in[i];
     CALL(ibv_post_recv, receiver.qp, &receive, &refused_receive);
   }
   struct ibv_send_wr send = {.sg_list = &word, .num_sge = 1, .opcode = IBV_WR_SEND};
   struct ibv_send_wr* refused_send = NULL;
-  for (int i = 0; i < WINDOW; i++) {
-    const bool signalled = kind != INJECT || i == WINDOW - 1;
+  for (int i = 0; i < WindowSize; i++) {
+    const bool signalled = kind != Inject || i == WindowSize - 1;
     word.addr = (uintptr_t)&window->out[i];
     send.send_flags = signalled ? IBV_SEND_INLINE | IBV_SEND_SIGNALED : IBV_SEND_INLINE;
     CALL(ibv_post_send, sender.qp, &send, &refused_send);
@@ -158,7 +158,7 @@ void path_move_window(struct window* window, enum send_kind kind) {
 }
 
 void path_poll_empty(void) {
-  for (int i = 0; i < OPERATIONS; i++) take_completions(&sender);
+  for (int i = 0; i < Operations; i++) take_completions(&sender);
 }
 
 void path_close(void) {

@@ -1,4 +1,4 @@
-// Runs the phases of a probe. Each ends in a callgrind dump labelled "PHASE OPERATIONS".
+// Runs the phases of a probe. Each ends in a callgrind dump labelled "PHASE COUNT".
 #include "probe.h"
 
 #include <stdbool.h>
@@ -7,18 +7,18 @@
 #include <string.h>
 #include <valgrind/callgrind.h>
 
-enum { WARM_UP_ROUNDS = 4, DEADLINE_SECONDS = 900 };
+enum { WarmUpRounds = 4, DeadlineSeconds = 900 };
 
-static struct window window;
+static struct Window window;
 
 void probe_fail(const char* what, const char* why) {
   fprintf(stderr, "%s: %s\n", what, why);
   exit(EXIT_FAILURE);
 }
 
-static void run_round(enum send_kind kind, bool counted) {
+static void run_round(enum SendKind kind, bool counted) {
   static uint64_t serial;
-  for (int i = 0; i < WINDOW; i++) window.out[i] = ++serial;
+  for (int i = 0; i < WindowSize; i++) window.out[i] = ++serial;
   if (counted) CALLGRIND_TOGGLE_COLLECT;
   path_move_window(&window, kind);
   if (counted) CALLGRIND_TOGGLE_COLLECT;
@@ -29,20 +29,20 @@ static void run_round(enum send_kind kind, bool counted) {
 
 static void end_phase(const char* name) {
   char label[64];
-  snprintf(label, sizeof label, "%s %d", name, OPERATIONS);
+  snprintf(label, sizeof label, "%s %d", name, Operations);
   CALLGRIND_DUMP_STATS_AT(label);
 }
 
 int main(void) {
   // Ends a probe that lost a message, at no cost to the loops being counted.
-  alarm(DEADLINE_SECONDS);
+  alarm(DeadlineSeconds);
   puts(path_open(&window));
-  for (int i = 0; i < WARM_UP_ROUNDS; i++) run_round(i % 2 ? INJECT : SEND_WITH_COMPLETION, false);
+  for (int i = 0; i < WarmUpRounds; i++) run_round(i % 2 ? Inject : SendWithCompletion, false);
 
-  for (int i = 0; i < ROUNDS; i++) run_round(INJECT, true);
+  for (int i = 0; i < Rounds; i++) run_round(Inject, true);
   end_phase("inject");
 
-  for (int i = 0; i < ROUNDS; i++) run_round(SEND_WITH_COMPLETION, true);
+  for (int i = 0; i < Rounds; i++) run_round(SendWithCompletion, true);
   end_phase("send");
 
   CALLGRIND_TOGGLE_COLLECT;

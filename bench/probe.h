@@ -6,23 +6,23 @@
 #include <unistd.h>
 
 enum {
-  WINDOW = 32,                   // Messages in a round.
-  ROUNDS = 16,                   // Counted rounds in a phase.
-  OPERATIONS = WINDOW * ROUNDS,  // Messages, or empty polls, in a phase.
-  POLL_BATCH = 16,               // Completions asked for at once.
+  WindowSize = 32,                   // Messages in a round.
+  Rounds = 16,                       // Counted rounds in a phase.
+  Operations = WindowSize * Rounds,  // Messages, or empty polls, in a phase.
+  PollBatch = 16,                    // Completions asked for at once.
 };
 
-enum send_kind { INJECT, SEND_WITH_COMPLETION };
+enum SendKind { Inject, SendWithCompletion };
 
-struct window {
-  uint64_t out[WINDOW], in[WINDOW];
+struct Window {
+  uint64_t out[WindowSize], in[WindowSize];
 };
 
 // Connects the two ends, and returns the name of the path that it found.
-const char* path_open(struct window* window);
+const char* path_open(struct Window* window);
 // Posts the receives, sends `out` to `in`, and takes both ends' completions.
-void path_move_window(struct window* window, enum send_kind kind);
-// Polls the sender's empty completion queue OPERATIONS times.
+void path_move_window(struct Window* window, enum SendKind kind);
+// Polls the sender's empty completion queue Operations times.
 void path_poll_empty(void);
 void path_close(void);
 

@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { RECEIVES = 16, MESSAGE_SIZE = 64, DEADLINE_SECONDS = 60 };
+enum { PostedReceives = 16, MessageSize = 64, DeadlineSeconds = 60 };
 
 static void die(const char* what, const char* why) {
   fprintf(stderr, "contexts: %s: %s\n", what, why);
@@ -41,12 +41,12 @@ static int count_contexts(void) {
 }
 
 static long pinned_kib(void) {
-  static const char FIELD[] = "VmPin:";
+  static const char kField[] = "VmPin:";
   FILE* status = fopen("/proc/self/status", "re");
   if (!status) die("/proc/self/status", "cannot read it");
   long kib = -1;
   for (char line[256]; kib < 0 && fgets(line, sizeof line, status);) {
-    if (strstr(line, FIELD) == line) kib = strtol(line + strlen(FIELD), NULL, 10);
+    if (strstr(line, kField) == line) kib = strtol(line + strlen(kField), NULL, 10);
   }
   fclose(status);
   if (kib < 0) die("/proc/self/status", "it has no VmPin");
@@ -106,10 +106,10 @@ static int poll_once(struct fid_cq* cq, time_t deadline) {
 
 // Returns when the send and its receive are both complete.
 static void deliver(struct fid_ep* sender, fi_addr_t to, struct fid_cq* cq, const char* message) {
-  const time_t deadline = time(NULL) + DEADLINE_SECONDS;
+  const time_t deadline = time(NULL) + DeadlineSeconds;
   struct fi_context2 context;
   ssize_t result = 0;
-  while ((result = fi_tsend(sender, message, MESSAGE_SIZE, NULL, to, 0, &context)) == -FI_EAGAIN) {
+  while ((result = fi_tsend(sender, message, MessageSize, NULL, to, 0, &context)) == -FI_EAGAIN) {
     poll_once(cq, deadline);
   }
   check("fi_tsend", result);
@@ -139,17 +139,17 @@ int main(void) {
   const fi_addr_t destination = address_of(receiver, av);
   report("fi_enable, fi_getname");
 
-  char inboxes[RECEIVES][MESSAGE_SIZE] = {0};
-  struct fi_context2 contexts[RECEIVES];
-  for (uint64_t tag = 0; tag < RECEIVES; tag++) {
-    CALL(fi_trecv, receiver, inboxes[tag], MESSAGE_SIZE, NULL, FI_ADDR_UNSPEC, tag, 0,
+  char inboxes[PostedReceives][MessageSize] = {0};
+  struct fi_context2 contexts[PostedReceives];
+  for (uint64_t tag = 0; tag < PostedReceives; tag++) {
+    CALL(fi_trecv, receiver, inboxes[tag], MessageSize, NULL, FI_ADDR_UNSPEC, tag, 0,
          &contexts[tag]);
   }
   report("posting receives");
 
-  const char message[MESSAGE_SIZE] = "the first message";
+  const char message[MessageSize] = "the first message";
   deliver(sender, destination, cq, message);
-  if (memcmp(inboxes[0], message, MESSAGE_SIZE) != 0) die("the message", "it arrived changed");
+  if (memcmp(inboxes[0], message, MessageSize) != 0) die("the message", "it arrived changed");
   report("the first message");
 
   CALL(fi_close, &sender->fid);

@@ -6,13 +6,13 @@
 #include "pattern.h"
 #include "phases.h"
 
-static const int SIZES[] = {8, 3000, 136 * KIB};
+static const int kSizes[] = {8, 3000, 136 * KiB};
 
 // Added to the size, to give each collective its own patterns.
-enum { BROADCAST, ALL_TO_ALL, ALL_GATHER, REDUCE };
+enum { Broadcast, AllToAll, AllGather, Reduce };
 
 static void check_broadcast(MPI_Comm group, int root, int size) {
-  const uint64_t key = pattern_key(root, root, size + BROADCAST);
+  const uint64_t key = pattern_key(root, root, size + Broadcast);
   unsigned char* bytes = allocate(size, 1);
   int rank = 0;
   MPI_Comm_rank(group, &rank);
@@ -28,7 +28,7 @@ static unsigned char* block_of(unsigned char* blocks, int rank, int size) {
 
 static void check_all_to_all(int size) {
   unsigned char *out = allocate(job.size, size), *in = allocate(job.size, size);
-  const int serial = size + ALL_TO_ALL;
+  const int serial = size + AllToAll;
   for (int peer = 0; peer < job.size; peer++) {
     pattern_fill(block_of(out, peer, size), size, pattern_key(job.rank, peer, serial));
     pattern_poison(block_of(in, peer, size), size, pattern_key(peer, job.rank, serial));
@@ -43,7 +43,7 @@ static void check_all_to_all(int size) {
 
 static void check_all_gather(int size) {
   unsigned char* all = allocate(job.size, size);
-  const int serial = size + ALL_GATHER;
+  const int serial = size + AllGather;
   for (int peer = 0; peer < job.size; peer++) {
     (peer == job.rank ? pattern_fill : pattern_poison)(block_of(all, peer, size), size,
                                                        pattern_key(peer, peer, serial));
@@ -62,7 +62,7 @@ static void check_reductions(int size) {
   // Our own terms come last, and stay in the buffer.
   for (int step = 1; step <= job.size; step++) {
     const int peer = (job.rank + step) % job.size;
-    pattern_fill((unsigned char*)terms, size, pattern_key(peer, peer, size + REDUCE));
+    pattern_fill((unsigned char*)terms, size, pattern_key(peer, peer, size + Reduce));
     for (int i = 0; i < count; i++) expected[i] ^= terms[i];
   }
   MPI_Request request;
@@ -86,12 +86,12 @@ static void check_reductions(int size) {
 void check_collectives(void) {
   MPI_Comm half;
   MPI_Comm_split(MPI_COMM_WORLD, job.rank < job.size / 2, -job.rank, &half);
-  for (int i = 0; i < COUNT_OF(SIZES); i++) {
-    check_broadcast(MPI_COMM_WORLD, (i + 1) % job.size, SIZES[i]);
-    check_broadcast(half, 0, SIZES[i] + 1);
-    check_all_to_all(SIZES[i]);
-    check_all_gather(SIZES[i]);
-    check_reductions(SIZES[i]);
+  for (int i = 0; i < COUNT_OF(kSizes); i++) {
+    check_broadcast(MPI_COMM_WORLD, (i + 1) % job.size, kSizes[i]);
+    check_broadcast(half, 0, kSizes[i] + 1);
+    check_all_to_all(kSizes[i]);
+    check_all_gather(kSizes[i]);
+    check_reductions(kSizes[i]);
   }
   MPI_Comm_free(&half);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct job job;
+struct Job job;
 
 void fail(const char* format, ...) {
   char text[256];
@@ -28,6 +28,6 @@ static void pass_signal(int to, int from, int tag) {
                MPI_STATUS_IGNORE);
 }
 
-void signal_next(void) { pass_signal(job.next, job.previous, SIGNAL_TAG); }
+void signal_next(void) { pass_signal(job.next, job.previous, SignalTag); }
 
-void signal_previous(void) { pass_signal(job.previous, job.next, SIGNAL_TAG + 1); }
+void signal_previous(void) { pass_signal(job.previous, job.next, SignalTag + 1); }

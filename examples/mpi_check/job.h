@@ -5,17 +5,17 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-enum { KIB = 1024, MIB = 1024 * KIB };
+enum { KiB = 1024, MiB = 1024 * KiB };
 
 // Phases use the tags below this one.
-enum { SIGNAL_TAG = 30000 };
+enum { SignalTag = 30000 };
 
-struct job {
+struct Job {
   int rank, size;
   int next, previous;  // Neighbours in the ring.
   const char* phase;
 };
-extern struct job job;
+extern struct Job job;
 
 // Reports what went wrong and ends every rank with a non-zero status.
 __attribute__((noreturn, format(printf, 1, 2))) void fail(const char* format, ...);

@@ -9,10 +9,10 @@
 #include "job.h"
 #include "phases.h"
 
-static const struct phase {
+static const struct Phase {
   const char *name, *description;
   void (*run)(void);
-} PHASES[] = {
+} kPhases[] = {
     {"pairs", "first contact between all ranks at once", check_all_pairs},
     {"expected", "0 B to 16 MiB, receive posted first", check_expected},
     {"unexpected", "0 B to 16 MiB, message arrives first", check_unexpected},
@@ -25,17 +25,17 @@ static const struct phase {
     {"cancel", "a cancelled receive takes nothing", check_cancel},
     {"collectives", "broadcast, all-to-all, gather, reductions", check_collectives},
 };
-enum { PHASE_COUNT = COUNT_OF(PHASES), STATUS_USAGE = 2 };
+enum { PhaseCount = COUNT_OF(kPhases), StatusUsage = 2 };
 
 // Returns false for a name that is no phase's.
-static bool choose_phases(char** names, bool chosen[PHASE_COUNT]) {
+static bool choose_phases(char** names, bool chosen[PhaseCount]) {
   const bool skip = *names && strcmp(*names, "--skip") == 0;
   if (skip) names++;
-  for (int i = 0; i < PHASE_COUNT; i++) chosen[i] = skip || !*names;
+  for (int i = 0; i < PhaseCount; i++) chosen[i] = skip || !*names;
   for (; *names; names++) {
     int i = 0;
-    while (i < PHASE_COUNT && strcmp(PHASES[i].name, *names) != 0) i++;
-    if (i == PHASE_COUNT) return false;
+    while (i < PhaseCount && strcmp(kPhases[i].name, *names) != 0) i++;
+    if (i == PhaseCount) return false;
     chosen[i] = !skip;
   }
   return true;
@@ -43,12 +43,12 @@ static bool choose_phases(char** names, bool chosen[PHASE_COUNT]) {
 
 static void print_usage(void) {
   fputs("usage: mpi_check [--skip] [PHASE...], on two ranks or more. The phases:\n", stderr);
-  for (int i = 0; i < PHASE_COUNT; i++) {
-    fprintf(stderr, "  %-12s %s\n", PHASES[i].name, PHASES[i].description);
+  for (int i = 0; i < PhaseCount; i++) {
+    fprintf(stderr, "  %-12s %s\n", kPhases[i].name, kPhases[i].description);
   }
 }
 
-static void run_phase(const struct phase* phase) {
+static void run_phase(const struct Phase* phase) {
   const double start = MPI_Wtime();
   job.phase = phase->name;
   phase->run();
@@ -66,14 +66,14 @@ int main(int argc, char** argv) {
   job.next = (job.rank + 1) % job.size;
   job.previous = (job.rank + job.size - 1) % job.size;
 
-  bool chosen[PHASE_COUNT];
+  bool chosen[PhaseCount];
   if (!choose_phases(argv + 1, chosen) || job.size < 2) {
     if (job.rank == 0) print_usage();
     MPI_Finalize();
-    return STATUS_USAGE;
+    return StatusUsage;
   }
-  for (int i = 0; i < PHASE_COUNT; i++) {
-    if (chosen[i]) run_phase(&PHASES[i]);
+  for (int i = 0; i < PhaseCount; i++) {
+    if (chosen[i]) run_phase(&kPhases[i]);
   }
   MPI_Finalize();
   if (job.rank == 0) printf("mpi_check: passed on %d ranks, and finalized\n", job.size);

@@ -6,58 +6,58 @@
 #include "pattern.h"
 
 // Odd, so that messages start off a word boundary.
-enum { GUARD = 67 };
+enum { GuardSize = 67 };
 
-static struct message guarded(int peer, int size, int tag, uint64_t key) {
-  unsigned char* block = allocate(1, GUARD + size + GUARD);
-  pattern_fill(block, GUARD, ~key);
-  pattern_fill(block + GUARD + size, GUARD, ~key);
-  return (struct message){.bytes = block + GUARD,
+static struct Message guarded(int peer, int size, int tag, uint64_t key) {
+  unsigned char* block = allocate(1, GuardSize + size + GuardSize);
+  pattern_fill(block, GuardSize, ~key);
+  pattern_fill(block + GuardSize + size, GuardSize, ~key);
+  return (struct Message){.bytes = block + GuardSize,
                           .size = size,
-                          .capacity = size + GUARD / 2,
+                          .capacity = size + GuardSize / 2,
                           .peer = peer,
                           .tag = tag,
                           .key = key,
                           .guard_key = ~key};
 }
 
-static void check_and_free(struct message* message) {
+static void check_and_free(struct Message* message) {
   pattern_check(message->bytes, message->size, message->key);
-  pattern_check(message->bytes - GUARD, GUARD, message->guard_key);
-  pattern_check(message->bytes + message->size, GUARD, message->guard_key);
-  free(message->bytes - GUARD);
+  pattern_check(message->bytes - GuardSize, GuardSize, message->guard_key);
+  pattern_check(message->bytes + message->size, GuardSize, message->guard_key);
+  free(message->bytes - GuardSize);
   message->bytes = NULL;
 }
 
-struct message outgoing(int destination, int size, int tag, int serial) {
-  struct message message =
+struct Message outgoing(int destination, int size, int tag, int serial) {
+  struct Message message =
       guarded(destination, size, tag, pattern_key(job.rank, destination, serial));
   pattern_fill(message.bytes, size, message.key);
   return message;
 }
 
-struct message incoming(int source, int size, int tag, int serial) {
-  struct message message = guarded(source, size, tag, pattern_key(source, job.rank, serial));
+struct Message incoming(int source, int size, int tag, int serial) {
+  struct Message message = guarded(source, size, tag, pattern_key(source, job.rank, serial));
   pattern_poison(message.bytes, size, message.key);
   return message;
 }
 
-void expect_instead(struct message* message, int source, int tag, int serial) {
+void expect_instead(struct Message* message, int source, int tag, int serial) {
   message->peer = source;
   message->tag = tag;
   message->key = pattern_key(source, job.rank, serial);
 }
 
-void start_send(const struct message* message, MPI_Request* request) {
+void start_send(const struct Message* message, MPI_Request* request) {
   MPI_Isend(message->bytes, message->size, MPI_BYTE, message->peer, message->tag, MPI_COMM_WORLD,
             request);
 }
 
-void start_receive(const struct message* message, int source, int tag, MPI_Request* request) {
+void start_receive(const struct Message* message, int source, int tag, MPI_Request* request) {
   MPI_Irecv(message->bytes, message->capacity, MPI_BYTE, source, tag, MPI_COMM_WORLD, request);
 }
 
-void check_envelope(const struct message* message, const MPI_Status* status) {
+void check_envelope(const struct Message* message, const MPI_Status* status) {
   int size = 0;
   MPI_Get_count(status, MPI_BYTE, &size);
   if (size != message->size || status->MPI_SOURCE != message->peer ||
@@ -67,17 +67,17 @@ void check_envelope(const struct message* message, const MPI_Status* status) {
   }
 }
 
-void accept_message(struct message* message, const MPI_Status* status) {
+void accept_message(struct Message* message, const MPI_Status* status) {
   check_envelope(message, status);
   check_and_free(message);
 }
 
-void finish_send(struct message* message, MPI_Request* request) {
+void finish_send(struct Message* message, MPI_Request* request) {
   MPI_Wait(request, MPI_STATUS_IGNORE);
   check_and_free(message);
 }
 
-void finish_receive(struct message* message, MPI_Request* request) {
+void finish_receive(struct Message* message, MPI_Request* request) {
   MPI_Status status;
   MPI_Wait(request, &status);
   accept_message(message, &status);
