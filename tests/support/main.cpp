@@ -1,0 +1,55 @@
+// The runner. Each test gets a fresh process, which inherits the environment set here.
+#include <criterion/criterion.h>
+#include <criterion/internal/ordered-set.h>
+#include <criterion/options.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "support/info.hpp"
+
+namespace {
+
+// For a hang inside the provider, which no wait of ours can see.
+constexpr double kTestTimeoutSeconds = 240;
+
+// The program is TREE/bin/fabric-tests, and libtool leaves the plugin in TREE/.libs.
+std::string plugin_directory() {
+  char* program = realpath("/proc/self/exe", nullptr);
+  std::string path = program != nullptr ? program : "";
+  std::free(program);
+  return path.substr(0, path.rfind("/bin/")) + "/.libs";
+}
+
+void prepare_environment() {
+  setenv("FI_PROVIDER_PATH", plugin_directory().c_str(), 1);
+  setenv("FI_PROVIDER", support::provider_name(), 1);
+  // Before 1.18.1 the built-in verbs provider opens every device, unless a setting is invalid.
+  if (fi_version() < FI_VERSION(1, 19) && !support::is_testing_other_provider()) {
+    setenv("FI_VERBS_TX_SIZE", "-1", 1);
+  }
+  // Debian's libfabric links PSM, whose signal handlers would hide a crash and write files.
+  setenv("IPATH_NO_BACKTRACE", "1", 1);
+}
+
+// Criterion 2.4's own --timeout only shortens the timeouts that suites or tests already have.
+void limit_test_time(const criterion_test_set& all) {
+  for (auto* node = all.suites->first; node != nullptr; node = node->next) {
+    const auto* suite = reinterpret_cast<criterion_suite_set*>(node + 1);
+    for (auto* inner = suite->tests->first; inner != nullptr; inner = inner->next) {
+      reinterpret_cast<criterion_test*>(inner + 1)->data->timeout = kTestTimeoutSeconds;
+    }
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  prepare_environment();
+  criterion_test_set* tests = criterion_initialize();
+  limit_test_time(*tests);
+  const bool succeeded =
+      criterion_handle_args(argc, argv, true) == 0 || criterion_run_all_tests(tests) != 0;
+  criterion_finalize(tests);
+  return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,101 @@
+#include "support/node.hpp"
+
+#include <rdma/fi_cm.h>
+
+#include "support/ports.hpp"
+#include "support/transfer.hpp"
+
+namespace support {
+namespace {
+
+constexpr uint64_t kMarkerTag = 0x4d41524b45520000;
+
+std::string local_host(const NodeOptions& options) {
+  const bool is_ipv6 = options.address_format == FI_SOCKADDR_IN6;
+  if (is_testing_other_provider() && active_ports().empty()) return is_ipv6 ? "::1" : "127.0.0.1";
+  const Port& port = test_port(options.port);
+  return is_ipv6 ? port.ipv6 : port.ipv4;
+}
+
+Info find_info(const NodeOptions& options) {
+  const std::string host = local_host(options);
+  const Info hints = make_hints(options.type);
+  hints->caps = options.caps;
+  hints->addr_format = options.address_format;
+  hints->domain_attr->threading = options.threading;
+  hints->domain_attr->av_type = options.av_type;
+  hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+  hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+  hints->tx_attr->op_flags = hints->rx_attr->op_flags = options.op_flags;
+  return get_info(hints, {.node = host.c_str(), .service = options.service, .flags = FI_SOURCE});
+}
+
+NodeOptions on_next_port(NodeOptions options) {
+  ++options.port;
+  return options;
+}
+
+}  // namespace
+
+Node::Node(const NodeOptions& wanted) : options(wanted), info(find_info(wanted)) {
+  CHECK_EQ(fi_fabric(info->fabric_attr, fabric.out(), nullptr), 0);
+  CHECK_EQ(fi_domain(fabric.get(), info.get(), domain.out(), nullptr), 0);
+  fi_av_attr av_attributes{};
+  av_attributes.type = options.av_type;
+  CHECK_EQ(fi_av_open(domain.get(), &av_attributes, av.out(), nullptr), 0);
+  const bool reads_sources = (options.caps & FI_SOURCE) != 0;
+  tx().open(domain.get(), options.cq_format, options.cq_size, reads_sources);
+  if (options.separate_cqs) {
+    rx().open(domain.get(), options.cq_format, options.cq_size, reads_sources);
+  }
+  CHECK_EQ(fi_endpoint(domain.get(), info.get(), endpoint.out(), nullptr), 0);
+  if (options.stage == Stage::Opened) return;
+  bind_av();
+  bind_cqs();
+  if (options.stage == Stage::Enabled) CHECK_EQ(fi_enable(ep()), 0);
+}
+
+void Node::bind_av() { CHECK_EQ(fi_ep_bind(ep(), av.fid(), 0), 0); }
+
+void Node::bind_cqs() {
+  const uint64_t flags = options.bind_flags;
+  if (options.separate_cqs) {
+    CHECK_EQ(fi_ep_bind(ep(), tx().handle().fid(), FI_TRANSMIT | flags), 0);
+    CHECK_EQ(fi_ep_bind(ep(), rx().handle().fid(), FI_RECV | flags), 0);
+  } else {
+    CHECK_EQ(fi_ep_bind(ep(), tx().handle().fid(), FI_TRANSMIT | FI_RECV | flags), 0);
+  }
+}
+
+void Node::set_polling(Polling polling) {
+  tx().set_polling(polling);
+  rx().set_polling(polling);
+}
+
+Address Node::name() const {
+  char bytes[FI_NAME_MAX];
+  size_t length = sizeof bytes;
+  CHECK_EQ(fi_getname(endpoint.fid(), bytes, &length), 0);
+  return Address::from(bytes, length);
+}
+
+fi_addr_t Node::insert(const Address& peer) {
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  CHECK_EQ(fi_av_insert(av.get(), &peer.any, 1, &address, 0, nullptr), 1);
+  CHECK(address != FI_ADDR_NOTAVAIL);
+  return address;
+}
+
+Pair::Pair(const NodeOptions& options)
+    : a(options), b(on_next_port(options)), to_b(a.insert(b.name())), to_a(b.insert(a.name())) {}
+
+void Pair::flush(Where where) { support::flush(a, to_b, b, where); }
+
+void flush(Node& sender, fi_addr_t destination, Node& receiver, Where where) {
+  const Note note(where);
+  const Receive marker(receiver, {.tag = kMarkerTag, .call = Call::Msg, .flags = FI_COMPLETION});
+  const Send send(sender, destination, {.tag = kMarkerTag, .call = Call::Inject});
+  CHECK_EQ(-marker.await().error, 0);
+}
+
+}  // namespace support

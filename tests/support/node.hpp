@@ -1,0 +1,74 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "support/address.hpp"
+#include "support/completion_queue.hpp"
+#include "support/info.hpp"
+#include "support/owned.hpp"
+
+namespace support {
+
+// How far a node's constructor goes.
+enum class Stage : uint8_t { Opened, Bound, Enabled };
+
+struct NodeOptions {
+  size_t port = 0;  // For test_port.
+  fi_ep_type type = FI_EP_RDM;
+  uint32_t address_format = FI_SOCKADDR_IN;
+  const char* service = nullptr;
+  uint64_t caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE;
+  fi_threading threading = FI_THREAD_DOMAIN;
+  uint64_t op_flags = 0;    // Of both directions.
+  uint64_t bind_flags = 0;  // Of both directions.
+  fi_av_type av_type = FI_AV_TABLE;
+  fi_cq_format cq_format = FI_CQ_FORMAT_TAGGED;
+  size_t cq_size = 0;
+  bool separate_cqs = false;
+  Stage stage = Stage::Enabled;
+};
+
+// An endpoint with a fabric, a domain, an AV and CQs of its own. Skips the test if there is no
+// device. The members are public so that a test can take a node apart.
+struct Node {
+  explicit Node(const NodeOptions& wanted = {});
+
+  [[nodiscard]] fid_ep* ep() const { return endpoint.get(); }
+  CompletionQueue& tx() { return transmit_queue; }
+  CompletionQueue& rx() { return options.separate_cqs ? receive_queue : transmit_queue; }
+
+  void bind_av();
+  void bind_cqs();
+  void set_polling(Polling polling);
+  [[nodiscard]] Address name() const;
+  fi_addr_t insert(const Address& peer);
+
+  NodeOptions options;
+  Info info;
+  Owned<fid_fabric> fabric;
+  Owned<fid_domain> domain;
+  Owned<fid_av> av;
+  CompletionQueue transmit_queue;
+  CompletionQueue receive_queue;
+  Owned<fid_ep> endpoint;
+};
+
+// Two nodes, on two devices if there are two, that know each other's address.
+struct Pair {
+  explicit Pair(const NodeOptions& options = {});
+
+  // Returns once all that a has sent so far has reached b.
+  void flush(Where where = Where::current());
+
+  Node a;
+  Node b;
+  fi_addr_t to_b;  // In a's AV.
+  fi_addr_t to_a;  // In b's AV.
+};
+
+// Sends a marker and receives it, so by send-after-send order all before it has arrived. A posted
+// receive that ignores the whole tag would take the marker.
+void flush(Node& sender, fi_addr_t destination, Node& receiver, Where where = Where::current());
+
+}  // namespace support

@@ -1,0 +1,81 @@
+#include "support/peer_process.hpp"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "support/info.hpp"
+#include "support/ports.hpp"
+#include "support/progress.hpp"
+
+namespace support {
+
+Channel::~Channel() { close(socket_); }
+
+void Channel::exchange_bytes(const void* ours, void* theirs, size_t size, Where where) const {
+  const Note note(where);
+  ssize_t received = 0;
+  const auto has_answer = [&] {
+    received = recv(socket_, theirs, size, MSG_DONTWAIT);
+    return received >= 0 || errno != EAGAIN;
+  };
+  if (send(socket_, ours, size, MSG_NOSIGNAL) > 0) wait_until("the other process", has_answer);
+  if (received <= 0) fail("the other process has ended");
+  CHECK_EQ(received, size);
+}
+
+Address Channel::exchange(const Address& ours, Where where) {
+  Address theirs;
+  exchange_bytes(&ours, &theirs, sizeof ours, where);
+  return theirs;
+}
+
+void Channel::meet(Where where) {
+  char token = 0;
+  exchange_bytes(&token, &token, sizeof token, where);
+}
+
+PeerProcess::PeerProcess(Callback<void(Channel&)> body) {
+  // The child cannot skip the test.
+  if (!is_testing_other_provider()) require_device();
+  check_libfabric_is_untouched();
+  int sockets[2];
+  CHECK_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);
+  std::fflush(nullptr);
+  const pid_t parent = getpid();
+  pid_ = fork();
+  CHECK(pid_ >= 0);
+  if (pid_ > 0) {
+    close(sockets[1]);
+    adopt(sockets[0]);
+    return;
+  }
+
+  report_failures_on_stderr();
+  CHECK_EQ(prctl(PR_SET_PDEATHSIG, SIGKILL), 0);
+  CHECK_EQ(getppid(), parent);
+  close(sockets[0]);
+  Channel to_parent(sockets[1]);
+  body(to_parent);
+  std::exit(EXIT_SUCCESS);
+}
+
+PeerProcess::~PeerProcess() {
+  if (pid_ > 0) join();
+}
+
+void PeerProcess::join(Where where) {
+  const Note note(where);
+  int peer_wait_status = 0;
+  wait_until("the peer to exit", [&] { return waitpid(pid_, &peer_wait_status, WNOHANG) == pid_; });
+  pid_ = 0;
+  CHECK_EQ(peer_wait_status, 0);
+}
+
+}  // namespace support

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "support/address.hpp"
+#include "support/callback.hpp"
+#include "support/check.hpp"
+
+namespace support {
+
+// One end of the socket between a test and its peer process. Waiting on it polls this thread's
+// nodes, except those that are paused.
+class Channel {
+ public:
+  explicit Channel(int socket = -1) : socket_(socket) {}
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
+
+  // Gives ours, and waits for the other side's.
+  Address exchange(const Address& ours, Where where = Where::current());
+
+  // Returns when the other side has called this too.
+  void meet(Where where = Where::current());
+
+ protected:
+  void adopt(int socket) { socket_ = socket; }
+
+ private:
+  void exchange_bytes(const void* ours, void* theirs, size_t size, Where where) const;
+
+  int socket_;
+};
+
+// Runs a function in a child process, which then exits as a program would. Make it before the
+// first libfabric call: verbs state does not survive a fork. The child dies with the test.
+class PeerProcess : public Channel {
+ public:
+  explicit PeerProcess(Callback<void(Channel&)> body);
+  ~PeerProcess();
+
+  // Waits for the child, and fails unless it succeeded.
+  void join(Where where = Where::current());
+
+ private:
+  pid_t pid_ = 0;
+};
+
+}  // namespace support

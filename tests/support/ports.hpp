@@ -1,0 +1,34 @@
+// The machine's RDMA ports according to the kernel. Asking the provider instead would turn a
+// broken discovery into skipped tests.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace support {
+
+struct Port {
+  std::string device;
+  bool is_first_of_device = true;
+  std::string ipv4;
+  std::string ipv6;  // Empty without a global address.
+  uint32_t ipv4_subnet = 0;
+};
+
+// Those that are active and have an IPv4 address.
+const std::vector<Port>& active_ports();
+
+// Skips the test unless there is one.
+void require_device();
+
+// One of the ports that can reach the first. The index wraps, so one device serves any test.
+const Port& test_port(size_t index);
+
+// Skips the test unless test_port(0) and test_port(1) have IPv6 addresses.
+void require_ipv6();
+
+// Skips the test outside the guest, where no address is known to be unused.
+void require_guest_network();
+
+}  // namespace support

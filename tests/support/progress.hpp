@@ -1,0 +1,36 @@
+// Data progress is manual, so whoever waits must poll every queue that the thread owns.
+#pragma once
+
+#include <sys/types.h>
+
+#include "support/callback.hpp"
+#include "support/check.hpp"
+
+namespace support {
+
+// Only a guard against hangs: an emulated, sanitized and busy machine must stay well inside it.
+constexpr int kPatienceSeconds = 60;
+
+// Something that wait_until polls, on the thread that made it, for as long as it lives.
+class Polled {
+ public:
+  Polled();
+  Polled(const Polled&) = delete;
+  Polled& operator=(const Polled&) = delete;
+  virtual ~Polled();
+
+  // Returns whether anything happened.
+  virtual bool poll() = 0;
+};
+
+double seconds_now();
+
+// Polls everything once, and returns whether anything happened.
+bool poll_all();
+
+void wait_until(const char* what, Callback<bool()> is_done, Where where = Where::current());
+
+// Repeats a call, polling in between, until it returns something other than -FI_EAGAIN.
+ssize_t retry_while_busy(Callback<ssize_t()> call, Where where = Where::current());
+
+}  // namespace support

@@ -1,0 +1,30 @@
+#include "support/rdma_cgroup.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "support/check.hpp"
+#include "support/files.hpp"
+
+namespace support {
+
+RdmaCgroup::RdmaCgroup() : path_("/sys/fs/cgroup/lazyverbs-test-" + std::to_string(getpid())) {
+  if (read_file("/sys/fs/cgroup/cgroup.subtree_control").find("rdma") == std::string::npos ||
+      mkdir(path_.c_str(), 0755) != 0) {
+    skip("needs root, and cgroup v2 with the rdma controller");
+  }
+}
+
+RdmaCgroup::~RdmaCgroup() { CHECK_EQ(rmdir(path_.c_str()), 0); }
+
+void RdmaCgroup::join() const { write_file(path_ + "/cgroup.procs", "0"); }
+
+void RdmaCgroup::forbid_contexts(const std::string& device) const {
+  write_file(path_ + "/rdma.max", device + " hca_handle=0");
+}
+
+void RdmaCgroup::allow_contexts(const std::string& device) const {
+  write_file(path_ + "/rdma.max", device + " hca_handle=max");
+}
+
+}  // namespace support
