@@ -32,11 +32,12 @@ CompletionQueue::~CompletionQueue() {
        fi_tostr(&first.flags, FI_TYPE_CQ_EVENT_FLAGS) + " and says " + fi_strerror(first.error));
 }
 
-void CompletionQueue::open(fid_domain* domain, fi_cq_format format, size_t size,
-                           bool reads_sources) {
+void CompletionQueue::open(fid_domain* domain, fi_cq_format format, size_t size, bool reads_sources,
+                           fi_wait_obj wait) {
   fi_cq_attr attributes{};
   attributes.format = format;
   attributes.size = size;
+  attributes.wait_obj = wait;
   CHECK_EQ(fi_cq_open(domain, &attributes, cq_.out(), nullptr), 0);
   entry_size_ = entry_size(format);
   reads_sources_ = reads_sources;

@@ -29,7 +29,8 @@ class CompletionQueue : public Polled {
   CompletionQueue() = default;
   ~CompletionQueue() override;
 
-  void open(fid_domain* domain, fi_cq_format format, size_t size, bool reads_sources);
+  void open(fid_domain* domain, fi_cq_format format, size_t size, bool reads_sources,
+            fi_wait_obj wait = FI_WAIT_NONE);
   Owned<fid_cq>& handle() { return cq_; }
 
   void set_polling(Polling polling) { polling_ = polling; }
