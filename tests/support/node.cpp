@@ -23,9 +23,11 @@ Info find_info(const NodeOptions& options) {
   hints->caps = options.caps;
   hints->addr_format = options.address_format;
   hints->domain_attr->threading = options.threading;
+  hints->domain_attr->data_progress = options.data_progress;
+  hints->domain_attr->mr_mode = options.mr_mode;
   hints->domain_attr->av_type = options.av_type;
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-  hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+  hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
   hints->tx_attr->op_flags = hints->rx_attr->op_flags = options.op_flags;
   return get_info(hints, {.node = host.c_str(), .service = options.service, .flags = FI_SOURCE});
 }
@@ -38,24 +40,32 @@ NodeOptions on_next_port(NodeOptions options) {
 }  // namespace
 
 Node::Node(const NodeOptions& wanted) : options(wanted), info(find_info(wanted)) {
-  CHECK_EQ(fi_fabric(info->fabric_attr, fabric.out(), nullptr), 0);
-  CHECK_EQ(fi_domain(fabric.get(), info.get(), domain.out(), nullptr), 0);
-  fi_av_attr av_attributes{};
-  av_attributes.type = options.av_type;
-  CHECK_EQ(fi_av_open(domain.get(), &av_attributes, av.out(), nullptr), 0);
-  const bool reads_sources = (options.caps & FI_SOURCE) != 0;
-  tx().open(domain.get(), options.cq_format, options.cq_size, reads_sources);
-  if (options.separate_cqs) {
-    rx().open(domain.get(), options.cq_format, options.cq_size, reads_sources);
+  if (options.sharing < Sharing::Fabric) {
+    CHECK_EQ(fi_fabric(info->fabric_attr, fabric.out(), nullptr), 0);
   }
-  CHECK_EQ(fi_endpoint(domain.get(), info.get(), endpoint.out(), nullptr), 0);
+  if (options.sharing < Sharing::Domain) {
+    fid_fabric* parent = owner_of(Sharing::Fabric).fabric.get();
+    CHECK_EQ(fi_domain(parent, info.get(), domain.out(), nullptr), 0);
+  }
+  fid_domain* parent = owner_of(Sharing::Domain).domain.get();
+  if (options.sharing < Sharing::Av) {
+    fi_av_attr av_attributes{};
+    av_attributes.type = options.av_type;
+    CHECK_EQ(fi_av_open(parent, &av_attributes, av.out(), nullptr), 0);
+  }
+  if (options.sharing < Sharing::Queues) {
+    const bool reads_sources = (options.caps & FI_SOURCE) != 0;
+    tx().open(parent, options.cq_format, options.cq_size, reads_sources);
+    if (options.separate_cqs) rx().open(parent, options.cq_format, options.cq_size, reads_sources);
+  }
+  CHECK_EQ(fi_endpoint(parent, info.get(), endpoint.out(), nullptr), 0);
   if (options.stage == Stage::Opened) return;
   bind_av();
   bind_cqs();
   if (options.stage == Stage::Enabled) CHECK_EQ(fi_enable(ep()), 0);
 }
 
-void Node::bind_av() { CHECK_EQ(fi_ep_bind(ep(), av.fid(), 0), 0); }
+void Node::bind_av() { CHECK_EQ(fi_ep_bind(ep(), owner_of(Sharing::Av).av.fid(), 0), 0); }
 
 void Node::bind_cqs() {
   const uint64_t flags = options.bind_flags;
@@ -81,7 +91,7 @@ Address Node::name() const {
 
 fi_addr_t Node::insert(const Address& peer) {
   fi_addr_t address = FI_ADDR_NOTAVAIL;
-  CHECK_EQ(fi_av_insert(av.get(), &peer.any, 1, &address, 0, nullptr), 1);
+  CHECK_EQ(fi_av_insert(owner_of(Sharing::Av).av.get(), &peer.any, 1, &address, 0, nullptr), 1);
   CHECK(address != FI_ADDR_NOTAVAIL);
   return address;
 }

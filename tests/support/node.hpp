@@ -13,6 +13,11 @@ namespace support {
 // How far a node's constructor goes.
 enum class Stage : uint8_t { Opened, Bound, Enabled };
 
+// What a node uses of another instead of opening its own. Each includes those before it.
+enum class Sharing : uint8_t { Nothing, Fabric, Domain, Av, Queues };
+
+struct Node;
+
 struct NodeOptions {
   size_t port = 0;  // For test_port.
   fi_ep_type type = FI_EP_RDM;
@@ -27,6 +32,11 @@ struct NodeOptions {
   size_t cq_size = 0;
   bool separate_cqs = false;
   Stage stage = Stage::Enabled;
+  int mr_mode = 0;
+  uint64_t order = FI_ORDER_SAS;
+  fi_progress data_progress = FI_PROGRESS_UNSPEC;
+  Sharing sharing = Sharing::Nothing;
+  Node* host = nullptr;  // Owns what is shared, and must outlive this node.
 };
 
 // An endpoint with a fabric, a domain, an AV and CQs of its own. Skips the test if there is no
@@ -35,8 +45,11 @@ struct Node {
   explicit Node(const NodeOptions& wanted = {});
 
   [[nodiscard]] fid_ep* ep() const { return endpoint.get(); }
-  CompletionQueue& tx() { return transmit_queue; }
-  CompletionQueue& rx() { return options.separate_cqs ? receive_queue : transmit_queue; }
+  Node& owner_of(Sharing part) { return options.sharing >= part ? *options.host : *this; }
+  CompletionQueue& tx() { return owner_of(Sharing::Queues).transmit_queue; }
+  CompletionQueue& rx() {
+    return options.separate_cqs ? owner_of(Sharing::Queues).receive_queue : tx();
+  }
 
   void bind_av();
   void bind_cqs();
