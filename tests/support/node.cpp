@@ -29,6 +29,7 @@ Info find_info(const NodeOptions& options) {
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
   hints->tx_attr->op_flags = hints->rx_attr->op_flags = options.op_flags;
+  hints->tx_attr->op_flags |= options.transmit_flags;
   return get_info(hints, {.node = host.c_str(), .service = options.service, .flags = FI_SOURCE});
 }
 

@@ -32,6 +32,7 @@ struct NodeOptions {
   size_t cq_size = 0;
   bool separate_cqs = false;
   Stage stage = Stage::Enabled;
+  uint64_t transmit_flags = 0;  // Added to op_flags for that direction.
   int mr_mode = 0;
   uint64_t order = FI_ORDER_SAS;
   fi_progress data_progress = FI_PROGRESS_UNSPEC;
