@@ -44,7 +44,8 @@ void limit_test_time(const criterion_test_set& all) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+// Criterion starts a test by looking up main at run time.
+[[gnu::visibility("default")]] int main(int argc, char** argv) {
   prepare_environment();
   criterion_test_set* tests = criterion_initialize();
   limit_test_time(*tests);
