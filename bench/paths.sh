@@ -9,6 +9,14 @@ declare -A LIMITS=(
   ['lazyverbs empty_poll']=170
 )
 
+# "PATH PHASE PERCENT OTHER-PATH": at most this share of the other path's count in the same run.
+RELATIVE_LIMITS=(
+  'msg-lazyverbs inject 100 msg-verbs'
+  'msg-lazyverbs send 100 msg-verbs'
+  'msg-lazyverbs inject 125 bare-verbs'
+  'msg-lazyverbs send 125 bare-verbs'
+)
+
 PATHS=()
 declare -A PROBE_OF PROVIDER_OF
 
@@ -22,3 +30,5 @@ add_path() {
 add_path bare-verbs probe_verbs
 add_path lazyverbs probe_tagged lazyverbs
 add_path rxm probe_tagged 'verbs;ofi_rxm'
+add_path msg-lazyverbs probe_msg lazyverbs
+add_path msg-verbs probe_msg verbs
