@@ -6,7 +6,8 @@
 select_provider() {
   export FI_PROVIDER=$1
   case $1 in
-    lazyverbs)
+    lazyverbs | 'lazyverbs;'*)
+      [[ $1 == lazyverbs ]] || export FI_LAZYVERBS_LAYERING=1
       if [[ -n ${2-} || -z ${FI_PROVIDER_PATH-} ]]; then
         export FI_PROVIDER_PATH=${2:-${checkout:?}/build/release}/.libs
         [[ -f $FI_PROVIDER_PATH/liblazyverbs-fi.so ]] ||
