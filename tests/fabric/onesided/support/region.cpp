@@ -1,0 +1,75 @@
+#include "fabric/onesided/support/region.hpp"
+
+#include "support/transfer.hpp"
+
+namespace onesided {
+namespace {
+
+// A multiple of every datatype's alignment.
+constexpr size_t kGuardSize = 64;
+
+}  // namespace
+
+NodeOptions with_rma(NodeOptions options) {
+  options.caps |= FI_RMA | FI_ATOMIC;
+  options.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  return options;
+}
+
+Registration::Registration(Node& node, void* start, size_t size, uint64_t access) {
+  // Another provider may want a unique key from us, and offsets for addresses.
+  fid_domain* domain = node.owner_of(Sharing::Domain).domain.get();
+  CHECK_EQ(fi_mr_reg(domain, start, size, access, 0, fresh_seed(), 0, handle_.out(), nullptr), 0);
+  if ((node.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0) {
+    address_ = reinterpret_cast<uintptr_t>(start);
+  }
+  key_ = fi_mr_key(handle_.get());
+  CHECK(key_ != FI_KEY_NOTAVAIL);
+}
+
+fi_rma_iov Registration::remote(size_t offset, size_t size) const {
+  return {address_ + offset, size, key_};
+}
+
+Region::Region(Node& node, size_t size, uint64_t access)
+    : size_(size),
+      memory_(pattern(fresh_seed(), size + (2 * kGuardSize))),
+      record_(memory_),
+      registration_(node, &memory_[kGuardSize], size, access) {}
+
+Piece Region::piece(size_t offset, size_t size) {
+  CHECK_LE(offset + size, size_);
+  return {registration_.remote(offset, size), this, offset};
+}
+
+void Region::record(size_t offset, const std::string& bytes) {
+  bytes.copy(&record_[kGuardSize + offset], bytes.size());
+}
+
+std::string Region::recorded(size_t offset, size_t size) const {
+  return record_.substr(kGuardSize + offset, size);
+}
+
+void Region::store(size_t offset, const std::string& bytes) {
+  bytes.copy(&memory_[kGuardSize + offset], bytes.size());
+  record(offset, bytes);
+}
+
+std::string Region::load(size_t offset, size_t size) const {
+  return memory_.substr(kGuardSize + offset, size);
+}
+
+void Region::expect(Where where) const {
+  if (is_as_recorded()) return;
+  size_t at = 0;
+  while (at < memory_.size() && memory_[at] == record_[at]) ++at;
+  fail("a region of " + std::to_string(size_) + " bytes is wrong at offset " +
+           std::to_string(static_cast<ssize_t>(at - kGuardSize)),
+       where);
+}
+
+void Region::await(Where where) const {
+  wait_until("a region to hold what was written", [&] { return is_as_recorded(); }, where);
+}
+
+}  // namespace onesided
