@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/prov/lazyverbs
 AM_CFLAGS = $(WARNING_FLAGS)
-AM_CXXFLAGS = $(WARNING_FLAGS) $(SANITIZER_FLAGS) -pthread
+AM_CXXFLAGS = $(WARNING_FLAGS) $(SANITIZER_FLAGS) -pthread -fvisibility=hidden
 
 noinst_PROGRAMS =
 noinst_LTLIBRARIES =

@@ -1,5 +1,7 @@
 AC_PREREQ([2.69])
-AC_INIT([lazyverbs], [0.1.0])
+m4_define([lv_version], m4_esyscmd_s([
+  sed -n "s/.*Version = \(.*\);/\1/p" prov/lazyverbs/base/version.hpp | paste -s -d .]))
+AC_INIT([lazyverbs], lv_version[.0])
 AC_CONFIG_SRCDIR([prov/lazyverbs/provider.cpp])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
@@ -14,8 +16,8 @@ PKG_PROG_PKG_CONFIG
 
 LV_CHECK_CXX20
 LV_CHECK_LIBFABRIC
-LV_REQUIRE_LIBRARY([infiniband/verbs.h], [ibverbs], [ibv_get_device_index],
-  [libibverbs 31 or later], [libibverbs-dev], [rdma-core-devel])
+LV_REQUIRE_LIBRARY([infiniband/verbs.h], [ibverbs], [_ibv_query_gid_ex],
+  [libibverbs 32 or later], [libibverbs-dev], [rdma-core-devel])
 LV_REQUIRE_LIBRARY([rdma/rdma_cma.h], [rdmacm], [rdma_establish],
   [librdmacm], [librdmacm-dev], [rdma-core-devel])
 

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace lazyverbs {
+
+union SocketAddress {
+  sockaddr any;
+  sockaddr_in v4;
+  sockaddr_in6 v6;
+};
+
+// Needs no allocation, so that logging an address cannot fail.
+struct AddressText {
+  std::array<char, 64> characters{};
+  const char* c_str() const { return characters.data(); }
+};
+
+// An IPv4 or IPv6 address with a port.
+class Address {
+ public:
+  using Ip = std::array<uint8_t, 16>;
+
+  Address() = default;
+  // Nothing if the bytes are too few, or of another family. They need no alignment.
+  static std::optional<Address> parse(const void* socket_address, size_t size = SIZE_MAX);
+  static Address wildcard(int family) {
+    Address address;
+    address.family_ = static_cast<uint16_t>(family);
+    return address;
+  }
+  static size_t socket_size(int family) {
+    return family == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
+  }
+
+  bool is_set() const { return family_ != AF_UNSPEC; }
+  int family() const { return family_; }
+  uint16_t port() const { return port_; }
+  bool is_wildcard() const { return ip_ == Ip{}; }
+  bool is_loopback() const;
+  bool is_link_local() const { return family_ == AF_INET6 && ip_[0] == 0xfe && ip_[1] >> 6 == 2; }
+  bool same_host(const Address& other) const {
+    return family_ == other.family_ && ip_ == other.ip_;
+  }
+
+  Address with_port(uint16_t port) const;
+  // The first `prefix_bits` of the address, without the port: 0 gives the wildcard.
+  Address network(unsigned prefix_bits) const;
+  // A link-local address names an interface of the machine that uses it.
+  Address seen_from(const Address& local) const;
+
+  // As RoCE puts an address in a GID: IPv4 is mapped into IPv6.
+  Ip as_ipv6() const;
+  static Address from_ipv6(const Ip& ip);
+
+  SocketAddress socket_address() const;
+  size_t socket_size() const { return socket_size(family_); }
+  AddressText host_text() const;
+  AddressText text() const;
+  size_t hash() const;
+
+  // The scope is no part of an identity, because each machine numbers its interfaces differently.
+  bool operator==(const Address& other) const { return same_host(other) && port_ == other.port_; }
+  bool operator<(const Address& other) const {
+    return ip_ != other.ip_ ? ip_ < other.ip_ : port_ < other.port_;
+  }
+
+ private:
+  Ip ip_{};
+  uint16_t port_ = 0;
+  uint16_t family_ = AF_UNSPEC;
+  uint32_t scope_ = 0;
+};
+
+struct AddressHash {
+  size_t operator()(const Address& address) const { return address.hash(); }
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,69 @@
+#include "base/gate.hpp"
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <thread>
+
+namespace lazyverbs {
+namespace {
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+// Old kernels and strict seccomp profiles refuse; the gate is then a mutex.
+bool can_bias() {
+  return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+         membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+}
+
+template <class Condition>
+void wait_until(Condition done) {
+  constexpr int kYieldsBeforeSleeping = 64;
+  for (int tries = 0; !done(); ++tries) {
+    if (tries < kYieldsBeforeSleeping) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+}
+
+}  // namespace
+
+Gate::Gate(Callers callers) : biased_(callers == Callers::Serialised && can_bias()) {
+  diverted_ = !biased_;
+}
+
+void Gate::enter_diverted() noexcept {
+  inside_.store(false, std::memory_order_release);
+  // A thread that polls in a loop would win the mutex every time.
+  if (waiting_holds_.load(std::memory_order_relaxed) != 0) std::this_thread::yield();
+  mutex_.lock();
+  pass_holds_mutex_ = true;
+}
+
+void Gate::leave_diverted() noexcept {
+  pass_holds_mutex_ = false;
+  mutex_.unlock();
+}
+
+void Gate::seize() noexcept {
+  ++waiting_holds_;
+  mutex_.lock();
+  --waiting_holds_;
+  if (!biased_) return;
+  diverted_.store(true);
+  // After the barrier, a Pass has either published inside_ or will see diverted_.
+  // Once registered, the call can fail only for want of kernel memory.
+  wait_until([] { return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) || errno != ENOMEM; });
+  wait_until([this] { return !inside_.load(std::memory_order_acquire); });
+}
+
+void Gate::release() noexcept {
+  if (biased_) diverted_.store(false, std::memory_order_release);
+  mutex_.unlock();
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "base/immovable.hpp"
+
+namespace lazyverbs {
+
+// Mutual exclusion over everything in one domain, between the data path and all other callers.
+//
+// Where the application serialises its own data-path calls, the gate is biased: a Pass is two plain
+// stores and a load, with no lock and no fence. The rare Hold pays for both sides, by making the
+// kernel run a memory barrier on the process's other threads. Otherwise the gate is a mutex.
+//
+// Neither guard nests.
+class Gate : Immovable {
+ public:
+  enum class Callers { Serialised, Concurrent };
+
+  explicit Gate(Callers callers);
+
+  // For data-path calls.
+  class Pass : Immovable {
+   public:
+    explicit Pass(Gate& gate) : gate_(gate) {
+      gate.inside_.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      if (gate.diverted_.load(std::memory_order_acquire)) [[unlikely]] {
+        gate.enter_diverted();
+      }
+    }
+    ~Pass() {
+      if (gate_.pass_holds_mutex_) [[unlikely]] {
+        gate_.leave_diverted();
+      } else {
+        gate_.inside_.store(false, std::memory_order_release);
+      }
+    }
+
+   private:
+    Gate& gate_;
+  };
+
+  // For control calls and the service thread: safe from any thread at any time.
+  class Hold : Immovable {
+   public:
+    explicit Hold(Gate& gate) : gate_(gate) { gate.seize(); }
+    ~Hold() { gate_.release(); }
+
+   private:
+    Gate& gate_;
+  };
+
+ private:
+  void enter_diverted() noexcept;
+  void leave_diverted() noexcept;
+  void seize() noexcept;
+  void release() noexcept;
+
+  std::atomic<bool> inside_ = false;
+  std::atomic<bool> diverted_;
+  bool pass_holds_mutex_ = false;
+  const bool biased_;
+  std::atomic<int> waiting_holds_ = 0;
+  std::mutex mutex_;
+};
+
+}  // namespace lazyverbs

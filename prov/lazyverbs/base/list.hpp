@@ -1,0 +1,127 @@
+// Intrusive containers. The tag makes each list recover its elements through the right link.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include "base/immovable.hpp"
+
+namespace lazyverbs {
+
+template <class T, class Tag>
+class List;
+
+template <class Tag = void>
+class ListNode {
+ public:
+  ListNode() = default;
+  ListNode(const ListNode&) = delete;
+  ListNode& operator=(const ListNode&) = delete;
+
+  // Meaningful only if the node always leaves its list through detach().
+  bool attached() const { return next_ != nullptr; }
+
+  void unlink() {
+    previous_->next_ = next_;
+    next_->previous_ = previous_;
+  }
+
+  void detach() {
+    if (!attached()) return;
+    unlink();
+    next_ = nullptr;
+  }
+
+ private:
+  template <class, class>
+  friend class List;
+  ListNode* next_ = nullptr;
+  ListNode* previous_ = nullptr;
+};
+
+// Doubly linked. It owns nothing.
+template <class T, class Tag = void>
+class List : Immovable {
+  using Node = ListNode<Tag>;
+
+ public:
+  class Iterator {
+   public:
+    explicit Iterator(Node* node) : node_(node) {}
+    T& operator*() const { return static_cast<T&>(*node_); }
+    Iterator& operator++() {
+      node_ = node_->next_;
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    Node* node_;
+  };
+
+  List() { head_.next_ = head_.previous_ = &head_; }
+
+  bool empty() const { return head_.next_ == &head_; }
+  T& front() { return static_cast<T&>(*head_.next_); }
+  Iterator begin() { return Iterator(head_.next_); }
+  Iterator end() { return Iterator(&head_); }
+
+  void push_back(T& item) { link_before(head_, item); }
+
+  T& pop_front() {
+    T& item = front();
+    item.Node::detach();
+    return item;
+  }
+
+  // Keeps the list sorted, and equal items in order of arrival. Cheap when the item sorts last.
+  template <class Less>
+  void insert_sorted(T& item, Less less) {
+    Node* successor = &head_;
+    while (successor->previous_ != &head_ && less(item, static_cast<T&>(*successor->previous_))) {
+      successor = successor->previous_;
+    }
+    link_before(*successor, item);
+  }
+
+ private:
+  static void link_before(Node& successor, Node& node) {
+    Node* predecessor = successor.previous_;
+    node.next_ = &successor;
+    node.previous_ = predecessor;
+    predecessor->next_ = &node;
+    successor.previous_ = &node;
+  }
+
+  Node head_;
+};
+
+// First in, first out, through T's member `next`. It owns nothing.
+template <class T>
+class Fifo : Immovable {
+ public:
+  bool empty() const { return head_ == nullptr; }
+  T& front() const { return *head_; }
+  T& back() const {
+    static_assert(offsetof(T, next) == 0);
+    return *reinterpret_cast<T*>(tail_);
+  }
+
+  void push_back(T& item) {
+    item.next = nullptr;
+    *std::exchange(tail_, &item.next) = &item;
+  }
+
+  T& pop_front() {
+    T& item = *head_;
+    head_ = item.next;
+    if (head_ == nullptr) tail_ = &head_;
+    return item;
+  }
+
+ private:
+  T* head_ = nullptr;
+  T** tail_ = &head_;
+};
+
+}  // namespace lazyverbs

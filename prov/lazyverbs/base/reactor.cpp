@@ -1,0 +1,190 @@
+#include "base/reactor.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <exception>
+#include <span>
+
+#include "base/log.hpp"
+
+namespace lazyverbs {
+namespace {
+
+int add_to_epoll(const Descriptor& epoll, int fd) {
+  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
+  return epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) == 0 ? 0 : last_error();
+}
+
+// The application's signals must reach its own threads.
+int spawn_without_signals(pthread_t& thread, void* (*body)(void*), void* argument) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const int error = pthread_create(&thread, nullptr, body, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error == EAGAIN ? -FI_ENOMEM : -error;
+}
+
+}  // namespace
+
+int Reactor::start() {
+  const std::lock_guard lock(mutex_);
+  if (thread_) return 0;
+  epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
+  if (epoll_) wakeup_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  int error = epoll_ && wakeup_ ? add_to_epoll(epoll_, wakeup_.get()) : last_error();
+  pthread_t thread{};
+  const auto body = [](void* reactor) -> void* {
+    pthread_setname_np(pthread_self(), "lazyverbs");
+    static_cast<Reactor*>(reactor)->run();
+    return nullptr;
+  };
+  if (error == 0) error = spawn_without_signals(thread, body, this);
+  if (error != 0) {
+    LV_WARN(FABRIC, "cannot start the service thread: %s; check ulimit -n and ulimit -u",
+            describe(error));
+    return error;
+  }
+  thread_ = thread;
+  return 0;
+}
+
+void Reactor::stop() {
+  std::unique_lock lock(mutex_);
+  if (!thread_ || stopping_) return;
+  stopping_ = true;
+  raise_event(wakeup_);
+  const pthread_t thread = *thread_;
+  lock.unlock();
+  pthread_join(thread, nullptr);
+}
+
+void Reactor::run() {
+  std::array<epoll_event, 16> events{};
+  for (;;) {
+    run_due_timers();
+    const int ready = epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()),
+                                 milliseconds_to_sleep());
+    {
+      const std::lock_guard lock(mutex_);
+      if (stopping_) return;
+      sleeping_until_ = Clock::time_point::min();
+    }
+    for (int i = 0; i < ready; ++i) {
+      const int fd = events[static_cast<size_t>(i)].data.fd;
+      if (fd == wakeup_.get()) {
+        clear_event(wakeup_);
+      } else {
+        run_watch(fd);
+      }
+    }
+  }
+}
+
+int Reactor::milliseconds_to_sleep() {
+  const std::lock_guard lock(mutex_);
+  if (timers_.empty()) {
+    sleeping_until_ = Clock::time_point::max();
+    return -1;
+  }
+  sleeping_until_ = timers_.front().due;
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(sleeping_until_ - Clock::now());
+  return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
+}
+
+void Reactor::run_due_timers() {
+  // Reading the clock once keeps a timer that re-arms itself from starving the descriptors.
+  const Clock::time_point now = Clock::now();
+  for (;;) {
+    std::shared_ptr<Task> task;
+    {
+      const std::lock_guard lock(mutex_);
+      if (timers_.empty() || timers_.front().due > now) return;
+      task = timers_.pop_front().shared_from_this();
+      task->chosen = true;
+    }
+    execute(*task);
+  }
+}
+
+void Reactor::run_watch(int fd) {
+  std::shared_ptr<Task> task;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = watches_.find(fd);
+    if (found == watches_.end()) return;
+    task = found->second;
+    task->chosen = true;
+  }
+  execute(*task);
+}
+
+void Reactor::execute(Task& task) {
+  const Gate::Hold hold(*task.gate);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(task.chosen, false)) return;
+  }
+  try {
+    task.callback();
+  } catch (const std::exception& exception) {
+    LV_WARN(FABRIC, "background work failed: %s; the process is short of memory", exception.what());
+  }
+}
+
+Timer::Timer(const Executor& executor, std::function<void()> callback)
+    : reactor_(executor.reactor), task_(std::make_shared<Reactor::Task>()) {
+  task_->gate = executor.gate;
+  task_->callback = std::move(callback);
+}
+
+void Timer::arm(Clock::duration delay) {
+  const Clock::time_point due = Clock::now() + delay;
+  const std::lock_guard lock(reactor_.mutex_);
+  task_->detach();
+  task_->chosen = false;
+  task_->due = due;
+  reactor_.timers_.insert_sorted(*task_, [](auto& a, auto& b) { return a.due < b.due; });
+  if (due < reactor_.sleeping_until_) {
+    reactor_.sleeping_until_ = due;
+    raise_event(reactor_.wakeup_);
+  }
+}
+
+void Timer::cancel() {
+  const std::lock_guard lock(reactor_.mutex_);
+  task_->detach();
+  task_->chosen = false;
+}
+
+Result<std::unique_ptr<Watch>> Watch::create(const Executor& executor, int fd,
+                                             std::function<void()> callback) {
+  Reactor& reactor = executor.reactor;
+  if (const int error = reactor.start()) return Failure{error};
+  auto task = std::make_shared<Reactor::Task>();
+  task->gate = executor.gate;
+  task->callback = std::move(callback);
+  std::unique_ptr<Watch> watch(new Watch(reactor, fd));
+  {
+    const std::lock_guard lock(reactor.mutex_);
+    reactor.watches_[fd] = std::move(task);
+  }
+  if (const int error = add_to_epoll(reactor.epoll_, fd)) return Failure{error};
+  return watch;
+}
+
+Watch::~Watch() {
+  const std::lock_guard lock(reactor_.mutex_);
+  const auto found = reactor_.watches_.find(fd_);
+  if (found == reactor_.watches_.end()) return;
+  found->second->chosen = false;
+  reactor_.watches_.erase(found);
+  epoll_ctl(reactor_.epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
+}
+
+}  // namespace lazyverbs

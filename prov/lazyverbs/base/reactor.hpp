@@ -1,0 +1,97 @@
+// The service thread: it sleeps until a timer is due or a descriptor is readable, and runs the
+// callback under its owner's gate. An owner that cancels under the same gate is never called again.
+#pragma once
+
+#include <pthread.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "base/descriptor.hpp"
+#include "base/gate.hpp"
+#include "base/list.hpp"
+
+namespace lazyverbs {
+
+using Clock = std::chrono::steady_clock;
+
+class Reactor : Immovable {
+ public:
+  Reactor() = default;
+  ~Reactor() { stop(); }
+
+  // Starts the thread unless it runs. Timers fire only afterwards.
+  [[nodiscard]] int start();
+  // Joins the thread. The caller holds no gate.
+  void stop();
+
+ private:
+  friend class Timer;
+  friend class Watch;
+
+  struct Task : ListNode<>, std::enable_shared_from_this<Task> {
+    std::shared_ptr<Gate> gate;
+    std::function<void()> callback;
+    Clock::time_point due;
+    // Chosen to run, and not cancelled while the thread waited for the gate.
+    bool chosen = false;
+  };
+
+  void run();
+  void run_due_timers();
+  void run_watch(int fd);
+  void execute(Task& task);
+  int milliseconds_to_sleep();
+
+  std::mutex mutex_;
+  List<Task> timers_;
+  std::unordered_map<int, std::shared_ptr<Task>> watches_;
+  Descriptor epoll_;
+  Descriptor wakeup_;
+  std::optional<pthread_t> thread_;
+  Clock::time_point sleeping_until_ = Clock::time_point::min();
+  bool stopping_ = false;
+};
+
+// Where an object's background work runs: on the service thread, under this gate.
+struct Executor {
+  Reactor& reactor;
+  std::shared_ptr<Gate> gate;
+};
+
+// Destroy and cancel it under the gate; arming is safe from anywhere. The callback may destroy it.
+class Timer : Immovable {
+ public:
+  Timer(const Executor& executor, std::function<void()> callback);
+  ~Timer() { cancel(); }
+
+  // Replaces any earlier time.
+  void arm(Clock::duration delay);
+  void cancel();
+
+ private:
+  Reactor& reactor_;
+  std::shared_ptr<Reactor::Task> task_;
+};
+
+// Calls back for as long as a descriptor is readable. Destroy it under the gate, and before the
+// descriptor is closed.
+class Watch : Immovable {
+ public:
+  static Result<std::unique_ptr<Watch>> create(const Executor& executor, int fd,
+                                               std::function<void()> callback);
+  ~Watch();
+
+ private:
+  Watch(Reactor& reactor, int fd) : reactor_(reactor), fd_(fd) {}
+
+  Reactor& reactor_;
+  int fd_;
+};
+
+}  // namespace lazyverbs

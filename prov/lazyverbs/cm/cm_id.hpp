@@ -1,0 +1,80 @@
+// The kernel's half of a connection, as the state machine sees it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+
+#include "base/address.hpp"
+#include "base/bytes.hpp"
+
+namespace lazyverbs {
+
+class QueuePair;
+
+// What InfiniBand and RoCE carry. A receiver sees these lengths whatever was sent, zero-padded.
+inline constexpr size_t kMaxRequestData = 56;
+inline constexpr size_t kMaxAcceptData = 196;
+inline constexpr size_t kMaxRejectData = 148;
+
+class PrivateData {
+ public:
+  PrivateData() = default;
+  explicit PrivateData(Bytes bytes) : size_(std::min(bytes.size(), bytes_.size())) {
+    std::copy_n(bytes.begin(), size_, bytes_.begin());
+  }
+  Bytes bytes() const { return {bytes_.data(), size_}; }
+
+ private:
+  std::array<std::byte, 255> bytes_{};
+  size_t size_ = 0;
+};
+
+struct CmEvent {
+  enum class Kind : uint8_t {
+    AddressResolved,
+    RouteResolved,
+    // Of either resolution.
+    ResolutionFailed,
+    // The peer accepted our request, and waits for confirm().
+    Response,
+    Established,
+    // Rejected or unreachable.
+    Failed,
+    Disconnected,
+    DeviceRemoved,
+  };
+
+  Kind kind;
+  int error = 0;
+  Bytes data{};
+};
+
+class CmId {
+ public:
+  CmId() = default;
+  CmId(const CmId&) = delete;
+  CmId& operator=(const CmId&) = delete;
+  // Releases the port. A connection that is still up is disconnected, and a request rejected.
+  virtual ~CmId() = default;
+
+  virtual int bind(const Address& local) = 0;
+  virtual int listen(int backlog) = 0;
+  virtual int resolve_address(const Address& local, const Address& remote,
+                              std::chrono::milliseconds timeout) = 0;
+  virtual int resolve_route(std::chrono::milliseconds timeout) = 0;
+  virtual int connect(const QueuePair& qp, Bytes data) = 0;
+  // Both bring the QP to RTS.
+  virtual int confirm(const QueuePair& qp) = 0;
+  virtual int accept(const QueuePair& qp, Bytes data) = 0;
+  // Data came in before the peer's confirmation did.
+  virtual void notify_established() = 0;
+  virtual void reject(Bytes data) = 0;
+  virtual void disconnect() = 0;
+
+  virtual Address local_address() const = 0;
+  virtual Address remote_address() const = 0;
+};
+
+}  // namespace lazyverbs

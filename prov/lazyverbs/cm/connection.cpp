@@ -1,0 +1,232 @@
+#include "cm/connection.hpp"
+
+#include <algorithm>
+
+namespace lazyverbs {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = CmEvent::Kind;
+
+constexpr auto kResolutionTimeout = 2000ms;
+constexpr auto kPauseBeforeRetry = 100ms;
+
+// A lost ARP packet, or a busy subnet manager.
+bool is_transient(int error) {
+  return error == -FI_ETIMEDOUT || error == -FI_EAGAIN || error == -FI_EBUSY ||
+         error == -FI_EHOSTUNREACH || error == -FI_ENODATA || error == -FI_ENOBUFS;
+}
+
+}  // namespace
+
+AllocRef Connection::create(const Executor& executor, ConnectionOwner& owner) {
+  const QueueRef until_adopted(*new Connection(State::Idle));
+  return until_adopted->adopt(executor, owner);
+}
+
+QueueRef Connection::create_request(Bytes data) {
+  QueueRef request(*new Connection(State::Requested));
+  request->data_ = std::make_unique<PrivateData>(data);
+  return request;
+}
+
+AllocRef Connection::adopt(const Executor& executor, ConnectionOwner& owner) {
+  timer_.emplace(executor, [this] {
+    const QueueRef while_in_callback = enqueue();
+    on_timer(Clock::now());
+  });
+  gate_ = executor.gate;
+  owner_ = &owner;
+  return AllocRef(*this);
+}
+
+QpRef Connection::link(const QueuePair& qp) {
+  qp_ = &qp;
+  return QpRef(*this);
+}
+
+void Connection::acquire(RefKind kind) {
+  ++total_references_;
+  ++counts_[static_cast<size_t>(kind)];
+}
+
+void Connection::release(RefKind kind) {
+  if (--counts_[static_cast<size_t>(kind)] == 0) {
+    if (kind == RefKind::Qp) qp_ = nullptr;
+    if (kind == RefKind::Alloc || (kind == RefKind::Queue && !gate_)) destroy();
+  }
+  if (--total_references_ == 0) delete this;
+}
+
+void Connection::destroy() {
+  state_ = State::Destroyed;
+  owner_ = nullptr;
+  timer_.reset();
+  id_.reset();
+}
+
+int Connection::bind(const Address& local) {
+  return state_ == State::Idle ? id_->bind(local) : -FI_EOPBADSTATE;
+}
+
+int Connection::listen(int backlog) {
+  if (state_ != State::Idle) return -FI_EOPBADSTATE;
+  const int error = id_->listen(backlog);
+  if (error == 0) state_ = State::Listening;
+  return error;
+}
+
+int Connection::connect(const Address& local, const Address& remote, Bytes data,
+                        Clock::duration timeout) {
+  if (state_ != State::Idle || qp_ == nullptr) return -FI_EOPBADSTATE;
+  data_ = std::make_unique<PrivateData>(data);
+  local_ = local;
+  remote_ = remote.seen_from(local);
+  const int error = id_->resolve_address(local_, remote_, kResolutionTimeout);
+  if (error != 0 && !is_transient(error)) return error;
+  state_ = State::ResolvingAddress;
+  start_clock(timeout);
+  resolution_step_done(error);
+  return 0;
+}
+
+int Connection::accept(Bytes data, Clock::duration timeout) {
+  if (state_ != State::Requested || qp_ == nullptr || !timer_) return -FI_EOPBADSTATE;
+  if (const int error = id_->accept(*qp_, data)) {
+    reject({});
+    return error;
+  }
+  state_ = State::Accepting;
+  data_.reset();
+  start_clock(timeout);
+  return 0;
+}
+
+void Connection::reject(Bytes data) {
+  if (state_ != State::Requested) return;
+  state_ = State::Ended;
+  id_->reject(data);
+}
+
+void Connection::disconnect() {
+  reject({});
+  if (state_ == State::Ended || state_ == State::Destroyed) return;
+  if (state_ == State::Established) {
+    id_->disconnect();
+  } else {
+    // Only destroying the id cancels a resolution, a request, a reply or a listen.
+    id_.reset();
+  }
+  state_ = State::Ended;
+  timer_->cancel();
+}
+
+void Connection::notice_traffic() {
+  if (state_ == State::Accepting) id_->notify_established();
+}
+
+void Connection::deliver(const CmEvent& event) {
+  const Gate::Hold hold(*gate_);
+  handle(event);
+}
+
+void Connection::deliver_request(QueueRef request) {
+  const Gate::Hold hold(*gate_);
+  if (state_ == State::Listening) owner_->on_request(std::move(request));
+}
+
+// Each event counts only in the states that expect it, so late and repeated ones are absorbed.
+void Connection::handle(const CmEvent& event) {
+  switch (event.kind) {
+    case Kind::AddressResolved:
+      if (state_ != State::ResolvingAddress) break;
+      state_ = State::ResolvingRoute;
+      pausing_ = false;
+      resolution_step_done(resolve());
+      break;
+    case Kind::RouteResolved:
+      if (state_ != State::ResolvingRoute) break;
+      state_ = State::Connecting;
+      pausing_ = false;
+      if (const int error = qp_ != nullptr ? id_->connect(*qp_, data_->bytes()) : -FI_ECANCELED) {
+        end(error);
+      }
+      break;
+    case Kind::ResolutionFailed:
+      if (is_resolving()) resolution_step_done(event.error);
+      break;
+    case Kind::Response:
+      if (state_ != State::Connecting) break;
+      if (const int error = qp_ != nullptr ? id_->confirm(*qp_) : -FI_ECANCELED) {
+        end(error);
+      } else {
+        establish(event.data);
+      }
+      break;
+    case Kind::Established:
+      // iWARP's connector gets this in place of a response.
+      if (state_ == State::Accepting || state_ == State::Connecting) establish(event.data);
+      break;
+    case Kind::Failed:
+      if (is_under_way() || state_ == State::Established) end(event.error, event.data);
+      break;
+    case Kind::Disconnected:
+      if (state_ == State::Established) {
+        end(0);
+      } else if (is_under_way()) {
+        end(-FI_ECONNRESET);
+      }
+      break;
+    case Kind::DeviceRemoved:
+      if (state_ == State::Destroyed) break;
+      // The removal waits until the id is gone.
+      id_.reset();
+      if (state_ != State::Ended) end(-FI_ENODEV);
+      break;
+  }
+}
+
+int Connection::resolve() {
+  return state_ == State::ResolvingAddress
+             ? id_->resolve_address(local_, remote_, kResolutionTimeout)
+             : id_->resolve_route(kResolutionTimeout);
+}
+
+void Connection::resolution_step_done(int error) {
+  if (error == 0) return;
+  if (!is_transient(error)) return end(error);
+  pausing_ = true;
+  timer_->arm(std::min<Clock::duration>(kPauseBeforeRetry, deadline_ - Clock::now()));
+}
+
+void Connection::start_clock(Clock::duration timeout) {
+  deadline_ = Clock::now() + timeout;
+  timer_->arm(timeout);
+}
+
+void Connection::on_timer(Clock::time_point now) {
+  if (!is_under_way()) return;
+  if (now >= deadline_) return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);
+  timer_->arm(deadline_ - now);
+  if (std::exchange(pausing_, false)) resolution_step_done(resolve());
+}
+
+void Connection::establish(Bytes data) {
+  state_ = State::Established;
+  timer_->cancel();
+  data_.reset();
+  owner_->on_established(data);
+}
+
+void Connection::end(int error, Bytes data) {
+  if (id_) {
+    // On an established connection, this also answers the peer's request to disconnect.
+    disconnect();
+  } else {
+    state_ = State::Ended;
+    timer_->cancel();
+  }
+  owner_->on_ended(error, data);
+}
+
+}  // namespace lazyverbs

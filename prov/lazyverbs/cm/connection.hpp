@@ -1,0 +1,171 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "base/reactor.hpp"
+#include "cm/cm_id.hpp"
+
+namespace lazyverbs {
+
+class Connection;
+
+enum class RefKind : uint8_t {
+  // Held by the creator, or by whoever adopts a request. Dropping it destroys the connection.
+  Alloc,
+  // Held while a queue pair is linked.
+  Qp,
+  // Held while it is on a list: as a pending request, or with an event on its way. A request that
+  // leaves its last list unadopted is destroyed.
+  Queue,
+};
+
+template <RefKind Kind>
+class ConnectionRef {
+ public:
+  ConnectionRef() = default;
+  ConnectionRef(ConnectionRef&& other) noexcept
+      : connection_(std::exchange(other.connection_, nullptr)) {}
+  ConnectionRef& operator=(ConnectionRef&& other) noexcept {
+    // The old connection goes last, when this reference is already consistent.
+    const ConnectionRef old(std::move(*this));
+    connection_ = std::exchange(other.connection_, nullptr);
+    return *this;
+  }
+  ~ConnectionRef();
+
+  explicit operator bool() const { return connection_ != nullptr; }
+  Connection* operator->() const { return connection_; }
+  Connection& operator*() const { return *connection_; }
+
+ private:
+  friend class Connection;
+  explicit ConnectionRef(Connection& connection);
+
+  Connection* connection_ = nullptr;
+};
+
+using AllocRef = ConnectionRef<RefKind::Alloc>;
+using QpRef = ConnectionRef<RefKind::Qp>;
+using QueueRef = ConnectionRef<RefKind::Queue>;
+
+// Called on the service thread, under the owner's gate. Any call may drop the owner's references.
+class ConnectionOwner {
+ public:
+  virtual void on_request(QueueRef /*request*/) {}
+  virtual void on_established(Bytes /*data*/) {}
+  // The one terminal call. `error` is zero if the peer disconnected, and `data` is a rejection's.
+  virtual void on_ended(int error, Bytes data) = 0;
+
+ protected:
+  ~ConnectionOwner() = default;
+};
+
+// A listener, a pending request, or either side of a connection.
+//
+// Its state belongs to the owner's gate; an unadopted request gets no events, and belongs to
+// whoever holds it. The memory goes with the last reference of any kind, on any thread.
+class Connection : Immovable {
+ public:
+  enum class State : uint8_t {
+    Idle,
+    Listening,
+    ResolvingAddress,
+    ResolvingRoute,
+    Connecting,
+    Requested,
+    Accepting,
+    Established,
+    // The owner has heard its last.
+    Ended,
+    // The id is gone. Events are absorbed.
+    Destroyed,
+  };
+
+  static AllocRef create(const Executor& executor, ConnectionOwner& owner);
+  static QueueRef create_request(Bytes data);
+  // The id needs the connection's address first, hence the second step.
+  void attach(std::unique_ptr<CmId> id) { id_ = std::move(id); }
+
+  AllocRef adopt(const Executor& executor, ConnectionOwner& owner);
+  QpRef link(const QueuePair& qp);
+  QueueRef enqueue() { return QueueRef(*this); }
+
+  [[nodiscard]] int bind(const Address& local);
+  [[nodiscard]] int listen(int backlog);
+  // These need a linked QP. After success, the owner hears of the outcome within `timeout`.
+  [[nodiscard]] int connect(const Address& local, const Address& remote, Bytes data,
+                            Clock::duration timeout);
+  [[nodiscard]] int accept(Bytes data, Clock::duration timeout);
+  // Both end it without a call to the owner.
+  void reject(Bytes data);
+  void disconnect();
+  // Call it when data arrives, which proves that the peer has confirmed.
+  void notice_traffic();
+
+  // Each takes the owner's gate. The caller holds a queue reference.
+  void deliver(const CmEvent& event);
+  void deliver_request(QueueRef request);
+  // The timer's callback: the deadline has passed, or a pause between retries is over.
+  void on_timer(Clock::time_point now);
+
+  State state() const { return state_; }
+  unsigned references(RefKind kind) const { return counts_[static_cast<size_t>(kind)]; }
+  Bytes request_data() const { return data_ ? data_->bytes() : Bytes(); }
+  Address local_address() const { return id_ ? id_->local_address() : Address(); }
+  Address remote_address() const { return id_ ? id_->remote_address() : Address(); }
+
+ private:
+  template <RefKind>
+  friend class ConnectionRef;
+
+  explicit Connection(State state) : state_(state) {}
+  ~Connection() = default;
+
+  void acquire(RefKind kind);
+  void release(RefKind kind);
+  void destroy();
+
+  void handle(const CmEvent& event);
+  int resolve();
+  void resolution_step_done(int error);
+  bool is_resolving() const {
+    return state_ == State::ResolvingAddress || state_ == State::ResolvingRoute;
+  }
+  bool is_under_way() const {
+    return is_resolving() || state_ == State::Connecting || state_ == State::Accepting;
+  }
+  void start_clock(Clock::duration timeout);
+  void establish(Bytes data);
+  void end(int error, Bytes data = {});
+
+  std::array<std::atomic<unsigned>, 3> counts_{};
+  std::atomic<unsigned> total_references_ = 0;
+  State state_;
+  // Set once, before the id can have an event.
+  std::shared_ptr<Gate> gate_;
+  ConnectionOwner* owner_ = nullptr;
+  const QueuePair* qp_ = nullptr;
+  std::unique_ptr<CmId> id_;
+  std::optional<Timer> timer_;
+
+  Address local_;
+  Address remote_;
+  // What we will send with our request, or what came with the peer's.
+  std::unique_ptr<PrivateData> data_;
+  Clock::time_point deadline_;
+  bool pausing_ = false;
+};
+
+template <RefKind Kind>
+ConnectionRef<Kind>::ConnectionRef(Connection& connection) : connection_(&connection) {
+  connection.acquire(Kind);
+}
+
+template <RefKind Kind>
+ConnectionRef<Kind>::~ConnectionRef() {
+  if (connection_ != nullptr) connection_->release(Kind);
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,152 @@
+#include "cm/connection_manager.hpp"
+
+#include "base/log.hpp"
+#include "cm/rdmacm_id.hpp"
+
+namespace lazyverbs {
+namespace {
+
+using Kind = CmEvent::Kind;
+
+// InfiniBand and RoCE give a reason code, and iWARP a negative errno.
+int rejection_error(int status) {
+  constexpr int kTimeout = 4;
+  constexpr int kStaleConnection = 10;
+  if (status < 0) return status;
+  return status == kTimeout || status == kStaleConnection ? -FI_ECONNABORTED : -FI_ECONNREFUSED;
+}
+
+std::optional<CmEvent> translate(const rdma_cm_event& event, Bytes data) {
+  // librdmacm's own failures, such as a device that will not open, come as -1.
+  const int error = event.status < -1 ? event.status : -FI_EIO;
+  switch (event.event) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      return CmEvent{Kind::AddressResolved};
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+      return CmEvent{Kind::RouteResolved};
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+      return CmEvent{Kind::ResolutionFailed, error};
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+      return CmEvent{Kind::Response, 0, data};
+    case RDMA_CM_EVENT_ESTABLISHED:
+      return CmEvent{Kind::Established, 0, data};
+    case RDMA_CM_EVENT_REJECTED:
+      return CmEvent{Kind::Failed, rejection_error(event.status), data};
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+      return CmEvent{Kind::Failed, error, data};
+    case RDMA_CM_EVENT_DISCONNECTED:
+      return CmEvent{Kind::Disconnected};
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+      return CmEvent{Kind::DeviceRemoved};
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+ConnectionManager::ConnectionManager(Reactor& reactor)
+    : reactor_(reactor), dispatch_gate_(std::make_shared<Gate>(Gate::Callers::Concurrent)) {}
+
+ConnectionManager::~ConnectionManager() {
+  const Gate::Hold hold(*dispatch_gate_);
+  watch_.reset();
+}
+
+int ConnectionManager::open_channel() {
+  if (watch_) return 0;
+  channel_.reset(rdma_create_event_channel());
+  if (!channel_) {
+    const int error = last_error();
+    LV_WARN(EP_CTRL,
+            "cannot reach the RDMA connection manager: %s; load the rdma_ucm module, and allow "
+            "this user to open /dev/infiniband/rdma_cm",
+            describe(error));
+    return error;
+  }
+  if (const int error = make_nonblocking(channel_->fd)) return error;
+  auto watch = Watch::create({reactor_, dispatch_gate_}, channel_->fd, [this] {
+    // Bounded, so that timers get their turn during a storm.
+    constexpr int kEventsPerTurn = 32;
+    for (int i = 0; i < kEventsPerTurn && dispatch_one();) ++i;
+  });
+  if (!watch) return watch.error();
+  watch_ = watch.take();
+  return 0;
+}
+
+Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionOwner& owner,
+                                           rdma_port_space space) {
+  AllocRef connection = Connection::create(executor, owner);
+  auto id = std::make_unique<RdmacmId>(mutex_);
+  const std::lock_guard lock(mutex_);
+  if (const int error = open_channel()) return Failure{error};
+  rdma_cm_id* raw = nullptr;
+  if (rdma_create_id(channel_.get(), &raw, nullptr, space) != 0) {
+    return Failure{report_refusal("the connection manager", "an id", errno)};
+  }
+  id->take(raw, *connection);
+  connection->attach(std::move(id));
+  return connection;
+}
+
+Result<AllocRef> ConnectionManager::listen(const Executor& executor, ConnectionOwner& owner,
+                                           const Address& local, int backlog,
+                                           rdma_port_space space) {
+  int error = 0;
+  // One device that cannot listen fails the wildcard for all.
+  for (const Address& address : {local.network(0).with_port(local.port()), local}) {
+    auto listener = create(executor, owner, space);
+    if (!listener) return listener;
+    error = (*listener)->bind(address);
+    if (error == 0) error = (*listener)->listen(backlog);
+    if (error == 0) return listener;
+  }
+  LV_WARN(EP_CTRL, "cannot listen on %s: %s; choose a free port on a working device",
+          local.text().c_str(), describe(error));
+  return Failure{error};
+}
+
+// Copies and acknowledges the event before anyone acts on it, because destroying an id waits for
+// its events to be acknowledged.
+bool ConnectionManager::dispatch_one() {
+  // These are released only after the mutex, since destroying an id takes it.
+  QueueRef target;
+  QueueRef request;
+  std::unique_ptr<RdmacmId> request_id;
+  Owned<rdma_cm_id, rdma_destroy_id> unclaimed_id;
+  PrivateData data;
+  std::optional<CmEvent> event;
+  {
+    const std::lock_guard lock(mutex_);
+    rdma_cm_event* raw = nullptr;
+    if (rdma_get_cm_event(channel_.get(), &raw) != 0) return false;
+    const Owned<rdma_cm_event, rdma_ack_cm_event> acknowledge(raw);
+    const rdma_conn_param& parameters = raw->param.conn;
+    if (parameters.private_data != nullptr) {
+      data = PrivateData(
+          {static_cast<const std::byte*>(parameters.private_data), parameters.private_data_len});
+    }
+    if (raw->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+      unclaimed_id.reset(raw->id);
+      target = static_cast<Connection*>(raw->listen_id->context)->enqueue();
+      request_id = std::make_unique<RdmacmId>(mutex_);
+      request = Connection::create_request(data.bytes());
+      request_id->take(unclaimed_id.release(), *request, &parameters);
+      request->attach(std::move(request_id));
+    } else if (raw->id->context != nullptr) {
+      target = static_cast<Connection*>(raw->id->context)->enqueue();
+      event = translate(*raw, data.bytes());
+    }
+  }
+  if (request) {
+    target->deliver_request(std::move(request));
+  } else if (event) {
+    target->deliver(*event);
+  }
+  return true;
+}
+
+}  // namespace lazyverbs

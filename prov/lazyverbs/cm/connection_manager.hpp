@@ -1,0 +1,42 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+#include <mutex>
+
+#include "cm/connection.hpp"
+#include "device/handles.hpp"
+
+namespace lazyverbs {
+
+// The process's librdmacm event channel: it makes connections, and takes their events to them.
+class ConnectionManager : Immovable {
+ public:
+  // The kernel's default limit.
+  static constexpr int kBacklog = 1024;
+
+  explicit ConnectionManager(Reactor& reactor);
+  ~ConnectionManager();
+
+  // An idle connection. This opens no device.
+  Result<AllocRef> create(const Executor& executor, ConnectionOwner& owner,
+                          rdma_port_space space = RDMA_PS_TCP);
+  // A listener for `local`, on the wildcard address if it can be, since that opens no device.
+  Result<AllocRef> listen(const Executor& executor, ConnectionOwner& owner, const Address& local,
+                          int backlog, rdma_port_space space = RDMA_PS_TCP);
+
+ private:
+  int open_channel();
+  bool dispatch_one();
+
+  Reactor& reactor_;
+  // Taking an event reads and changes its id, so this covers every call into librdmacm. It nests
+  // inside the owners' gates.
+  std::mutex mutex_;
+  Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
+  std::shared_ptr<Gate> dispatch_gate_;
+  std::unique_ptr<Watch> watch_;
+};
+
+}  // namespace lazyverbs

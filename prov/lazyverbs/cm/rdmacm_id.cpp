@@ -1,0 +1,146 @@
+#include "cm/rdmacm_id.hpp"
+
+#include <algorithm>
+
+#include "device/queue_pair.hpp"
+
+namespace lazyverbs {
+namespace {
+
+constexpr uint8_t kRetries = 7;
+constexpr uint8_t kRetryForEverIfReceiverNotReady = 7;
+// 0.64 ms. The connection manager's default of 655 ms would stall a sender that outruns a receiver.
+constexpr uint8_t kReceiverNotReadyDelay = 12;
+// About a second, so that a silent peer is given up after about nine.
+constexpr uint8_t kAckTimeout = 18;
+
+uint8_t at_most(uint8_t value, int limit) {
+  return static_cast<uint8_t>(std::min<int>(value, limit));
+}
+
+}  // namespace
+
+RdmacmId::~RdmacmId() {
+  if (id_ == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  rdma_destroy_id(id_);
+}
+
+void RdmacmId::take(rdma_cm_id* id, Connection& connection, const rdma_conn_param* request) {
+  id_ = id;
+  connection_ = &connection;
+  // A request has no owner to tell of events until it is accepted.
+  id->context = request == nullptr ? &connection : nullptr;
+  if (request == nullptr) return;
+  reads_in_ = at_most(reads_in_, request->responder_resources);
+  reads_out_ = at_most(reads_out_, request->initiator_depth);
+}
+
+int RdmacmId::bind(const Address& local) {
+  SocketAddress address = local.socket_address();
+  return locked([&] {
+    // An IPv6 wildcard must leave the same port free for IPv4.
+    int only_this_family = 1;
+    rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_this_family,
+                    sizeof only_this_family);
+    return rdma_bind_addr(id_, &address.any);
+  });
+}
+
+int RdmacmId::listen(int backlog) {
+  return locked([&] { return rdma_listen(id_, backlog); });
+}
+
+int RdmacmId::resolve_address(const Address& local, const Address& remote,
+                              std::chrono::milliseconds timeout) {
+  SocketAddress from = local.socket_address();
+  SocketAddress to = remote.socket_address();
+  return locked([&] {
+    return rdma_resolve_addr(id_, local.is_set() ? &from.any : nullptr, &to.any,
+                             static_cast<int>(timeout.count()));
+  });
+}
+
+int RdmacmId::resolve_route(std::chrono::milliseconds timeout) {
+  return locked([&] { return rdma_resolve_route(id_, static_cast<int>(timeout.count())); });
+}
+
+rdma_conn_param RdmacmId::parameters_for(const QueuePair& qp, Bytes data) {
+  const ibv_device_attr& limits = qp.pd().context().limits();
+  reads_in_ = at_most(reads_in_, limits.max_qp_rd_atom);
+  reads_out_ = at_most(reads_out_, limits.max_qp_init_rd_atom);
+  rdma_conn_param parameters{};
+  parameters.private_data = data.data();
+  parameters.private_data_len = static_cast<uint8_t>(data.size());
+  parameters.responder_resources = reads_in_;
+  parameters.initiator_depth = reads_out_;
+  parameters.flow_control = 1;
+  parameters.retry_count = kRetries;
+  parameters.rnr_retry_count = kRetryForEverIfReceiverNotReady;
+  parameters.srq = qp.get()->srq != nullptr ? 1 : 0;
+  parameters.qp_num = qp.number();
+  return parameters;
+}
+
+int RdmacmId::connect(const QueuePair& qp, Bytes data) {
+  rdma_conn_param parameters = parameters_for(qp, data);
+  return locked([&] { return rdma_connect(id_, &parameters); });
+}
+
+// The kernel supplies the path, GID and MTU for each transition.
+int RdmacmId::make_ready(const QueuePair& qp) {
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = state;
+    int mask = 0;
+    if (const int error = locked([&] { return rdma_init_qp_attr(id_, &attributes, &mask); })) {
+      return error;
+    }
+    // Each of these counts only where the mask names it.
+    attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
+    attributes.max_rd_atomic = std::min(attributes.max_rd_atomic, reads_out_);
+    attributes.min_rnr_timer = kReceiverNotReadyDelay;
+    attributes.timeout = kAckTimeout;
+    if (const int error = qp.modify(attributes, mask)) return error;
+  }
+  return 0;
+}
+
+int RdmacmId::confirm(const QueuePair& qp) {
+  if (const int error = make_ready(qp)) return error;
+  return locked([&] { return rdma_establish(id_); });
+}
+
+int RdmacmId::accept(const QueuePair& qp, Bytes data) {
+  rdma_conn_param parameters = parameters_for(qp, data);
+  if (const int error = make_ready(qp)) return error;
+  return locked([&] {
+    id_->context = connection_;
+    return rdma_accept(id_, &parameters);
+  });
+}
+
+// These three fail only if the connection has already moved on, and an event then says so.
+void RdmacmId::notify_established() {
+  locked([&] { return rdma_notify(id_, IBV_EVENT_COMM_EST); });
+}
+
+void RdmacmId::reject(Bytes data) {
+  locked([&] { return rdma_reject(id_, data.data(), static_cast<uint8_t>(data.size())); });
+}
+
+void RdmacmId::disconnect() {
+  locked([&] { return rdma_disconnect(id_); });
+}
+
+Address RdmacmId::local_address() const {
+  const std::lock_guard lock(mutex_);
+  return Address::parse(rdma_get_local_addr(id_)).value_or(Address());
+}
+
+Address RdmacmId::remote_address() const {
+  const std::lock_guard lock(mutex_);
+  return Address::parse(rdma_get_peer_addr(id_)).value_or(Address());
+}
+
+}  // namespace lazyverbs

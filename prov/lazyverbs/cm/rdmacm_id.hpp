@@ -1,0 +1,56 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <mutex>
+
+#include "base/result.hpp"
+#include "cm/cm_id.hpp"
+
+namespace lazyverbs {
+
+class Connection;
+
+// A CmId on librdmacm. The QP is ours rather than the id's, so that either can go first, and so
+// that taking an event never touches it.
+class RdmacmId final : public CmId {
+ public:
+  explicit RdmacmId(std::mutex& channel_mutex) : mutex_(channel_mutex) {}
+  ~RdmacmId() override;
+
+  // The caller holds the channel's mutex. `request` is given for an id that came with one.
+  void take(rdma_cm_id* id, Connection& connection, const rdma_conn_param* request = nullptr);
+
+  int bind(const Address& local) override;
+  int listen(int backlog) override;
+  int resolve_address(const Address& local, const Address& remote,
+                      std::chrono::milliseconds timeout) override;
+  int resolve_route(std::chrono::milliseconds timeout) override;
+  int connect(const QueuePair& qp, Bytes data) override;
+  int confirm(const QueuePair& qp) override;
+  int accept(const QueuePair& qp, Bytes data) override;
+  void notify_established() override;
+  void reject(Bytes data) override;
+  void disconnect() override;
+  Address local_address() const override;
+  Address remote_address() const override;
+
+ private:
+  template <class Call>
+  int locked(Call call) {
+    const std::lock_guard lock(mutex_);
+    return call() == 0 ? 0 : last_error();
+  }
+
+  rdma_conn_param parameters_for(const QueuePair& qp, Bytes data);
+  int make_ready(const QueuePair& qp);
+
+  std::mutex& mutex_;
+  rdma_cm_id* id_ = nullptr;
+  Connection* connection_ = nullptr;
+  // Concurrent RDMA reads, from the peer and from us: the least that either side allows.
+  uint8_t reads_in_ = UINT8_MAX - 1;
+  uint8_t reads_out_ = UINT8_MAX - 1;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "base/address.hpp"
+#include "completion/sink.hpp"
+
+namespace lazyverbs {
+
+// Every other CQ format is a prefix of this one.
+using Completion = fi_cq_tagged_entry;
+
+struct FailedCompletion {
+  Completion entry{};
+  // Negative, as everywhere in the provider.
+  int error = 0;
+  // The device's ibv_wc_status, if it reported the failure.
+  int device_status = 0;
+  size_t overflow = 0;
+  fi_addr_t source = FI_ADDR_NOTAVAIL;
+  // For FI_SOURCE_ERR.
+  Address unknown_source{};
+};
+
+// Completions in order, with errors among them. While the application reads, new ones go straight
+// into its array; the others wait in a ring that grows, so no size is too small.
+class CompletionQueue : public Sink {
+ public:
+  explicit CompletionQueue(size_t entry_size) : entry_size_(entry_size) {}
+
+  void push(const Completion& entry, const fi_addr_t& source = kNoSource) {
+    if (direct_room_ != 0) [[likely]] {
+      --direct_room_;
+      write_entry(direct_, entry);
+    } else {
+      stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source);
+    }
+  }
+  void push_error(const FailedCompletion& failure) noexcept;
+
+  // As fi_cq_read.
+  ssize_t read(void* entries, size_t count) {
+    if (!quiet_) [[unlikely]] {
+      return read_staged(entries, count, nullptr);
+    }
+    direct_ = static_cast<std::byte*>(entries);
+    direct_room_ = count;
+    progress();
+    const size_t written = count - std::exchange(direct_room_, 0);
+    if (quiet_) [[likely]] {
+      return written != 0 ? static_cast<ssize_t>(written) : -FI_EAGAIN;
+    }
+    return finish_interrupted_read(entries, count);
+  }
+  // As fi_cq_readfrom.
+  ssize_t read_staged(void* entries, size_t count, fi_addr_t* sources);
+  // The next entry, if it is an error.
+  std::optional<FailedCompletion> take_error();
+
+  bool empty() const { return quiet_; }
+
+ private:
+  static constexpr fi_addr_t kNoSource = FI_ADDR_NOTAVAIL;
+
+  struct Staged {
+    Completion entry;
+    fi_addr_t source;
+  };
+  struct StagedError {
+    FailedCompletion failure;
+    // The number of successes that come before it.
+    uint64_t position;
+  };
+
+  void write_entry(std::byte*& cursor, const Completion& entry) const {
+    const size_t size = entry_size_;
+    auto* out = reinterpret_cast<Completion*>(cursor);
+    cursor += size;
+    out->op_context = entry.op_context;
+    if (size != sizeof(Completion)) [[unlikely]] {
+      if (size == sizeof(fi_cq_entry)) return;
+      out->flags = entry.flags;
+      out->len = entry.len;
+      if (size == sizeof(fi_cq_msg_entry)) return;
+      out->buf = entry.buf;
+      out->data = entry.data;
+      return;
+    }
+    *out = entry;
+  }
+
+  // Takes the fields apart so that push() need not build the entry in memory.
+  void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
+             fi_addr_t source) noexcept;
+  bool grow() noexcept;
+  void note_arrival();
+  ssize_t finish_interrupted_read(void* entries, size_t count);
+  ssize_t take_staged(void* entries, size_t count, fi_addr_t* sources);
+  void note_departure() { quiet_ = head_ == tail_ && errors_.empty() && !overrun_; }
+
+  std::byte* direct_ = nullptr;
+  size_t direct_room_ = 0;
+  const size_t entry_size_;
+  // Nothing is staged.
+  bool quiet_ = true;
+  // Memory ran out, and a completion was dropped.
+  bool overrun_ = false;
+
+  std::unique_ptr<Staged[]> ring_;
+  size_t capacity_ = 0;
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;
+  std::deque<StagedError> errors_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,137 @@
+#include "device/context.hpp"
+
+#include "base/log.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// The queue that an event is about, or null for events of the port or the device.
+const void* subject_of(const ibv_async_event& event) {
+  switch (event.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      return event.element.qp;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+      return event.element.srq;
+    case IBV_EVENT_CQ_ERR:
+      return event.element.cq;
+    default:
+      return nullptr;
+  }
+}
+
+void log_event(const char* device, const ibv_async_event& event) {
+  const char* text = ibv_event_type_str(event.event_type);
+  switch (event.event_type) {
+    case IBV_EVENT_PORT_ERR:
+      LV_WARN(DOMAIN, "%s port %d went down; check its cable and switch", device,
+              event.element.port_num);
+      break;
+    case IBV_EVENT_PORT_ACTIVE:
+      LV_WARN(DOMAIN, "%s port %d is up; no action is needed", device, event.element.port_num);
+      break;
+    case IBV_EVENT_DEVICE_FATAL:
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+      LV_WARN(DOMAIN, "%s: %s; see dmesg, and reopen the endpoints on this device", device, text);
+      break;
+    default:
+      if (subject_of(event) == nullptr) LV_INFO(DOMAIN, "%s: %s", device, text);
+  }
+}
+
+}  // namespace
+
+Context::Context(std::string name)
+    : name_(std::move(name)), events_gate_(std::make_shared<Gate>(Gate::Callers::Concurrent)) {}
+
+Context::~Context() {
+  const Gate::Hold hold(*events_gate_);
+  watch_.reset();
+}
+
+Result<std::unique_ptr<Context>> Context::open(Reactor& reactor, const Port& port) {
+  std::unique_ptr<Context> context(new Context(port.device_name));
+  if (const int error = port.device_address.is_set() ? context->borrow_from_librdmacm(port)
+                                                     : context->open_directly(port)) {
+    return Failure{error};
+  }
+  if (const int error = ibv_query_device(context->verbs_, &context->limits_)) {
+    return Failure{report_refusal(context->name(), "to state its limits", error)};
+  }
+  if (const int error = make_nonblocking(context->verbs_->async_fd)) return Failure{error};
+  auto watch = Watch::create({reactor, context->events_gate_}, context->verbs_->async_fd,
+                             [self = context.get()] { self->dispatch_events(); });
+  if (!watch) return watch.failure();
+  context->watch_ = watch.take();
+  LV_INFO(DOMAIN, "opened %s", context->name());
+  return context;
+}
+
+// librdmacm opens a context of its own for any connection, so opening ours would make two.
+int Context::borrow_from_librdmacm(const Port& port) {
+  rdma_cm_id* id = nullptr;
+  if (rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) != 0) {
+    return report_refusal(name(), "a connection manager id", errno);
+  }
+  anchor_.reset(id);
+  SocketAddress address = port.device_address.socket_address();
+  if (rdma_bind_addr(id, &address.any) != 0) return report_refusal(name(), "a context", errno);
+  if (id->verbs == nullptr || ibv_get_device_guid(id->verbs->device) != port.guid) {
+    LV_WARN(DOMAIN, "%s no longer leads to %s; call fi_getinfo again",
+            port.device_address.host_text().c_str(), name());
+    return -FI_ENODEV;
+  }
+  verbs_ = id->verbs;
+  return 0;
+}
+
+int Context::open_directly(const Port& port) {
+  const DeviceList devices(ibv_get_device_list(nullptr));
+  for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
+    if (ibv_get_device_guid(*device) != port.guid) continue;
+    own_context_.reset(ibv_open_device(*device));
+    verbs_ = own_context_.get();
+    return own_context_ ? 0 : report_refusal(name(), "a context", errno);
+  }
+  LV_WARN(DOMAIN, "%s is gone; call fi_getinfo again", name());
+  return -FI_ENODEV;
+}
+
+void Context::dispatch_events() {
+  ibv_async_event event{};
+  while (ibv_get_async_event(verbs_, &event) == 0) {
+    const void* subject = subject_of(event);
+    ibv_ack_async_event(&event);
+    log_event(name(), event);
+    for (auto [entry, end] = listeners_.equal_range(subject); entry != end; ++entry) {
+      entry->second->seen_ |= AsyncEvents::bit(event.event_type);
+      // Taking the listener's gate here could deadlock with an owner that is unsubscribing.
+      entry->second->wake_.arm({});
+    }
+  }
+  // The descriptor of an unplugged device stays readable for ever.
+  if (errno != EAGAIN && errno != EINTR) watch_.reset();
+}
+
+AsyncEvents::AsyncEvents(Context& context, const void* object, Timer& wake)
+    : context_(context), object_(object), wake_(wake) {
+  const Gate::Hold hold(*context.events_gate_);
+  context.listeners_.emplace(object, this);
+}
+
+AsyncEvents::~AsyncEvents() {
+  const Gate::Hold hold(*context_.events_gate_);
+  auto entry = context_.listeners_.find(object_);
+  while (entry->second != this) ++entry;
+  context_.listeners_.erase(entry);
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "base/reactor.hpp"
+#include "base/result.hpp"
+#include "device/handles.hpp"
+#include "device/inventory.hpp"
+
+namespace lazyverbs {
+
+class AsyncEvents;
+
+// An open device: its verbs context, its limits, and the routing of its asynchronous events.
+class Context : Immovable {
+ public:
+  static Result<std::unique_ptr<Context>> open(Reactor& reactor, const Port& port);
+  ~Context();
+
+  ibv_context* verbs() const { return verbs_; }
+  const char* name() const { return name_.c_str(); }
+  const ibv_device_attr& limits() const { return limits_; }
+
+ private:
+  friend class AsyncEvents;
+
+  explicit Context(std::string name);
+  int borrow_from_librdmacm(const Port& port);
+  int open_directly(const Port& port);
+  void dispatch_events();
+
+  std::string name_;
+  // An id bound to the device keeps librdmacm from closing its context, even after hot-unplug.
+  Owned<rdma_cm_id, rdma_destroy_id> anchor_;
+  Owned<ibv_context, ibv_close_device> own_context_;
+  ibv_context* verbs_ = nullptr;
+  ibv_device_attr limits_{};
+
+  std::shared_ptr<Gate> events_gate_;
+  std::unordered_multimap<const void*, AsyncEvents*> listeners_;
+  std::unique_ptr<Watch> watch_;
+};
+
+// Collects the asynchronous events of one QP or SRQ, and fires a timer for each.
+//
+// Other users of librdmacm in the process share the context and may take an event first, so
+// nothing may wait for one without a deadline.
+class AsyncEvents : Immovable {
+ public:
+  AsyncEvents(Context& context, const void* object, Timer& wake);
+  ~AsyncEvents();
+
+  bool seen(ibv_event_type type) const { return (seen_.load() & bit(type)) != 0; }
+  bool take(ibv_event_type type) { return (seen_.fetch_and(~bit(type)) & bit(type)) != 0; }
+
+ private:
+  friend class Context;
+  static uint64_t bit(ibv_event_type type) { return uint64_t{1} << (type & 63); }
+
+  Context& context_;
+  const void* object_;
+  Timer& wake_;
+  std::atomic<uint64_t> seen_ = 0;
+};
+
+}  // namespace lazyverbs

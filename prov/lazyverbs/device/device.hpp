@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "device/context.hpp"
+
+namespace lazyverbs {
+
+// One adapter. Its context is open while anyone holds a lease.
+class Device : Immovable {
+  struct EndLease {
+    Device* device;
+    void operator()(Context* /*context*/) const { device->end_lease(); }
+  };
+
+ public:
+  using Lease = std::unique_ptr<Context, EndLease>;
+
+  explicit Device(Reactor& reactor) : reactor_(reactor) {}
+
+  // Callers that come together share one open. A failure changes nothing.
+  Result<Lease> lease(const Port& port);
+
+ private:
+  void end_lease();
+
+  Reactor& reactor_;
+  std::mutex mutex_;
+  size_t leases_ = 0;
+  std::unique_ptr<Context> context_;
+};
+
+class DeviceTable : Immovable {
+ public:
+  explicit DeviceTable(Reactor& reactor) : reactor_(reactor) {}
+
+  // Opens nothing. The device lasts as long as the table.
+  Device& device(uint64_t guid);
+
+ private:
+  Reactor& reactor_;
+  std::mutex mutex_;
+  std::map<uint64_t, Device> devices_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+
+#include "device/device.hpp"
+
+namespace lazyverbs {
+
+// A domain's PD. The first reference opens the device and allocates it; the last frees it.
+// Everything here runs under the domain's gate.
+class ProtectionDomain : Immovable {
+ public:
+  class Ref {
+   public:
+    Ref() = default;
+    Ref(const Ref& other) : Ref(other.domain_) {}
+    Ref(Ref&& other) noexcept : domain_(std::exchange(other.domain_, nullptr)) {}
+    Ref& operator=(Ref other) noexcept {
+      std::swap(domain_, other.domain_);
+      return *this;
+    }
+    ~Ref() {
+      if (domain_ != nullptr) domain_->release();
+    }
+
+    ibv_pd* get() const { return domain_->pd_.get(); }
+    Context& context() const { return *domain_->context_; }
+    const Port& port() const { return domain_->port_; }
+
+   private:
+    friend class ProtectionDomain;
+    explicit Ref(ProtectionDomain* domain) : domain_(domain) {
+      if (domain_ != nullptr) ++domain_->references_;
+    }
+
+    ProtectionDomain* domain_ = nullptr;
+  };
+
+  ProtectionDomain(Device& device, Port port) : device_(device), port_(std::move(port)) {}
+
+  Result<Ref> acquire();
+  size_t references() const { return references_; }
+  const Port& port() const { return port_; }
+
+ private:
+  void release();
+
+  Device& device_;
+  Port port_;
+  size_t references_ = 0;
+  Device::Lease context_{nullptr, {}};
+  Owned<ibv_pd, ibv_dealloc_pd> pd_;
+};
+
+using PdRef = ProtectionDomain::Ref;
+
+// A verbs object together with its reference to the PD, which it gives up only after its own end.
+template <class T, auto Destroy>
+class PdObject {
+ public:
+  PdObject() = default;
+  PdObject(PdRef pd, T* object) : pd_(std::move(pd)), object_(object) {}
+  PdObject(PdObject&&) noexcept = default;
+  PdObject& operator=(PdObject&& other) noexcept {
+    object_ = std::move(other.object_);
+    pd_ = std::move(other.pd_);
+    return *this;
+  }
+  ~PdObject() = default;
+
+  explicit operator bool() const { return object_ != nullptr; }
+  T* get() const { return object_.get(); }
+  T* operator->() const { return object_.get(); }
+  const PdRef& pd() const { return pd_; }
+
+ private:
+  PdRef pd_;
+  Owned<T, Destroy> object_;
+};
+
+}  // namespace lazyverbs

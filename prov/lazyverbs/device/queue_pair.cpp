@@ -1,0 +1,78 @@
+#include "device/queue_pair.hpp"
+
+#include <algorithm>
+
+namespace lazyverbs {
+
+Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape) {
+  QueuePair pair;
+  // No query gives a device's inline limit.
+  for (const uint32_t inline_bytes : {kMaxInline, 128U, 96U, 64U, 48U, 32U, 0U}) {
+    ibv_qp_init_attr wanted{};
+    wanted.qp_type = shape.type;
+    wanted.send_cq = shape.send_cq;
+    wanted.recv_cq = shape.receive_cq;
+    wanted.srq = shape.srq;
+    wanted.cap = {shape.sends, shape.receives, shape.send_parts, shape.receive_parts, inline_bytes};
+    pair.qp_ = {pd, ibv_create_qp(pd.get(), &wanted)};
+    pair.inline_limit_ = std::min(wanted.cap.max_inline_data, kMaxInline);
+    if (pair || errno == EAGAIN || errno == ENOMEM) break;
+  }
+  if (!pair) return Failure{report_refusal(pd.context().name(), "a queue pair", errno)};
+
+  ibv_qp_attr initial{};
+  initial.qp_state = IBV_QPS_INIT;
+  initial.port_num = pd.port().number;
+  initial.qkey = kDatagramKey;
+  const int by_type = shape.type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+  if (const int error =
+          pair.modify(initial, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | by_type)) {
+    return Failure{error};
+  }
+  return pair;
+}
+
+int QueuePair::modify(ibv_qp_attr attributes, int mask) const {
+  const int error = ibv_modify_qp(get(), &attributes, mask);
+  return error == 0 ? 0 : report_refusal(pd().context().name(), "to set up a queue pair", error);
+}
+
+void QueuePair::enter_error_state() const {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  // This fails only on a device that is gone, and that has stopped the traffic too.
+  ibv_modify_qp(get(), &attributes, IBV_QP_STATE);
+}
+
+void QueuePair::resume_sending() const {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_RTS;
+  // If this fails, the QP is in the error state, and its flushed receives say so.
+  ibv_modify_qp(get(), &attributes, IBV_QP_STATE);
+}
+
+int error_of(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_WR_FLUSH_ERR:
+      return -FI_ECANCELED;
+    case IBV_WC_LOC_LEN_ERR:
+      return -FI_ETRUNC;
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_ACCESS_ERR:
+    case IBV_WC_REM_ACCESS_ERR:
+      return -FI_EACCES;
+    case IBV_WC_REM_INV_REQ_ERR:
+      return -FI_EINVAL;
+    case IBV_WC_REM_OP_ERR:
+      return -FI_EREMOTEIO;
+    case IBV_WC_RETRY_EXC_ERR:
+    case IBV_WC_RESP_TIMEOUT_ERR:
+      return -FI_ETIMEDOUT;
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+      return -FI_ENORX;
+    default:
+      return -FI_EIO;
+  }
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,34 @@
+#include "device/verbs_cq.hpp"
+
+namespace lazyverbs {
+
+Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable) {
+  const Context& context = pd.context();
+  VerbsCq queue;
+  queue.pd_ = pd;
+  if (waitable) {
+    queue.channel_.reset(ibv_create_comp_channel(context.verbs()));
+    if (!queue.channel_) {
+      return Failure{report_refusal(context.name(), "a completion channel", errno)};
+    }
+    if (const int error = make_nonblocking(queue.descriptor())) return Failure{error};
+  }
+  queue.cq_.reset(
+      ibv_create_cq(context.verbs(), static_cast<int>(entries), nullptr, queue.channel_.get(), 0));
+  if (!queue.cq_) return Failure{report_refusal(context.name(), "a completion queue", errno)};
+  if (const int error = waitable ? ibv_req_notify_cq(queue.get(), 0) : 0) {
+    return Failure{report_refusal(context.name(), "to arm a completion queue", error)};
+  }
+  return queue;
+}
+
+void VerbsCq::rearm() const {
+  ibv_cq* source = nullptr;
+  void* unused = nullptr;
+  // Without an event it is still armed, and there is never more than one.
+  if (!channel_ || ibv_get_cq_event(channel_.get(), &source, &unused) != 0) return;
+  ibv_ack_cq_events(source, 1);
+  ibv_req_notify_cq(source, 0);
+}
+
+}  // namespace lazyverbs

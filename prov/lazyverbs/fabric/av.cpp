@@ -1,0 +1,169 @@
+#include "fabric/av.hpp"
+
+#include <cinttypes>
+
+#include "base/resolver.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// "node9" and 2 give "node11", and "192.0.2.1" gives "192.0.2.3". Null stays empty.
+std::string nth_name(const char* first, size_t offset) {
+  std::string name = first != nullptr ? first : "";
+  const size_t digits = name.find_last_not_of("0123456789") + 1;
+  if (offset == 0) return name;
+  if (digits == name.size()) return "(no number to count from)";
+  std::string number = std::to_string(std::strtoull(&name[digits], nullptr, 10) + offset);
+  number.insert(0, name.size() - digits - std::min(number.size(), name.size() - digits), '0');
+  return name.substr(0, digits) + number;
+}
+
+int refuse_index(fi_addr_t index) {
+  LV_WARN(AV, "%#" PRIx64 " is not in the address vector; use a value from fi_av_insert", index);
+  return -FI_EINVAL;
+}
+
+}  // namespace
+
+Av::Av(Domain& domain, const fi_av_attr& attributes, void* context)
+    : ObjectWith(FI_CLASS_AV, context),
+      domain_(domain),
+      reports_to_events_((attributes.flags & FI_EVENT) != 0) {
+  static constinit auto operations = make_table<fi_ops_av>([](fi_ops_av& table) {
+    table.insert = Entry<&Av::insert>::call;
+    table.insertsvc = Entry<&Av::insert_named>::call;
+    table.insertsym = Entry<&Av::insert_range>::call;
+    table.remove = Entry<&Av::remove>::call;
+    table.lookup = Entry<&Av::lookup>::call;
+    table.straddr = [](fid_av* av, const void* address, char* buffer, size_t* room) {
+      return static_cast<Av*>(av)->print(address, buffer, room);
+    };
+  });
+  ops = &operations;
+}
+
+Av::~Av() {
+  if (events_) events_->forget(&fid);
+}
+
+int Av::check(fi_av_attr& attributes) {
+  if (attributes.name != nullptr || attributes.rx_ctx_bits != 0) {
+    LV_INFO(AV, "shared address vectors and receive contexts are not offered; leave name unset");
+    return -FI_ENOSYS;
+  }
+  if ((attributes.flags & ~(FI_EVENT | FI_SYMMETRIC)) != 0) {
+    LV_WARN(AV, "bad flags for an address vector; give only FI_EVENT or FI_SYMMETRIC");
+    return -FI_EBADFLAGS;
+  }
+  if (attributes.type == FI_AV_UNSPEC) attributes.type = FI_AV_TABLE;
+  if (attributes.type == FI_AV_TABLE || attributes.type == FI_AV_MAP) return 0;
+  LV_WARN(AV, "bad type for an address vector; give FI_AV_TABLE or FI_AV_MAP");
+  return -FI_EINVAL;
+}
+
+int Av::bind(::fid* other, uint64_t flags) {
+  Eq* queue = as<Eq>(other);
+  const Gate::Hold hold(domain_->gate());
+  if (queue == nullptr || events_ || flags != 0) {
+    LV_WARN(AV, "an address vector takes one event queue, without flags; bind it once");
+    return -FI_EINVAL;
+  }
+  events_ = Use(*queue);
+  return 0;
+}
+
+template <class Insert>
+int Av::insert_each(size_t count, fi_addr_t* indices, uint64_t flags, void* context,
+                    Insert insert_at) {
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0 || count > INT32_MAX) {
+    LV_WARN(AV, "bad flags or count for an insertion; give only FI_MORE or FI_SYNC_ERR");
+    return count > INT32_MAX ? -FI_EINVAL : -FI_EBADFLAGS;
+  }
+  const Gate::Hold hold(domain_->gate());
+  if (reports_to_events_ && !events_) {
+    LV_WARN(AV, "the address vector was opened with FI_EVENT; bind an event queue to it");
+    return -FI_ENOEQ;
+  }
+  size_t inserted = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const fi_addr_t index = insert_at(i);
+    const bool refused = index == FI_ADDR_NOTAVAIL;
+    if (indices != nullptr) indices[i] = index;
+    if (!refused) ++inserted;
+    if (reports_to_events_ && refused) {
+      events_->push({.source = &fid, .error = -FI_EINVAL, .context = context, .value = i});
+    } else if (!reports_to_events_ && (flags & FI_SYNC_ERR) != 0 && context != nullptr) {
+      static_cast<int*>(context)[i] = refused ? FI_EINVAL : 0;
+    }
+  }
+  if (inserted != count) {
+    LV_WARN(AV, "%zu of %zu addresses are not of this domain's format; give names from fi_getname",
+            count - inserted, count);
+  }
+  if (!reports_to_events_) return static_cast<int>(inserted);
+  events_->push({.type = FI_AV_COMPLETE, .source = &fid, .context = context, .value = inserted});
+  return 0;
+}
+
+int Av::insert(const void* addresses, size_t count, fi_addr_t* indices, uint64_t flags,
+               void* context) {
+  if (addresses == nullptr && count != 0) {
+    LV_WARN(AV, "no addresses were given; pass an array of names from fi_getname");
+    return -FI_EINVAL;
+  }
+  return insert_each(count, indices, flags, context, [&](size_t i) {
+    return insert_one(static_cast<const std::byte*>(addresses) + i * address_size());
+  });
+}
+
+int Av::insert_named(const char* node, const char* service, fi_addr_t* index, uint64_t flags,
+                     void* context) {
+  return insert_range(node, 1, service, 1, index, flags, context);
+}
+
+int Av::insert_range(const char* node, size_t nodes, const char* service, size_t services,
+                     fi_addr_t* indices, uint64_t flags, void* context) {
+  // Looked up first, since that may take long.
+  std::vector<std::vector<Address>> found;
+  for (size_t n = 0; n < nodes; ++n) {
+    for (size_t s = 0; s < services; ++s) {
+      found.push_back(resolve(nth_name(node, n).c_str(), nth_name(service, s).c_str(), false));
+    }
+  }
+  return insert_each(found.size(), indices, flags, context, [&](size_t i) {
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    for (const Address& address : found[i]) {
+      if (index == FI_ADDR_NOTAVAIL) index = insert_service(address);
+    }
+    return index;
+  });
+}
+
+int Av::remove(fi_addr_t* indices, size_t count, uint64_t flags) {
+  if (flags != 0) {
+    LV_WARN(AV, "removal takes no flags; pass 0");
+    return -FI_EBADFLAGS;
+  }
+  const Gate::Hold hold(domain_->gate());
+  int result = 0;
+  for (const fi_addr_t index : std::span(indices, count)) {
+    if (!remove_one(index) && result == 0) result = refuse_index(index);
+  }
+  return result;
+}
+
+int Av::lookup(fi_addr_t index, void* buffer, size_t* room) {
+  const Gate::Hold hold(domain_->gate());
+  return copy_one(index, buffer, room) ? 0 : refuse_index(index);
+}
+
+const char* Av::print(const void* address, char* buffer, size_t* room) noexcept try {
+  const std::string text = text_of(address);
+  copy_text(text.c_str(), buffer, std::exchange(*room, text.size() + 1));
+  return buffer;
+} catch (const std::exception& exception) {
+  report_exception(exception);
+  return nullptr;
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <queue>
+
+#include "fabric/av.hpp"
+#include "link/direct/datagram_port.hpp"
+
+namespace lazyverbs {
+
+// The address vector of DGRAM endpoints.
+class DatagramAv final : public Av {
+ public:
+  struct Peer {
+    direct::DatagramName name;
+    // Made at first use, for sends from the GID at `gid_index`.
+    ibv_ah* handle = nullptr;
+    uint8_t gid_index = 0;
+  };
+
+  DatagramAv(Domain& domain, const fi_av_attr& attributes, void* context)
+      : Av(domain, attributes, context) {}
+  ~DatagramAv() override;
+
+  // These need the gate.
+  Peer* at(fi_addr_t index);
+  [[nodiscard]] int make_handle(const PdRef& pd, const direct::DatagramSource& source, Peer& peer);
+
+ private:
+  size_t address_size() const override { return sizeof(direct::DatagramName); }
+  fi_addr_t insert_one(const void* address) override;
+  fi_addr_t insert_service(const Address& address) override;
+  bool remove_one(fi_addr_t index) override;
+  bool copy_one(fi_addr_t index, void* buffer, size_t* room) const override;
+  std::string text_of(const void* address) const override;
+
+  std::vector<std::optional<Peer>> peers_;
+  std::priority_queue<fi_addr_t, std::vector<fi_addr_t>, std::greater<>> free_indices_;
+  std::unique_ptr<direct::AddressHandles> handles_ = std::make_unique<direct::AddressHandles>();
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,126 @@
+#include "fabric/direct/datagram_endpoint.hpp"
+
+#include <cinttypes>
+
+#include "fabric/refusing_tables.hpp"
+
+namespace lazyverbs {
+
+DatagramEndpoint::DatagramEndpoint(Domain& domain, const fi_info& info, const Address& local,
+                                   void* context)
+    : DirectEndpoint(domain, info, context), local_(local) {
+  static constinit auto operations = make_cm_table(
+      [](fi_ops_cm& table) { table.getname = Entry<&DatagramEndpoint::get_name>::call; });
+  cm = &operations;
+}
+
+int DatagramEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  if (const int error = check_domain(domain, true)) return error;
+  const auto wanted = address_in(info.src_addr, info.src_addrlen, FI_ADDR_IB_UD);
+  Result<Address> local = wanted ? domain.local_address(*wanted) : Address();
+  if (!local) return local.error();
+  for (const PortAddress& interface : domain.port().addresses) {
+    if (!local->is_set() && !interface.address.is_link_local()) *local = interface.address;
+  }
+  *result = new DatagramEndpoint(domain, info, *local, context);
+  return 0;
+}
+
+DatagramEndpoint::~DatagramEndpoint() {
+  using namespace std::chrono_literals;
+  wait_for(100ms, [this] { return !opened_ || opened_->pipe->flush(); });
+  const Gate::Hold hold(gate());
+  opened_.reset();
+}
+
+int DatagramEndpoint::bind_other(Object& other) {
+  auto* av = dynamic_cast<DatagramAv*>(&other);
+  if (av == nullptr || &av->domain() != &domain() || av_ != nullptr) {
+    return Endpoint::bind_other(other);
+  }
+  av_ = av;
+  return 0;
+}
+
+int DatagramEndpoint::on_enable() {
+  if (av_ == nullptr) {
+    LV_WARN(EP_CTRL, "the endpoint has no address vector; bind one");
+    return -FI_ENOAV;
+  }
+  auto pd = domain().protection().acquire();
+  if (!pd) return pd.error();
+  auto opened = std::make_unique<Opened>(domain().executor());
+  auto pipe = direct::Pipe::create(
+      *pd, domain().hubs(),
+      {IBV_QPT_UD, send_depth(), receive_depth(), nullptr, reporter(), opened->wake});
+  if (!pipe) return pipe.error();
+  opened->pipe = pipe.take();
+  auto source = direct::open_for_datagrams(opened->pipe->qp(), local_);
+  if (!source) return source.error();
+  opened->source = *source;
+  if (local_.port() != 0) {
+    opened->name_server = std::make_unique<direct::NameServer>(source->name);
+    if (const int error = opened->name_server->listen(domain().fabric().runtime().connections(),
+                                                      domain().executor(), local_)) {
+      return error;
+    }
+  }
+  opened_ = std::move(opened);
+  install_message_calls();
+  return 0;
+}
+
+int DatagramEndpoint::get_name(void* buffer, size_t* room) {
+  const Gate::Hold hold(gate());
+  const direct::DatagramName name = opened_ ? opened_->source.name : direct::DatagramName();
+  if (!opened_ && *room >= sizeof name) return not_enabled<int>();
+  return copy_out(&name, sizeof name, buffer, room);
+}
+
+int DatagramEndpoint::look_up(direct::DatagramName& name) {
+  const Address remote = name.service_address();
+  const auto [entry, is_new] = opened_->lookups.try_emplace(remote);
+  int error = 0;
+  if (is_new) {
+    error = guarded([&, &lookup = entry->second] {
+      return lookup.start(domain().fabric().runtime().connections(), domain().executor(),
+                          opened_->pipe->qp(), local_, remote);
+    });
+  }
+  Result<direct::DatagramName> found = error == 0 ? entry->second.result() : Failure{error};
+  if (found.error() == -FI_EAGAIN) return -FI_EAGAIN;
+  opened_->lookups.erase(entry);
+  if (found) {
+    name = *found;
+  } else {
+    LV_WARN(EP_DATA, "no datagram endpoint answers at %s: %s; start it first, with that service",
+            remote.text().c_str(), describe(found.error()));
+  }
+  return found.error();
+}
+
+int DatagramEndpoint::send(ibv_send_wr& request, const direct::Buffer& buffer,
+                           fi_addr_t destination, Receipt receipt) {
+  direct::Pipe& pipe = *opened_->pipe;
+  const size_t limit = std::min(pipe.max_message(), datagram_limit(domain().port()));
+  if (buffer.bytes.size() > limit) return refuse_size("the port's MTU", buffer.bytes.size(), limit);
+  DatagramAv::Peer* peer = av_->at(destination);
+  if (peer == nullptr) {
+    LV_WARN(EP_DATA, "%#" PRIx64 " is not in the address vector; use a value from fi_av_insert",
+            destination);
+    return -FI_EINVAL;
+  }
+  if (const int error = peer->name.is_resolved() ? 0 : look_up(peer->name)) return error;
+  if (const int error = av_->make_handle(pipe.qp().pd(), opened_->source, *peer)) return error;
+  // There is no empty request that could later show it has left.
+  request.send_flags = 0;
+  receipt.flags |= Receipt::kTracked;
+  request.wr.ud = {peer->handle, peer->name.qp_number, QueuePair::kDatagramKey};
+  return pipe.post(request, buffer, receipt);
+}
+
+int DatagramEndpoint::receive(const direct::Buffer& buffer, void* context, uint64_t flags) {
+  return receive_on(*opened_->pipe, buffer, context, flags);
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+
+#include "fabric/direct/datagram_av.hpp"
+#include "fabric/direct/direct_endpoint.hpp"
+#include "link/direct/name_service.hpp"
+
+namespace lazyverbs {
+
+// FI_EP_DGRAM. Its name is its queue pair's, so enabling it opens the device.
+class DatagramEndpoint final : public DirectEndpoint {
+ public:
+  static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
+  ~DatagramEndpoint() override;
+
+ private:
+  // All that exists only once it is enabled.
+  struct Opened {
+    explicit Opened(const Executor& executor) : wake(executor, [] {}) {}
+
+    Timer wake;
+    std::unique_ptr<direct::Pipe> pipe;
+    direct::DatagramSource source;
+    std::unique_ptr<direct::NameServer> name_server;
+    std::map<Address, direct::NameLookup> lookups;
+  };
+
+  DatagramEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
+
+  int on_enable() override;
+  int bind_other(Object& other) override;
+  int get_name(void* buffer, size_t* room);
+  int send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t destination,
+           Receipt receipt) override;
+  int receive(const direct::Buffer& buffer, void* context, uint64_t flags) override;
+  int look_up(direct::DatagramName& name);
+
+  // Unset on a port without an IP address.
+  Address local_;
+  DatagramAv* av_ = nullptr;
+  std::unique_ptr<Opened> opened_;
+};
+
+}  // namespace lazyverbs

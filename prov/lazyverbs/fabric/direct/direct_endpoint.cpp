@@ -1,0 +1,193 @@
+#include "fabric/direct/direct_endpoint.hpp"
+
+#include <arpa/inet.h>
+
+#include "fabric/refusing_tables.hpp"
+
+namespace lazyverbs {
+namespace {
+
+constexpr uint64_t kTransmitFlags = FI_COMPLETION | FI_INJECT | FI_MORE | FI_REMOTE_CQ_DATA |
+                                    FI_FENCE | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
+                                    FI_DELIVERY_COMPLETE;
+// Callers often repeat what the call itself says.
+constexpr uint64_t kIgnoredFlags =
+    FI_MSG | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+
+template <class Attributes>
+size_t depth_in(const Attributes* attributes) {
+  return attributes != nullptr && attributes->size != 0 ? attributes->size : kDirectQueueSize;
+}
+
+}  // namespace
+
+DirectEndpoint::DirectEndpoint(Domain& domain, const fi_info& info, void* context, size_t fclass)
+    : Endpoint(domain, info, context, fclass),
+      send_depth_(depth_in(info.tx_attr)),
+      receive_depth_(depth_in(info.rx_attr)) {}
+
+int DirectEndpoint::check_domain(const Domain& domain, bool for_datagrams) {
+  if (domain.is_direct() && (!for_datagrams || domain.has_datagram_addresses())) return 0;
+  LV_WARN(EP_CTRL, "the domain is for another type of endpoint; open one from the same fi_info");
+  return -FI_EINVAL;
+}
+
+Receipt DirectEndpoint::receipt_for(void* context, uint64_t flags) {
+  flags &= kIgnoredFlags | FI_COMPLETION;
+  const bool tracked = (flags & FI_COMPLETION) != 0 || context != nullptr;
+  return {context, tracked ? flags | Receipt::kTracked : flags};
+}
+
+int DirectEndpoint::prepare(direct::Buffer& buffer, std::span<const iovec> parts,
+                            void** descriptors, uint64_t flags) {
+  if ((flags & ~(kTransmitFlags | kIgnoredFlags)) != 0)
+    return refuse_flags(flags & ~kTransmitFlags);
+  if (!buffer.assign(parts, descriptors)) return refuse_parts(parts.size(), IoList::kMaxParts);
+  const size_t size = buffer.bytes.size();
+  if ((flags & FI_INJECT) != 0 && size > kDirectInjectSize) {
+    return refuse_size("inject_size", size, kDirectInjectSize);
+  }
+  return size > kMaxDirectMessage ? refuse_size("max_msg_size", size, kMaxDirectMessage) : 0;
+}
+
+int DirectEndpoint::receive_on(direct::Pipe& pipe, const direct::Buffer& buffer, void* context,
+                               uint64_t flags) {
+  if (pipe.is_broken()) {
+    pipe.hub().catch_up();
+    reporter().receive_failed(
+        {.entry = {context, FI_MSG | FI_RECV, 0, nullptr, 0, 0}, .error = -FI_ECANCELED});
+    return 0;
+  }
+  const int error = pipe.receives().post(buffer, context, flags);
+  if (error != -FI_EAGAIN) return error;
+  pipe.hub().catch_up();
+  return pipe.is_broken() ? error : pipe.receives().post(buffer, context, flags);
+}
+
+ssize_t DirectEndpoint::send_general(const fi_msg& message, uint64_t flags) noexcept {
+  direct::Buffer buffer;
+  if (const int error =
+          prepare(buffer, {message.msg_iov, message.iov_count}, message.desc, flags)) {
+    return error;
+  }
+  ibv_send_wr request{};
+  request.opcode = (flags & FI_REMOTE_CQ_DATA) != 0 ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+  request.imm_data = htonl(static_cast<uint32_t>(message.data));
+  request.send_flags = (flags & FI_FENCE) != 0 ? IBV_SEND_FENCE : 0;
+  const Receipt receipt = receipt_for(message.context, FI_MSG | FI_SEND | (flags & FI_COMPLETION));
+  return guarded([&] { return send(request, buffer, message.addr, receipt); });
+}
+
+ssize_t DirectEndpoint::receive_general(const fi_msg& message, uint64_t flags) noexcept {
+  if ((flags & ~(FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kIgnoredFlags)) != 0) {
+    return refuse_flags(flags);
+  }
+  direct::Buffer buffer;
+  if (!buffer.assign({message.msg_iov, message.iov_count}, message.desc)) {
+    return refuse_parts(message.iov_count, IoList::kMaxParts);
+  }
+  // No message fills more, and the device's lengths have only 32 bits.
+  for (uint32_t i = 0; i < buffer.part_count; ++i) {
+    buffer.parts[i].length = static_cast<uint32_t>(buffer.bytes.part_size(i, kMaxDirectMessage));
+  }
+  return guarded([&] { return receive(buffer, message.context, flags & FI_COMPLETION); });
+}
+
+[[gnu::noinline]] ssize_t DirectEndpoint::send_one(const void* buffer, size_t size,
+                                                   void* descriptor, fi_addr_t destination,
+                                                   void* context, uint64_t flags) noexcept {
+  const iovec part{const_cast<void*>(buffer), size};
+  return send_general({&part, &descriptor, 1, destination, context, 0}, flags);
+}
+
+[[gnu::noinline]] ssize_t DirectEndpoint::receive_one(void* buffer, size_t size, void* descriptor,
+                                                      void* context) noexcept {
+  const iovec part{buffer, size};
+  return receive_general({&part, &descriptor, 1, 0, context, 0}, receive_op_flags());
+}
+
+constexpr fi_ops_msg DirectEndpoint::message_table() {
+  return make_table<fi_ops_msg>([](fi_ops_msg& t) {
+    t.recv = [](fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t,
+                void* context) noexcept -> ssize_t {
+      DirectEndpoint& self = of(ep);
+      const Gate::Pass pass(self.gate());
+      if (self.receiving_ != nullptr && size - 1 < kMaxDirectMessage &&
+          self.receiving_->try_post(direct::part_of(buffer, size, descriptor), context,
+                                    self.receive_op_flags() & FI_COMPLETION)) [[likely]] {
+        return 0;
+      }
+      return self.receive_one(buffer, size, descriptor, context);
+    };
+    t.recvv = [](fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t,
+                 void* context) {
+      const Gate::Pass pass(of(ep).gate());
+      return of(ep).receive_general({parts, descriptors, count, 0, context, 0},
+                                    of(ep).receive_op_flags());
+    };
+    t.recvmsg = [](fid_ep* ep, const fi_msg* message, uint64_t flags) {
+      const Gate::Pass pass(of(ep).gate());
+      return of(ep).receive_general(*message, flags);
+    };
+    t.send = [](fid_ep* ep, const void* buffer, size_t size, void* descriptor,
+                fi_addr_t destination, void* context) noexcept -> ssize_t {
+      DirectEndpoint& self = of(ep);
+      const Gate::Pass pass(self.gate());
+      const uint64_t flags = self.transmit_flags();
+      if (self.sending_ != nullptr && (flags & FI_FENCE) == 0 &&
+          self.sending_->try_send(
+              direct::part_of(buffer, size, descriptor), size, (flags & FI_INJECT) != 0,
+              {context, (flags & FI_COMPLETION) | FI_MSG | FI_SEND | Receipt::kTracked}))
+          [[likely]] {
+        return 0;
+      }
+      return self.send_one(buffer, size, descriptor, destination, context, flags);
+    };
+    t.inject = [](fid_ep* ep, const void* buffer, size_t size,
+                  fi_addr_t destination) noexcept -> ssize_t {
+      DirectEndpoint& self = of(ep);
+      const Gate::Pass pass(self.gate());
+      if (self.sending_ != nullptr &&
+          self.sending_->try_send(direct::part_of(buffer, size, nullptr), size, true,
+                                  {nullptr, FI_MSG | FI_SEND})) [[likely]] {
+        return 0;
+      }
+      return self.send_one(buffer, size, nullptr, destination, nullptr, FI_INJECT);
+    };
+  });
+}
+
+void DirectEndpoint::install_message_calls() {
+  static constinit fi_ops_msg table = [] {
+    fi_ops_msg t = message_table();
+    t.sendmsg = [](fid_ep* ep, const fi_msg* message, uint64_t flags) {
+      const Gate::Pass pass(of(ep).gate());
+      return of(ep).send_general(*message, of(ep).for_transmit(flags));
+    };
+    t.sendv = [](fid_ep* ep, const iovec* parts, void** descriptors, size_t count,
+                 fi_addr_t destination, void* context) {
+      const Gate::Pass pass(of(ep).gate());
+      return of(ep).send_general({parts, descriptors, count, destination, context, 0},
+                                 of(ep).transmit_flags());
+    };
+    t.senddata = [](fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
+                    fi_addr_t destination, void* context) {
+      const iovec part{const_cast<void*>(buffer), size};
+      const Gate::Pass pass(of(ep).gate());
+      return of(ep).send_general({&part, &descriptor, 1, destination, context, data},
+                                 of(ep).transmit_flags() | FI_REMOTE_CQ_DATA);
+    };
+    t.injectdata = [](fid_ep* ep, const void* buffer, size_t size, uint64_t data,
+                      fi_addr_t destination) {
+      const iovec part{const_cast<void*>(buffer), size};
+      const Gate::Pass pass(of(ep).gate());
+      return of(ep).send_general({&part, nullptr, 1, destination, nullptr, data},
+                                 FI_INJECT | FI_REMOTE_CQ_DATA);
+    };
+    return t;
+  }();
+  refuse_data_calls(*this, Refusing::Unsupported);
+  msg = &table;
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "fabric/endpoint.hpp"
+#include "link/direct/pipe.hpp"
+
+namespace lazyverbs {
+
+// The message calls of everything whose operations go straight to the device: MSG and DGRAM
+// endpoints, and shared receive contexts.
+class DirectEndpoint : public Endpoint {
+ protected:
+  DirectEndpoint(Domain& domain, const fi_info& info, void* context, size_t fclass = FI_CLASS_EP);
+
+  // Puts in the message calls, and refuses all others.
+  void install_message_calls();
+  // Logs, and fails unless the domain's keys and descriptors are the device's own.
+  static int check_domain(const Domain& domain, bool for_datagrams);
+  size_t send_depth() const { return send_depth_; }
+  size_t receive_depth() const { return receive_depth_; }
+
+  // The general paths, under the gate. A request comes with its opcode and its data.
+  virtual int send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t destination,
+                   Receipt receipt) = 0;
+  virtual int receive(const direct::Buffer& buffer, void* context, uint64_t flags) = 0;
+
+  // Checks a transmit call's buffer and flags. Gives a libfabric result.
+  static int prepare(direct::Buffer& buffer, std::span<const iovec> parts, void** descriptors,
+                     uint64_t flags);
+  static Receipt receipt_for(void* context, uint64_t flags);
+  // Posts a receive on the pipe, or if that is broken, ends it as the device ends the others.
+  int receive_on(direct::Pipe& pipe, const direct::Buffer& buffer, void* context, uint64_t flags);
+
+  // Where the fast paths go, or null while they are closed.
+  direct::Pipe* sending_ = nullptr;
+  direct::Receives* receiving_ = nullptr;
+
+ private:
+  static DirectEndpoint& of(fid_ep* ep) { return static_cast<DirectEndpoint&>(*ep); }
+  static constexpr fi_ops_msg message_table();
+  ssize_t send_general(const fi_msg& message, uint64_t flags) noexcept;
+  ssize_t receive_general(const fi_msg& message, uint64_t flags) noexcept;
+  ssize_t send_one(const void* buffer, size_t size, void* descriptor, fi_addr_t destination,
+                   void* context, uint64_t flags) noexcept;
+  ssize_t receive_one(void* buffer, size_t size, void* descriptor, void* context) noexcept;
+
+  const size_t send_depth_;
+  const size_t receive_depth_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,293 @@
+#include "fabric/direct/msg_endpoint.hpp"
+
+#include "base/settings.hpp"
+#include "fabric/direct/connection_data.hpp"
+#include "fabric/direct/passive_endpoint.hpp"
+#include "fabric/refusing_tables.hpp"
+
+namespace lazyverbs {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A send for which the peer posts no receive never ends, and another library may take the event
+// that ends a drain.
+constexpr auto kWaitForSends = 1s;
+constexpr auto kWaitForReceives = 500ms;
+
+int refuse_state(const char* complaint) {
+  LV_WARN(EP_CTRL, "%s", complaint);
+  return -FI_EOPBADSTATE;
+}
+
+}  // namespace
+
+MsgEndpoint::MsgEndpoint(Domain& domain, const fi_info& info, void* context)
+    : DirectEndpoint(domain, info, context),
+      local_(Address::parse(info.src_addr, info.src_addrlen).value_or(Address())),
+      remote_(Address::parse(info.dest_addr, info.dest_addrlen).value_or(Address())),
+      data_limit_(kMaxConnectionData),
+      wake_(std::in_place, domain.executor(), [this] { on_wake(); }) {
+  static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
+    table.getname = Entry<&MsgEndpoint::get_name>::call;
+    table.setname = Entry<&MsgEndpoint::set_name>::call;
+    table.getpeer = Entry<&MsgEndpoint::get_peer>::call;
+    table.connect = Entry<&MsgEndpoint::connect>::call;
+    table.accept = Entry<&MsgEndpoint::accept>::call;
+    table.shutdown = Entry<&MsgEndpoint::shutdown>::call;
+  });
+  cm = &operations;
+  install_one_sided_calls();
+}
+
+int MsgEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  if (const int error = check_domain(domain, false)) return error;
+  std::unique_ptr<MsgEndpoint> endpoint(new MsgEndpoint(domain, info, context));
+  if (const auto local = domain.fabric().requests().local_address(info.handle)) {
+    if (const auto own = domain.local_address(*local); !own) return own.error();
+    endpoint->local_ = *local;
+    endpoint->handle_ = info.handle;
+  } else if (auto* listener = as<PassiveEndpoint>(info.handle)) {
+    auto name = listener->surrender_name();
+    if (!name) return name.error();
+    endpoint->local_ = *name;
+  } else if (info.handle != nullptr) {
+    return Requests::refuse_handle();
+  }
+  *result = endpoint.release();
+  return 0;
+}
+
+MsgEndpoint::~MsgEndpoint() {
+  finish_sending();
+  wait_for(kWaitForReceives, [this] {
+    const bool was_used = std::exchange(state_, State::Ended) != State::Idle;
+    linked_qp_ = {};
+    connection_ = {};
+    return !pipe_ || pipe_->drain() || !was_used;
+  });
+  const Gate::Hold hold(gate());
+  pipe_.reset();
+  wake_.reset();
+  if (event_queue() != nullptr) event_queue()->forget(&fid);
+}
+
+int MsgEndpoint::bind_other(Object& other) {
+  auto* context = dynamic_cast<SharedReceiveContext*>(&other);
+  if (context == nullptr || !context->is_in(domain()) || shared_context_ != nullptr) {
+    return Endpoint::bind_other(other);
+  }
+  shared_context_ = context;
+  return 0;
+}
+
+int MsgEndpoint::on_enable() {
+  if (event_queue() == nullptr) {
+    LV_WARN(EP_CTRL, "a connection reports to an event queue; bind one");
+    return -FI_ENOEQ;
+  }
+  install_message_calls();
+  install_one_sided_calls();
+  return 0;
+}
+
+size_t* MsgEndpoint::option(int name) {
+  return name == FI_OPT_CM_DATA_SIZE ? &data_limit_ : nullptr;
+}
+
+int MsgEndpoint::open_pipe() {
+  if (pipe_ || !wake_) return 0;
+  auto shared = shared_context_ != nullptr ? shared_context_->receives() : nullptr;
+  if (!shared) return shared.error();
+  auto pd = domain().protection().acquire();
+  if (!pd) return pd.error();
+  auto pipe = direct::Pipe::create(
+      *pd, domain().hubs(),
+      {IBV_QPT_RC, send_depth(), receive_depth(), *shared, reporter(), *wake_});
+  if (!pipe) return pipe.error();
+  pipe_ = pipe.take();
+  if (shared_context_ == nullptr) receiving_ = &pipe_->receives();
+  return 0;
+}
+
+int MsgEndpoint::prepare_connection() {
+  if (state_ != State::Idle) return refuse_state("an endpoint connects only once; open a new one");
+  const int error = enable();
+  return error != 0 ? error : open_pipe();
+}
+
+int MsgEndpoint::start(State state, int error) {
+  if (error == 0) {
+    state_ = state;
+    return 0;
+  }
+  linked_qp_ = {};
+  connection_ = {};
+  LV_WARN(EP_CTRL, "cannot connect with %s: %s; check the address, and `ip route`",
+          remote_.text().c_str(), describe(error));
+  return error;
+}
+
+int MsgEndpoint::connect(const void* address, const void* data, size_t size) {
+  auto wrapped = wrap_connection_data(data, size);
+  if (!wrapped) return wrapped.error();
+  const Gate::Hold hold(gate());
+  if (handle_ != nullptr) return refuse_state("this endpoint is for a request; call fi_accept");
+  const Address remote = address != nullptr ? Address::parse(address).value_or(Address()) : remote_;
+  if (!remote.is_set()) {
+    LV_WARN(EP_CTRL, "there is no address to connect to; give an IPv4 or IPv6 one");
+    return -FI_EINVAL;
+  }
+  auto local = domain().local_address(
+      local_.family() == remote.family() ? local_ : Address::wildcard(remote.family()));
+  if (!local) return local.error();
+  if (const int error = prepare_connection()) return error;
+  auto connection = domain().fabric().runtime().connections().create(domain().executor(), *this);
+  if (!connection) return connection.error();
+  // A wildcard listener's name leads to this node.
+  remote_ = remote.is_wildcard() || remote.is_loopback() ? local->with_port(remote.port()) : remote;
+  connection_ = connection.take();
+  linked_qp_ = connection_->link(pipe_->qp());
+  return start(State::Connecting,
+               connection_->connect(*local, remote_, wrapped->bytes(), settings().connect_timeout));
+}
+
+int MsgEndpoint::accept(const void* data, size_t size) {
+  auto wrapped = wrap_connection_data(data, size);
+  if (!wrapped) return wrapped.error();
+  const Gate::Hold hold(gate());
+  if (handle_ == nullptr)
+    return refuse_state("there is no request; open the endpoint from one's info");
+  if (const int error = prepare_connection()) return error;
+  const QueueRef request = domain().fabric().requests().take(handle_);
+  if (!request) return Requests::refuse_handle();
+  remote_ = request->remote_address();
+  connection_ = request->adopt(domain().executor(), *this);
+  linked_qp_ = connection_->link(pipe_->qp());
+  // The first message may come before the event does, and may be answered at once.
+  const int error =
+      start(State::Accepting, connection_->accept(wrapped->bytes(), settings().connect_timeout));
+  if (error == 0) sending_ = pipe_.get();
+  return error;
+}
+
+void MsgEndpoint::on_established(Bytes data) {
+  Event& event = prepared_events_.front();
+  event.type = FI_CONNECTED;
+  event.source = &fid;
+  if (state_ == State::Connecting) event.data = unwrap_connection_data(data);
+  local_ = connection_->local_address();
+  state_ = State::Connected;
+  sending_ = pipe_.get();
+  event_queue()->push_first_of(prepared_events_);
+}
+
+void MsgEndpoint::end(int error, Bytes data) {
+  const State last = std::exchange(state_, State::Ended);
+  if (last == State::Ended) return;
+  sending_ = nullptr;
+  receiving_ = nullptr;
+  pipe_->stop();
+  connection_->disconnect();
+  Event& event = prepared_events_.front();
+  event.type = FI_SHUTDOWN;
+  event.source = &fid;
+  if (last != State::Connected && error != 0) {
+    LV_INFO(EP_CTRL, "no connection with %s: %s; check that it listens and accepts",
+            remote_.text().c_str(), describe(error));
+    event.error = error;
+    event.context = fid.context;
+    event.data = unwrap_connection_data(data);
+  }
+  event_queue()->push_first_of(prepared_events_);
+}
+
+void MsgEndpoint::on_wake() {
+  if (state_ == State::Idle || state_ == State::Ended) return;
+  AsyncEvents& events = pipe_->events();
+  if (events.take(IBV_EVENT_COMM_EST)) connection_->notice_traffic();
+  if (pipe_->is_broken() || events.seen(IBV_EVENT_QP_FATAL) ||
+      events.seen(IBV_EVENT_QP_ACCESS_ERR) || events.seen(IBV_EVENT_QP_REQ_ERR)) {
+    end(-FI_ECONNABORTED);
+  }
+}
+
+// An inject has no completion to wait for, so a program cannot know when it is safe to hang up.
+void MsgEndpoint::finish_sending() {
+  wait_for(kWaitForSends, [this] { return sending_ == nullptr || sending_->flush(); });
+}
+
+int MsgEndpoint::shutdown(uint64_t flags) {
+  if (flags != 0) return refuse_flags(flags);
+  finish_sending();
+  const Gate::Hold hold(gate());
+  if (state_ == State::Idle) return refuse_state("there is no connection to end; just close it");
+  end(0);
+  return 0;
+}
+
+int MsgEndpoint::get_name(void* buffer, size_t* room) {
+  const Gate::Hold hold(gate());
+  const Address bound = connection_ ? connection_->local_address() : Address();
+  if (bound.is_set() || local_.is_set())
+    return give_name(bound.is_set() ? bound : local_, buffer, room);
+  auto local = domain().local_address({});
+  return local ? give_name(*local, buffer, room) : local.error();
+}
+
+int MsgEndpoint::set_name(void* name, size_t size) {
+  const Gate::Hold hold(gate());
+  if (state_ != State::Idle || handle_ != nullptr) {
+    return refuse_state("the endpoint already has its name; set it before fi_connect");
+  }
+  const std::optional<Address> wanted = Address::parse(name, size);
+  if (!wanted) {
+    LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address");
+    return -FI_EINVAL;
+  }
+  auto local = domain().local_address(*wanted);
+  if (local) local_ = *local;
+  return local.error();
+}
+
+int MsgEndpoint::get_peer(void* buffer, size_t* room) {
+  const Gate::Hold hold(gate());
+  if (state_ == State::Idle && handle_ == nullptr) {
+    return refuse_state("the endpoint has no peer yet; ask after fi_connect");
+  }
+  return give_name(remote_, buffer, room);
+}
+
+direct::Pipe* MsgEndpoint::pipe_for(Receipt receipt, int& result) {
+  if (sending_ != nullptr) return sending_;
+  result = 0;
+  if (state_ != State::Ended) {
+    result = refuse_state("the endpoint is not connected; wait for FI_CONNECTED");
+  } else {
+    // The caller cannot have known, so it ends as if it had been posted a moment earlier.
+    pipe_->hub().catch_up();
+    reporter().transmit_failed(receipt.context, receipt.flags & ~Receipt::kTracked, -FI_ECANCELED);
+  }
+  return nullptr;
+}
+
+int MsgEndpoint::send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t /*destination*/,
+                      Receipt receipt) {
+  int result = 0;
+  direct::Pipe* pipe = pipe_for(receipt, result);
+  if (pipe == nullptr) return result;
+  if (buffer.bytes.size() > pipe->max_message()) {
+    return refuse_size("the device's largest message", buffer.bytes.size(), pipe->max_message());
+  }
+  return pipe->post(request, buffer, receipt);
+}
+
+int MsgEndpoint::receive(const direct::Buffer& buffer, void* context, uint64_t flags) {
+  if (shared_context_ != nullptr) {
+    return refuse_state("this endpoint has a shared receive context; post receives to that");
+  }
+  const int error = open_pipe();
+  return error != 0 ? error : receive_on(*pipe_, buffer, context, flags);
+}
+
+}  // namespace lazyverbs

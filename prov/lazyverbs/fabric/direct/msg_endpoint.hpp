@@ -1,0 +1,69 @@
+#pragma once
+
+#include "fabric/direct/shared_receive_context.hpp"
+#include "fabric/one_sided_calls.hpp"
+
+namespace lazyverbs {
+
+// FI_EP_MSG: one reliable connection. Its RMA and atomics are in msg_one_sided.cpp.
+class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
+ public:
+  static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
+  ~MsgEndpoint() override;
+
+  // Whether the device has this atomic. It needs the gate, and opens the device.
+  static int query_atomic(Domain& domain, AtomicKind kind, fi_datatype datatype, fi_op op);
+
+ private:
+  friend class OneSidedCalls<MsgEndpoint>;
+
+  enum class State : uint8_t { Idle, Connecting, Accepting, Connected, Ended };
+
+  MsgEndpoint(Domain& domain, const fi_info& info, void* context);
+
+  int on_enable() override;
+  int bind_other(Object& other) override;
+  size_t* option(int name) override;
+  int connect(const void* address, const void* data, size_t size);
+  int accept(const void* data, size_t size);
+  int shutdown(uint64_t flags);
+  int get_name(void* buffer, size_t* room);
+  int set_name(void* name, size_t size);
+  int get_peer(void* buffer, size_t* room);
+
+  int open_pipe();
+  int prepare_connection();
+  int start(State state, int error);
+  void finish_sending();
+  void end(int error, Bytes data = {});
+  void on_established(Bytes data) override;
+  void on_ended(int error, Bytes data) override { end(error, data); }
+  void on_wake();
+
+  int send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t destination,
+           Receipt receipt) override;
+  int receive(const direct::Buffer& buffer, void* context, uint64_t flags) override;
+  // Null if the operation is already dealt with, and `result` is the call's.
+  direct::Pipe* pipe_for(Receipt receipt, int& result);
+  void install_one_sided_calls();
+  ssize_t move(const fi_msg_rma& message, uint64_t flags);
+  ssize_t update(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
+                 AtomicArrays result, uint64_t flags);
+  int check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count);
+
+  State state_ = State::Idle;
+  Address local_;
+  Address remote_;
+  // The request that it was made from, which stays the fabric's until fi_accept.
+  const ::fid* handle_ = nullptr;
+  SharedReceiveContext* shared_context_ = nullptr;
+  size_t data_limit_;
+  // For FI_CONNECTED and the terminal event.
+  Eq::Events prepared_events_{2};
+  std::optional<Timer> wake_;
+  std::unique_ptr<direct::Pipe> pipe_;
+  AllocRef connection_;
+  QpRef linked_qp_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "fabric/direct/direct_endpoint.hpp"
+
+namespace lazyverbs {
+
+// fi_srx_context: receives that any of the MSG endpoints bound to it may fill.
+class SharedReceiveContext final : public DirectEndpoint {
+ public:
+  static int open(Domain& domain, const fi_rx_attr* attributes, fid_ep** result, void* context);
+  ~SharedReceiveContext() override;
+
+  bool is_in(const Domain& other) const { return &domain() == &other; }
+  // The first call opens the device. It needs the gate.
+  Result<direct::Receives*> receives();
+
+ private:
+  SharedReceiveContext(Domain& domain, const fi_info& info, void* context);
+
+  int on_enable() override { return 0; }
+  int send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t destination,
+           Receipt receipt) override;
+  int receive(const direct::Buffer& buffer, void* context, uint64_t flags) override;
+
+  std::unique_ptr<direct::Receives> receives_;
+};
+
+}  // namespace lazyverbs

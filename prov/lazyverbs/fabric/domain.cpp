@@ -1,0 +1,64 @@
+#include "fabric/domain.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// FI_REG_MR, which libfabric 2 deprecates.
+constexpr uint64_t kReportRegistrations = 1;
+
+Gate::Callers callers_for(fi_threading threading) {
+  return threading == FI_THREAD_DOMAIN ? Gate::Callers::Serialised : Gate::Callers::Concurrent;
+}
+
+uint32_t format_of(const fi_info& info) {
+  if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_DGRAM) return FI_ADDR_IB_UD;
+  const std::optional<Address> source = Address::parse(info.src_addr, info.src_addrlen);
+  if (!source || info.addr_format == FI_ADDR_IB_UD) return info.addr_format;
+  return source->family() == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+}
+
+}  // namespace
+
+Domain::Domain(Fabric& fabric, const fi_info& info, Port port, void* context)
+    : ObjectWith(FI_CLASS_DOMAIN, context),
+      fabric_(fabric),
+      gate_(std::make_shared<Gate>(callers_for(info.domain_attr->threading))),
+      protection_(fabric.runtime().devices().device(port.guid), port),
+      is_direct_(info.ep_attr != nullptr &&
+                 (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM)),
+      automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
+      address_format_(format_of(info)),
+      preferred_address_(
+          address_in(info.src_addr, info.src_addrlen, address_format_).value_or(Address())) {}
+
+Result<Address> Domain::local_address(const Address& wanted) const {
+  const bool is_open = wanted.is_wildcard();
+  const int wanted_family = wanted.is_set() ? wanted.family() : family();
+  const Address* chosen = nullptr;
+  for (const PortAddress& interface : port().addresses) {
+    const Address& own = interface.address;
+    if (is_open ? own.family() != wanted_family : !own.same_host(wanted)) continue;
+    if (chosen == nullptr || own.same_host(preferred_address_) ||
+        (chosen->is_link_local() && !chosen->same_host(preferred_address_))) {
+      chosen = &own;
+    }
+  }
+  if (chosen != nullptr) return chosen->with_port(wanted.port());
+  LV_WARN(EP_CTRL, "%s does not have the address %s; open the domain that fi_getinfo gives for it",
+          port().domain_name.c_str(), wanted.host_text().c_str());
+  return Failure{-FI_EADDRNOTAVAIL};
+}
+
+int Domain::bind(::fid* other, uint64_t flags) {
+  Eq* queue = as<Eq>(other);
+  const Gate::Hold hold(*gate_);
+  if (queue == nullptr || events_) {
+    LV_WARN(DOMAIN, "a domain takes one event queue and nothing else; bind the rest to endpoints");
+    return -FI_EINVAL;
+  }
+  events_ = Use(*queue);
+  reports_registrations_ = (flags & kReportRegistrations) != 0;
+  return 0;
+}
+
+}  // namespace lazyverbs

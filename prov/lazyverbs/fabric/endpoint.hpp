@@ -1,0 +1,92 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include <vector>
+
+#include "completion/reporter.hpp"
+#include "fabric/domain.hpp"
+
+namespace lazyverbs {
+
+// What endpoints of every type share: their bindings, flags and options, and being enabled.
+class Endpoint : public ObjectWith<fid_ep> {
+ protected:
+  // Every data call is refused until the subclass puts in its own tables.
+  Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass = FI_CLASS_EP);
+
+  Domain& domain() const { return *domain_; }
+  Gate& gate() const { return gate_; }
+  Reporter& reporter() { return reporter_; }
+  uint64_t caps() const { return caps_; }
+  bool is_enabled() const { return enabled_; }
+  Eq* event_queue() const { return event_queue_.get(); }
+  // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
+  uint64_t transmit_flags() const { return transmit_flags_; }
+  uint64_t receive_flags() const { return receive_flags_; }
+  uint64_t receive_op_flags() const { return receive_op_flags_; }
+  // The same for the flags that a call brings.
+  uint64_t for_transmit(uint64_t flags) const {
+    return (flags & ~FI_COMPLETION) | reporter_.transmit_completion(flags);
+  }
+  uint64_t for_receive(uint64_t flags) const {
+    return (flags & ~FI_COMPLETION) | reporter_.receive_completion(flags);
+  }
+
+  // All of these run under the gate.
+  int enable();
+  virtual int on_enable() = 0;
+  virtual void on_flags_changed() {}
+  // For what only one type of endpoint takes. The object is then kept from closing.
+  virtual int bind_other(Object& other);
+  virtual int cancel(void* context);
+  virtual size_t* option(int name);
+
+  // Calls `done` under the gate until it gives true or `limit` has passed. In between, the service
+  // thread and other endpoints get their turn.
+  template <class Done>
+  bool wait_for(Clock::duration limit, Done done);
+
+ private:
+  int bind(::fid* other, uint64_t flags) override;
+  int control(int command, void* argument) override;
+  int bind_object(Object& other, uint64_t flags);
+  int exchange_flags(bool is_setting, uint64_t& flags);
+  void refresh_flags();
+  ssize_t cancel_entry(void* context);
+  int get_option(int level, int name, void* value, size_t* room);
+  int set_option(int level, int name, const void* value, size_t size);
+  static void pause(Clock::duration waited);
+
+  Gate& gate_;
+  uint64_t transmit_flags_ = 0;
+  uint64_t receive_flags_ = 0;
+  Use<Domain> domain_;
+  Use<Eq> event_queue_;
+  std::vector<Use<Object>> bound_;
+  Reporter reporter_;
+  const uint64_t caps_;
+  uint64_t transmit_op_flags_;
+  uint64_t receive_op_flags_;
+  bool enabled_ = false;
+};
+
+template <class Done>
+bool Endpoint::wait_for(Clock::duration limit, Done done) {
+  const Clock::time_point start = Clock::now();
+  for (;;) {
+    const Clock::duration waited = Clock::now() - start;
+    if (const Gate::Hold hold(gate_); done()) return true;
+    if (waited >= limit) return false;
+    pause(waited);
+  }
+}
+
+// For the calls' arguments. Each logs, and gives the error.
+int refuse_flags(uint64_t flags);
+int refuse_parts(size_t count, size_t limit);
+int refuse_size(const char* limit_name, size_t size, size_t limit);
+int give_name(const Address& name, void* buffer, size_t* room);
+
+}  // namespace lazyverbs

@@ -1,0 +1,33 @@
+// What each type of endpoint promises, on any device.
+#pragma once
+
+#include <rdma/fabric.h>
+
+namespace lazyverbs {
+
+inline constexpr size_t kDirectInjectSize = 256;
+inline constexpr size_t kDirectQueueSize = 384;
+inline constexpr size_t kMaxDirectQueueSize = 16384;
+inline constexpr size_t kMaxDirectMessage = size_t{1} << 30;
+// InfiniBand's largest MTU. An entry states its own port's.
+inline constexpr size_t kMaxDatagram = 4096;
+
+inline constexpr uint64_t kOneSidedCaps =
+    FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+inline constexpr int kRemoteMrMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+
+struct Offer {
+  uint64_t caps = 0;
+  uint64_t mode = 0;
+  // Its op_flags are those that may be asked for, and its sizes the defaults.
+  fi_tx_attr transmit{};
+  fi_rx_attr receive{};
+  fi_ep_attr endpoint{};
+  fi_domain_attr domain{};
+  size_t max_queue_size = 0;
+};
+
+// For FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM.
+Offer full_offer(fi_ep_type type);
+
+}  // namespace lazyverbs

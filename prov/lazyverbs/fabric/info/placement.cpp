@@ -1,0 +1,122 @@
+#include "fabric/info/placement.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/log.hpp"
+#include "base/resolver.hpp"
+#include "base/settings.hpp"
+
+namespace lazyverbs {
+namespace {
+
+bool add_hinted(std::vector<Address>& list, const void* address, size_t size, uint32_t format) {
+  if (address == nullptr || is_whole_datagram_name(address, size, format)) return true;
+  const std::optional<Address> parsed = address_in(address, size, format);
+  if (parsed) {
+    list.push_back(*parsed);
+  } else {
+    LV_INFO(CORE, "an address in the hints is not IPv4 or IPv6; check its family and length");
+  }
+  return parsed.has_value();
+}
+
+std::optional<Placement> place(const Port& port, const PortAddress& interface,
+                               const AddressQuery& query, fi_ep_type type) {
+  const Address& own = interface.address;
+  Placement placement{&port, &interface, own, {}};
+  const auto source = std::ranges::find_if(query.sources, [&](const Address& wanted) {
+    return wanted.same_host(own) || (wanted.is_wildcard() && wanted.family() == own.family());
+  });
+  const auto destination = std::ranges::find(query.destinations, own.family(), &Address::family);
+  const bool has_source = source != query.sources.end();
+  const bool has_destination = destination != query.destinations.end();
+  if ((query.family != AF_UNSPEC && query.family != own.family()) ||
+      has_source == query.sources.empty() || has_destination == query.destinations.empty()) {
+    return std::nullopt;
+  }
+  // Every interface has a link-local address, and few peers can use it.
+  const bool wants_link_local =
+      has_destination ? destination->is_link_local() : has_source && source->is_link_local();
+  if (own.is_link_local() != wants_link_local) return std::nullopt;
+
+  // Only a passive endpoint can serve every address at once.
+  if (has_source) placement.source = type == FI_EP_MSG ? *source : own.with_port(source->port());
+  if (has_destination) {
+    const bool is_this_node = destination->is_loopback() || destination->is_wildcard();
+    placement.destination = is_this_node ? own.with_port(destination->port()) : *destination;
+  }
+  return placement;
+}
+
+}  // namespace
+
+std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
+                                           const fi_info* hints) {
+  AddressQuery query;
+  const bool named = node != nullptr || service != nullptr;
+  const bool names_source = (flags & FI_SOURCE) != 0;
+  if (named) {
+    std::vector<Address>& list = names_source ? query.sources : query.destinations;
+    list = resolve(node, service, (flags & FI_NUMERICHOST) != 0);
+    if (list.empty()) return std::nullopt;
+  }
+  if (hints == nullptr) return query;
+  const uint32_t format = hints->addr_format;
+  if (format == FI_SOCKADDR_IN) query.family = AF_INET;
+  if (format == FI_SOCKADDR_IN6) query.family = AF_INET6;
+  const bool understood =
+      (!query.sources.empty() ||
+       add_hinted(query.sources, hints->src_addr, hints->src_addrlen, format)) &&
+      (!query.destinations.empty() ||
+       add_hinted(query.destinations, hints->dest_addr, hints->dest_addrlen, format));
+  return understood ? std::optional(query) : std::nullopt;
+}
+
+std::vector<Port> usable_ports() {
+  std::vector<Port> ports = list_ports();
+  if (ports.empty()) {
+    LV_INFO(CORE,
+            "this machine has no RDMA device; see `rdma link`, and install ibverbs-providers");
+    return ports;
+  }
+  std::erase_if(ports, [](const Port& port) {
+    return !settings().selects(port.device_name, port.domain_name);
+  });
+  if (ports.empty()) {
+    LV_WARN(CORE, "FI_LAZYVERBS_DEVICES selects no device; give names from `rdma link`");
+    return ports;
+  }
+  std::erase_if(ports, [](const Port& port) { return !port.active; });
+  if (ports.empty()) LV_WARN(CORE, "no device has an active port; see `rdma link`");
+  return ports;
+}
+
+std::vector<Placement> find_placements(const std::vector<Port>& ports, const AddressQuery& query,
+                                       fi_ep_type type) {
+  std::vector<Placement> placements;
+  for (const Port& port : ports) {
+    if (type == FI_EP_DGRAM && port.iwarp) continue;
+    const size_t before = placements.size();
+    for (const PortAddress& interface : port.addresses) {
+      if (auto placement = place(port, interface, query, type)) placements.push_back(*placement);
+    }
+    if (type == FI_EP_DGRAM && placements.size() == before && query.sources.empty() &&
+        query.destinations.empty()) {
+      placements.push_back({&port, nullptr, {}, {}});
+    }
+  }
+
+  std::vector<Address> routed;
+  for (const Address& destination : query.destinations) routed.push_back(source_for(destination));
+  std::ranges::stable_sort(placements, {}, [&](const Placement& placement) {
+    if (placement.interface == nullptr) return std::tuple(true, true, INT32_MAX);
+    const auto& [own, bits, name] = *placement.interface;
+    const Address& peer = placement.destination;
+    return std::tuple(std::ranges::count(routed, own) == 0,
+                      peer.is_set() && own.network(bits) != peer.network(bits), own.family());
+  });
+  return placements;
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,90 @@
+#include "fabric/mr.hpp"
+
+namespace lazyverbs {
+namespace {
+
+constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+constexpr uint64_t kAnyAccess = kRemoteAccess | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+// Hints that cost nothing to honour. The top bits are private to utility providers.
+constexpr uint64_t kHarmlessFlags = uint64_t{0xf} << 60;
+
+unsigned device_access(uint64_t access, const PdRef& pd, bool with_atomics) {
+  unsigned granted = 0;
+  if ((access & FI_RECV) != 0) granted |= IBV_ACCESS_LOCAL_WRITE;
+  if ((access & FI_READ) != 0) granted |= read_target_access(pd.port());
+  if ((access & FI_REMOTE_READ) != 0) granted |= IBV_ACCESS_REMOTE_READ;
+  if ((access & FI_REMOTE_WRITE) != 0) granted |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+  // The device's atomics all read and write.
+  if (with_atomics && (access & kRemoteAccess) == kRemoteAccess &&
+      pd.context().limits().atomic_cap != IBV_ATOMIC_NONE) {
+    granted |= IBV_ACCESS_REMOTE_ATOMIC;
+  }
+  return granted;
+}
+
+int check(const Fabric& fabric, const fi_mr_attr& attributes, uint64_t flags) {
+  const auto refuse = [](int error, const char* complaint) {
+    LV_WARN(MR, "%s", complaint);
+    return error;
+  };
+  if ((flags & ~kHarmlessFlags) != 0) return refuse(-FI_EBADFLAGS, "regions take no flags; pass 0");
+  if (attributes.iov_count > 1) return refuse(-FI_EINVAL, "mr_iov_limit is 1; register each part");
+  if (attributes.offset != 0) return refuse(-FI_EINVAL, "a region's offset is reserved; pass 0");
+  if ((attributes.access & ~(kAnyAccess | FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0) {
+    return refuse(-FI_EINVAL, "unknown access for a region; see fi_mr(3)");
+  }
+  if (fabric.has_api(1, 10) && attributes.iface != FI_HMEM_SYSTEM) {
+    return refuse(-FI_ENOSYS, "device memory is not supported; register host memory");
+  }
+  return 0;
+}
+
+}  // namespace
+
+int Mr::open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_mr** result) {
+  if (const int error = check(domain.fabric(), attributes, flags)) return error;
+  std::unique_ptr<Mr> region(new Mr(domain, attributes.context));
+  const iovec range = attributes.iov_count != 0 ? attributes.mr_iov[0] : iovec{};
+  if (const int error = region->enrol(range, attributes.access)) return error;
+  if (Eq* events = domain.registration_events()) {
+    events->push({.type = FI_MR_COMPLETE, .source = &region->fid, .context = attributes.context});
+  }
+  *result = region.release();
+  return 0;
+}
+
+int Mr::enrol(const iovec& range, uint64_t access) {
+  const bool direct = domain_->is_direct();
+  key = direct ? 0 : region_key::make(0, 0);
+  if (range.iov_len == 0 || (!direct && (access & kRemoteAccess) == 0)) return 0;
+
+  const Gate::Hold hold(domain_->gate());
+  auto pd = domain_->protection().acquire();
+  if (!pd) return pd.error();
+  auto registration =
+      register_memory(*pd, range.iov_base, range.iov_len, device_access(access, *pd, direct));
+  if (!registration) return report_refusal(pd->context().name(), "a region", -registration.error());
+  const ibv_mr& region = *registration->get();
+  mem_desc = reinterpret_cast<void*>(uintptr_t{region.lkey});
+  key = direct ? region.rkey : region_key::make(region.rkey, access);
+  if (!direct) domain_->regions().insert(key, range.iov_base, range.iov_len);
+  registration_ = registration.take();
+  return 0;
+}
+
+Mr::~Mr() {
+  if (Eq* events = domain_->registration_events()) events->forget(&fid);
+  if (!registration_) return;
+  const Gate::Hold hold(domain_->gate());
+  domain_->regions().erase(key);
+  registration_ = {};
+}
+
+// A region serves all of its domain's endpoints from the start, so both of these change nothing.
+int Mr::bind(::fid* other, uint64_t /*flags*/) {
+  return other != nullptr && other->fclass == FI_CLASS_EP ? 0 : report_unsupported();
+}
+
+int Mr::control(int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
+
+}  // namespace lazyverbs

@@ -1,0 +1,111 @@
+#include "fabric/rdm/rdm_endpoint.hpp"
+
+#include "base/settings.hpp"
+#include "fabric/refusing_tables.hpp"
+
+namespace lazyverbs {
+
+RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context)
+    : Endpoint(domain, info, context),
+      source_mask_((caps() & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC),
+      local_(local) {
+  static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
+    table.getname = Entry<&RdmEndpoint::get_name>::call;
+    table.setname = Entry<&RdmEndpoint::set_name>::call;
+  });
+  cm = &operations;
+  // Programs ask which atomics are valid before they enable.
+  install_one_sided_calls();
+}
+
+int RdmEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  auto local =
+      domain.local_address(Address::parse(info.src_addr, info.src_addrlen).value_or(Address()));
+  if (!local) return local.error();
+  *result = new RdmEndpoint(domain, info, *local, context);
+  return 0;
+}
+
+RdmEndpoint::~RdmEndpoint() {
+  if (!engine_) return;
+  if (!wait_for(settings().connect_timeout, [this] { return engine().wind_down(); })) {
+    LV_WARN(EP_CTRL,
+            "%s closes with messages that their peers have not taken; let those make "
+            "progress, or raise FI_LAZYVERBS_CONNECT_TIMEOUT",
+            engine().name().text().c_str());
+  }
+  const Gate::Hold hold(gate());
+  reporter().detach(engine());
+  engine_.reset();
+}
+
+int RdmEndpoint::bind_other(Object& other) {
+  auto* av = dynamic_cast<SocketAv*>(&other);
+  if (av == nullptr || &av->domain() != &domain() || av_ != nullptr) {
+    return Endpoint::bind_other(other);
+  }
+  av_ = av;
+  return 0;
+}
+
+int RdmEndpoint::on_enable() {
+  if (av_ == nullptr) {
+    LV_WARN(EP_CTRL, "the endpoint has no address vector; bind one");
+    return -FI_ENOAV;
+  }
+  Engine& started = engine_.emplace(
+      EngineParts{domain().executor(), domain().protection(),
+                  domain().fabric().runtime().connections(), av_->table(), domain().regions(),
+                  reporter(), domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0});
+  const int error = guarded([&] {
+    reporter().attach(started);
+    return started.listen(local_);
+  });
+  if (error != 0) {
+    reporter().detach(started);
+    engine_.reset();
+    return error;
+  }
+  install_message_calls();
+  return 0;
+}
+
+void RdmEndpoint::on_flags_changed() {
+  PostedReceives& receives = engine().receiver().receives();
+  receives.set_min_multi_receive(min_multi_receive_);
+  plain_receives_ = receives.is_plain(receive_flags());
+  express_receipt_ = (transmit_flags() & kDeliberateSend) != 0
+                         ? 0
+                         : FI_SEND | (transmit_flags() & FI_COMPLETION) | Receipt::kTracked;
+}
+
+int RdmEndpoint::cancel(void* context) {
+  if (!engine_) return not_enabled<int>();
+  engine().cancel(context);
+  return 0;
+}
+
+size_t* RdmEndpoint::option(int name) {
+  return name == FI_OPT_MIN_MULTI_RECV ? &min_multi_receive_ : nullptr;
+}
+
+int RdmEndpoint::get_name(void* buffer, size_t* room) {
+  const Gate::Hold hold(gate());
+  // The size is known before the port is.
+  if (!engine_ && *room >= local_.socket_size() && local_.port() == 0) return not_enabled<int>();
+  return give_name(engine_ ? engine().name() : local_, buffer, room);
+}
+
+int RdmEndpoint::set_name(void* name, size_t size) {
+  const Gate::Hold hold(gate());
+  const std::optional<Address> wanted = Address::parse(name, size);
+  if (engine_ || !wanted) {
+    LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address before fi_enable");
+    return engine_ ? -FI_EOPBADSTATE : -FI_EINVAL;
+  }
+  auto local = domain().local_address(*wanted);
+  if (local) local_ = *local;
+  return local.error();
+}
+
+}  // namespace lazyverbs

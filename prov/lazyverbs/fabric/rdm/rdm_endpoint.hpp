@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+
+#include "fabric/endpoint.hpp"
+#include "fabric/one_sided_calls.hpp"
+#include "fabric/rdm/socket_av.hpp"
+#include "protocol/engine.hpp"
+
+namespace lazyverbs {
+
+// FI_EP_RDM. Its data calls are in rdm_messages.cpp and rdm_one_sided.cpp.
+class RdmEndpoint final : public Endpoint {
+ public:
+  static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
+  ~RdmEndpoint() override;
+
+  // The most elements in one atomic, or zero if there is no such operation.
+  static size_t atomic_limit(const Domain& domain, AtomicKind kind, fi_datatype datatype, fi_op op);
+  static size_t element_size(fi_datatype datatype);
+
+ private:
+  friend class RdmMessages;
+  friend class OneSidedCalls<RdmEndpoint>;
+
+  RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
+
+  int on_enable() override;
+  void on_flags_changed() override;
+  int bind_other(Object& other) override;
+  int cancel(void* context) override;
+  size_t* option(int name) override;
+  int get_name(void* buffer, size_t* room);
+  int set_name(void* name, size_t size);
+
+  void install_message_calls();
+  void install_one_sided_calls();
+  ssize_t move(const fi_msg_rma& message, uint64_t flags);
+  ssize_t update(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
+                 AtomicArrays result, uint64_t flags);
+  int check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count);
+
+  // Only for an enabled endpoint.
+  Engine& engine() { return *engine_; }  // NOLINT(bugprone-unchecked-optional-access)
+
+  // The receipt's flags for a send with the default flags, or zero if those rule out the express
+  // path.
+  uint64_t express_receipt_ = 0;
+  // Whether a receive with the default flags needs nothing but a queue entry.
+  bool plain_receives_ = false;
+  // Or-ed into a receive's source: all ones, which is FI_ADDR_UNSPEC, without FI_DIRECTED_RECV.
+  const fi_addr_t source_mask_;
+  std::optional<Engine> engine_;
+  SocketAv* av_ = nullptr;
+  Address local_;
+  size_t min_multi_receive_ = 64;
+};
+
+}  // namespace lazyverbs

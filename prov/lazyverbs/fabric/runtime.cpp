@@ -1,0 +1,44 @@
+#include "fabric/runtime.hpp"
+
+#include <pthread.h>
+
+#include <mutex>
+
+namespace lazyverbs {
+namespace {
+
+// Neither has a destructor: libfabric may unload us after static objects are gone.
+constinit std::mutex mutex;
+constinit Runtime* current = nullptr;
+
+// A child has no service thread, so it leaves its parent's runtime alone and makes its own.
+void handle_forks() {
+  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
+                 [] {
+                   current = nullptr;
+                   mutex.unlock();
+                 });
+}
+
+}  // namespace
+
+Runtime::Ref Runtime::acquire() {
+  static std::once_flag once;
+  std::call_once(once, handle_forks);
+  const std::lock_guard lock(mutex);
+  if (current == nullptr) current = new Runtime();
+  ++current->references_;
+  return Ref(current);
+}
+
+void Runtime::Release::operator()(Runtime* runtime) const {
+  const std::lock_guard lock(mutex);
+  if (runtime == current && --runtime->references_ == 0) delete std::exchange(current, nullptr);
+}
+
+void Runtime::halt() {
+  const std::lock_guard lock(mutex);
+  if (current != nullptr) current->reactor_.stop();
+}
+
+}  // namespace lazyverbs

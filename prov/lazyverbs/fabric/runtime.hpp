@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "cm/connection_manager.hpp"
+#include "device/device.hpp"
+
+namespace lazyverbs {
+
+// What all fabrics in a process share. It exists while any is open.
+class Runtime : Immovable {
+  struct Release {
+    void operator()(Runtime* runtime) const;
+  };
+
+ public:
+  using Ref = std::unique_ptr<Runtime, Release>;
+
+  static Ref acquire();
+  // For unloading: joins the service thread, and leaves open objects to the kernel.
+  static void halt();
+
+  Reactor& reactor() { return reactor_; }
+  DeviceTable& devices() { return devices_; }
+  ConnectionManager& connections() { return connections_; }
+
+ private:
+  Runtime() = default;
+  ~Runtime() { reactor_.stop(); }
+
+  size_t references_ = 0;
+  Reactor reactor_;
+  DeviceTable devices_{reactor_};
+  ConnectionManager connections_{reactor_};
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,100 @@
+// What the protocol asks of a link. A link moves bytes, and knows nothing of tags.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/address.hpp"
+#include "base/bytes.hpp"
+#include "link/receipt.hpp"
+#include "memory/pin.hpp"
+
+namespace lazyverbs {
+
+inline constexpr size_t kMaxPacketHeader = 128;
+inline constexpr size_t kMaxPacketPayload = 8192;
+inline constexpr size_t kMaxPacket = kMaxPacketHeader + kMaxPacketPayload;
+
+struct RemoteMemory {
+  uint64_t address;
+  uint64_t key;
+};
+
+// A reliable, ordered path to one peer.
+//
+// The calls that post need the status Ready, and return false if there is no room until after the
+// next progress. No call on a channel calls back into its user.
+class Channel : Immovable {
+ public:
+  enum class Status : uint8_t {
+    // on_ready or on_lost follows.
+    Connecting,
+    Ready,
+    // on_lost follows soon.
+    Failing,
+  };
+
+  virtual ~Channel() = default;
+
+  Status status() const { return status_; }
+
+  // Copies the packet, whose header is never empty.
+  [[nodiscard]] virtual bool send(Bytes header, IoSlice payload, Receipt receipt) = 0;
+
+  // Makes `range` usable in read() or write(), or readable by the peer. If that fails, the bytes
+  // can still move in pieces of kMaxPacketPayload.
+  virtual Result<Pin> pin(Bytes range, PinFor purpose) = 0;
+  // The most that one pin or transfer can cover.
+  virtual size_t max_transfer() const = 0;
+  // The receipt must be tracked. Without a pin, the limit is kMaxPacketPayload.
+  [[nodiscard]] virtual bool read(MutableBytes into, const Pin* pin, RemoteMemory from,
+                                  Receipt receipt) = 0;
+  // With a pin, the slice is contiguous. Without, it is copied, and has the same limit.
+  [[nodiscard]] virtual bool write(IoSlice from, const Pin* pin, RemoteMemory to,
+                                   Receipt receipt) = 0;
+  // If not, only the receipt of a later read shows that a write has been placed.
+  bool acknowledges_writes() const { return acknowledges_writes_; }
+
+  // There is work for this channel, so a failed attempt to connect is worth repeating.
+  virtual void want() {}
+  // Finds out if a silent peer is still there; if not, the channel fails.
+  virtual void probe() {}
+  // True once the peer has all that was sent. Call it again after each progress.
+  virtual bool flush() = 0;
+  // Fails the channel, and drops whatever else the peer has sent.
+  virtual void abort(int error) = 0;
+
+ protected:
+  explicit Channel(Status status, bool acknowledges_writes = true)
+      : status_(status), acknowledges_writes_(acknowledges_writes) {}
+  void set_status(Status status) { status_ = status; }
+
+ private:
+  Status status_;
+  const bool acknowledges_writes_;
+};
+
+// A peer, as far as links know it.
+struct Route {
+  Address address;
+  std::unique_ptr<Channel> channel;
+};
+
+// A link's user. Called under the domain's gate, from a poll or from the service thread.
+class LinkEvents {
+ public:
+  virtual Route& route_to(const Address& address) = 0;
+  virtual void on_ready(Route& route) noexcept = 0;
+  virtual void on_packet(Route& route, Bytes packet) noexcept = 0;
+  virtual void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept = 0;
+  // Comes after the channel's last packet and receipt. The route then has no channel, or one that
+  // is connecting afresh.
+  virtual void on_lost(Route& route, int error) noexcept = 0;
+  // Polls until all that has happened so far is handled.
+  virtual void catch_up() noexcept = 0;
+
+ protected:
+  ~LinkEvents() = default;
+};
+
+}  // namespace lazyverbs

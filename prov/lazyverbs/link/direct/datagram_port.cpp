@@ -1,0 +1,84 @@
+#include "link/direct/datagram_port.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace lazyverbs::direct {
+namespace {
+
+bool is_infiniband(const PdRef& pd) { return pd.port().link_layer == "InfiniBand"; }
+
+// The GID for the address, in RoCE version 2 if it has a choice.
+std::optional<ibv_gid_entry> choose_gid(const PdRef& pd, int table_size, const Address& local) {
+  std::optional<ibv_gid_entry> chosen;
+  const bool any_will_do = !local.is_set() || is_infiniband(pd);
+  for (uint32_t index = 0; index < static_cast<uint32_t>(std::min(table_size, 256)); ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(pd.context().verbs(), pd.port().number, index, &entry, 0) != 0 ||
+        !(any_will_do || std::ranges::equal(entry.gid.raw, local.as_ipv6()))) {
+      continue;
+    }
+    if (entry.gid_type != IBV_GID_TYPE_ROCE_V1) return entry;
+    if (!chosen) chosen = entry;
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Result<DatagramSource> open_for_datagrams(const QueuePair& qp, const Address& local) {
+  const PdRef& pd = qp.pd();
+  ibv_context* verbs = pd.context().verbs();
+  ibv_port_attr port{};
+  __be16 partition_key = 0;
+  if (ibv_query_port(verbs, pd.port().number, &port) != 0 ||
+      ibv_query_pkey(verbs, pd.port().number, 0, &partition_key) != 0) {
+    return Failure{report_refusal(pd.context().name(), "to describe its port", errno)};
+  }
+  const std::optional<ibv_gid_entry> gid = choose_gid(pd, port.gid_tbl_len, local);
+  if (!gid) {
+    LV_WARN(EP_CTRL, "%s has no GID for %s; call fi_getinfo again", pd.context().name(),
+            local.host_text().c_str());
+    return Failure{-FI_EADDRNOTAVAIL};
+  }
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_RTR;
+  if (const int error = qp.modify(attributes, IBV_QP_STATE)) return Failure{error};
+  attributes.qp_state = IBV_QPS_RTS;
+  if (const int error = qp.modify(attributes, IBV_QP_STATE | IBV_QP_SQ_PSN)) return Failure{error};
+
+  DatagramSource source{{.qp_number = qp.number(),
+                         .lid = port.lid,
+                         .partition_key = ntohs(partition_key),
+                         .service = local.port(),
+                         .service_level = port.sm_sl},
+                        static_cast<uint8_t>(gid->gid_index)};
+  std::ranges::copy(gid->gid.raw, source.name.gid.begin());
+  return source;
+}
+
+Result<ibv_ah*> AddressHandles::to(const PdRef& pd, const DatagramSource& source,
+                                   const DatagramName& peer) {
+  constexpr size_t kSubnetPrefix = 8;
+  constexpr uint8_t kHopLimit = 64;
+  auto& handle = handles_[{peer.gid, peer.lid, peer.service_level, source.gid_index}];
+  if (handle) return handle.get();
+  ibv_ah_attr path{};
+  path.dlid = peer.lid;
+  path.sl = peer.service_level;
+  path.port_num = pd.port().number;
+  path.is_global =
+      !is_infiniband(pd) ||
+      !std::equal(peer.gid.begin(), peer.gid.begin() + kSubnetPrefix, source.name.gid.begin());
+  std::ranges::copy(peer.gid, path.grh.dgid.raw);
+  path.grh.sgid_index = source.gid_index;
+  path.grh.hop_limit = kHopLimit;
+  handle = {pd, ibv_create_ah(pd.get(), &path)};
+  if (!handle) return Failure{report_refusal(pd.context().name(), "a path to that peer", errno)};
+  return handle.get();
+}
+
+}  // namespace lazyverbs::direct

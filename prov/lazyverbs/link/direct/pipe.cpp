@@ -1,0 +1,212 @@
+#include "link/direct/pipe.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace lazyverbs::direct {
+namespace {
+
+uint32_t at_most(size_t wanted, int limit) {
+  return static_cast<uint32_t>(
+      std::clamp<size_t>(wanted, 1, static_cast<size_t>(std::max(limit, 1))));
+}
+
+}  // namespace
+
+Pipe::Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, QueuePair qp,
+           uint32_t depth, uint32_t max_parts)
+    : receives_(plan.shared_receives),
+      reporter_(plan.reporter),
+      wake_(plan.wake),
+      max_parts_(max_parts),
+      hub_(std::move(hub)),
+      demand_(demand),
+      sends_(qp.get(), depth, hub_->send_commons()),
+      number_(qp.number()),
+      qp_(std::move(qp)) {
+  request_.opcode = IBV_WR_SEND;
+  request_.sg_list = &part_;
+  request_.num_sge = 1;
+  if (plan.type == IBV_QPT_RC && reporter_.receive_completion(0) != 0) {
+    plain_queue_ = reporter_.receive_queue();
+  }
+}
+
+Result<std::unique_ptr<Pipe>> Pipe::create(const PdRef& pd, Hubs& hubs, const Plan& plan) {
+  const ibv_device_attr& limits = pd.context().limits();
+  ibv_port_attr port{};
+  if (const int error = ibv_query_port(pd.context().verbs(), pd.port().number, &port)) {
+    return Failure{report_refusal(pd.context().name(), "to describe its port", error)};
+  }
+  const bool is_datagram = plan.type == IBV_QPT_UD;
+  const Receives* shared = plan.shared_receives;
+  const int deepest = std::min(limits.max_qp_wr, limits.max_cqe / 2);
+  QueuePairShape shape{.type = plan.type,
+                       .srq = shared != nullptr ? shared->shared_queue() : nullptr,
+                       .sends = at_most(plan.sends, deepest),
+                       .receives = shared != nullptr ? 0 : at_most(plan.receives, deepest),
+                       .send_parts = at_most(IoList::kMaxParts, limits.max_sge),
+                       .receive_parts = at_most(IoList::kMaxParts + is_datagram, limits.max_sge)};
+  const Demand demand{shape.sends + shape.receives, shared,
+                      shared != nullptr ? shared->depth() : 0};
+  auto hub = hubs.join(pd, plan.reporter, demand);
+  if (!hub) return hub.failure();
+  const auto release = [&](Hub* claimed) { claimed->release(demand); };
+  std::unique_ptr<Hub, decltype(release)> claim(hub->get(), release);
+
+  shape.send_cq = shape.receive_cq = (*hub)->cq();
+  auto qp = QueuePair::create(pd, shape);
+  if (!qp) return qp.failure();
+  std::unique_ptr<Pipe> pipe(
+      new Pipe(*hub, demand, plan, qp.take(), shape.sends, shape.send_parts));
+  [[maybe_unused]] const Hub* now_the_pipes = claim.release();
+  pipe->max_message_ = is_datagram ? size_t{128} << port.active_mtu : port.max_msg_sz;
+  pipe->events_ = std::make_unique<AsyncEvents>(pd.context(), pipe->qp_.get(), plan.wake);
+  (*hub)->pipes().insert(pipe->number_, *pipe);
+  if (shared != nullptr) return pipe;
+
+  pipe->own_receives_ = std::make_unique<Receives>(pd, shape.receives, shape.receive_parts);
+  pipe->receives_ = pipe->own_receives_.get();
+  pipe->receives_->post_to(pipe->qp_.get());
+  if (const int error = is_datagram ? pipe->receives_->expect_datagrams() : 0)
+    return Failure{error};
+  return pipe;
+}
+
+Pipe::~Pipe() {
+  closing_ = broken_ = true;
+  events_.reset();
+  qp_ = {};
+  // Some devices keep a destroyed QP's completions, which point at our records.
+  if (own_receives_) plain_queue_ = nullptr;
+  hub_->catch_up();
+  hub_->pipes().erase(number_);
+  hub_->release(demand_);
+}
+
+int Pipe::post(ibv_send_wr request, const Buffer& buffer, Receipt receipt) {
+  // A caller that only retries, and reads no queue, must get through in the end.
+  if (!sends_.has_room()) hub_->catch_up();
+  if (!sends_.has_room()) return -FI_EAGAIN;
+  const int error = post_with_room(request, buffer, receipt);
+  if (error == -FI_EAGAIN) hub_->progress();
+  if (error == 0 || error == -FI_EAGAIN) return error;
+  return report_refusal(qp_.pd().context().name(), "a request", -error);
+}
+
+int Pipe::post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt receipt) {
+  const bool is_read = request.opcode == IBV_WR_RDMA_READ;
+  const size_t size = buffer.bytes.size();
+  const uint32_t max_parts =
+      is_read ? at_most(max_parts_, qp_.pd().context().limits().max_sge_rd) : max_parts_;
+  std::array<ibv_sge, IoList::kMaxParts> parts = buffer.parts;
+  request.sg_list = parts.data();
+  request.num_sge = static_cast<int>(buffer.part_count);
+  const bool fits = buffer.part_count <= max_parts;
+  if (!is_read && size <= kCopiedSize) {
+    if (fits && size <= qp_.inline_limit()) {
+      return sends_.post(request, request.send_flags | IBV_SEND_INLINE, receipt);
+    }
+    return sends_.post_copy(request, {}, IoSlice::all_of(buffer.bytes), receipt);
+  }
+  if (fits) return sends_.post(request, request.send_flags, receipt);
+
+  auto detour = Detour::create(qp_.pd(), buffer.bytes);
+  if (!detour) return detour.error();
+  if (!is_read) detour->gather();
+  parts[0] = detour->part();
+  request.num_sge = 1;
+  detours_.push_back(detour.take());
+  receipt.flags |= Receipt::kTracked | kDetoured;
+  const int error = sends_.post(request, request.send_flags, receipt);
+  if (error != 0) detours_.pop_back();
+  return error;
+}
+
+int Pipe::fetch_word(ibv_send_wr request, void* result, Receipt receipt) {
+  if (!sends_.has_room()) hub_->catch_up();
+  auto* word = static_cast<std::byte*>(result != nullptr ? result : &unused_result_);
+  return sends_.post_fetch(request, {word, sizeof(uint64_t)}, receipt);
+}
+
+void Pipe::note_failure(const ibv_wc& completion) {
+  if (broken_) return;
+  const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
+  if (!flushed) {
+    LV_WARN(EP_DATA, "%s: %s; check the keys, ranges and sizes on both sides, and the peer",
+            qp_.pd().context().name(), ibv_wc_status_str(completion.status));
+  }
+  if (qp_.get()->qp_type == IBV_QPT_UD && !(flushed && !SendQueue::is_send(completion))) {
+    // A datagram QP goes on receiving, and sends again when it is told to.
+    if (!flushed && SendQueue::is_send(completion)) qp_.resume_sending();
+    return;
+  }
+  broken_ = true;
+  wake_.arm({});
+}
+
+void Pipe::complete_send(const ibv_wc& completion, SendQueue::Outcome outcome) {
+  const bool failed = completion.status != IBV_WC_SUCCESS;
+  const uint64_t flags = outcome.receipt.flags & ~(Receipt::kTracked | kDetoured);
+  if ((outcome.receipt.flags & kDetoured) != 0) {
+    if (!failed && (flags & FI_READ) != 0) detours_.front().scatter(SIZE_MAX);
+    detours_.pop_front();
+  }
+  if (failed) note_failure(completion);
+  if (closing_ || !outcome.reported) return;
+  failed ? reporter_.transmit_failed(outcome.receipt.context, flags, error_of(completion.status),
+                                     completion.status)
+         : reporter_.transmitted(outcome.receipt.context, flags);
+}
+
+void Pipe::complete_receive(const ibv_wc& completion) {
+  Receives::Record& record = Receives::Record::of(completion);
+  Completion entry{record.context, FI_MSG | FI_RECV, 0, nullptr, 0, 0};
+  const bool failed = completion.status != IBV_WC_SUCCESS;
+  const bool is_write = !failed && completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+  if (!failed) entry.len = completion.byte_len - receives_->header_size();
+  if (is_write) entry.flags = FI_RMA | FI_REMOTE_WRITE | FI_COMPLETION;
+  if (!failed && (completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    entry.flags |= FI_REMOTE_CQ_DATA;
+    entry.data = ntohl(completion.imm_data);
+  }
+  entry.flags |= reporter_.receive_completion(record.flags);
+  receives_->finish(record, is_write ? 0 : entry.len);
+  if (failed) note_failure(completion);
+  // A shared queue's receive is no operation of this endpoint's, and must end all the same.
+  if (closing_ && own_receives_) return;
+  failed ? reporter_.receive_failed({.entry = entry,
+                                     .error = error_of(completion.status),
+                                     .device_status = completion.status})
+         : reporter_.received(entry, FI_ADDR_NOTAVAIL);
+}
+
+void Pipe::stop() {
+  broken_ = true;
+  qp_.enter_error_state();
+}
+
+bool Pipe::flush() {
+  hub_->catch_up();
+  if (broken_ || sends_.idle()) return true;
+  if (flushed_at_ == sends_.posted() || sends_.awaits_last()) return false;
+  ibv_send_wr marker{};
+  marker.opcode = IBV_WR_RDMA_WRITE;
+  const int error = sends_.post(marker, IBV_SEND_SIGNALED, {});
+  if (error == 0) flushed_at_ = sends_.posted();
+  return error != 0 && error != -FI_EAGAIN;
+}
+
+bool Pipe::drain() {
+  if (!std::exchange(closing_, true)) stop();
+  if (own_receives_) return true;
+  // Asked before polling, so that the poll takes whatever came ahead of the event.
+  const bool received_all = events_->seen(IBV_EVENT_QP_LAST_WQE_REACHED);
+  hub_->catch_up();
+  return received_all;
+}
+
+}  // namespace lazyverbs::direct

@@ -1,0 +1,51 @@
+#include "link/direct/receives.hpp"
+
+namespace lazyverbs::direct {
+
+Receives::Receives(PdRef pd, uint32_t depth, uint32_t max_parts)
+    : pd_(std::move(pd)), max_parts_(max_parts), records_(depth) {
+  for (Record& record : records_) give_back(record);
+}
+
+int Receives::create_shared_queue() {
+  ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {depth(), max_parts_, 0}};
+  srq_ = {pd_, ibv_create_srq(pd_.get(), &wanted)};
+  return srq_ ? 0 : report_refusal(pd_.context().name(), "a shared receive queue", errno);
+}
+
+int Receives::expect_datagrams() {
+  auto slab = Slab::create(pd_, kDatagramHeader);
+  if (slab) header_ = slab.take();
+  return slab.error();
+}
+
+int Receives::post(const Buffer& buffer, void* context, uint64_t flags) {
+  if (spare_ == nullptr) return -FI_EAGAIN;
+  std::array<ibv_sge, IoList::kMaxParts + 1> parts{};
+  uint32_t count = 0;
+  if (header_) {
+    parts[count++] = {reinterpret_cast<uintptr_t>(header_->data()), kDatagramHeader,
+                      header_->local_key()};
+  }
+  if (count + buffer.part_count <= max_parts_) {
+    for (uint32_t i = 0; i < buffer.part_count; ++i) parts[count++] = buffer.parts[i];
+  } else {
+    auto detour = Detour::create(pd_, buffer.bytes);
+    if (!detour) return detour.error();
+    parts[count++] = detour->part();
+    detours_.emplace(spare_, detour.take());
+    flags |= kDetoured;
+  }
+  ibv_recv_wr request{0, nullptr, parts.data(), static_cast<int>(count)};
+  const int error = submit(request, context, flags);
+  if (error == 0) return 0;
+  detours_.erase(spare_);
+  return report_refusal(pd_.context().name(), "a receive", error);
+}
+
+void Receives::finish(Record& record, size_t size) {
+  if ((record.flags & kDetoured) != 0) detours_.extract(&record).mapped().scatter(size);
+  give_back(record);
+}
+
+}  // namespace lazyverbs::direct

@@ -1,0 +1,60 @@
+// What two RDM endpoints tell each other in the connection manager's private data.
+// docs/wire-protocol.md is the specification.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/address.hpp"
+#include "base/bytes.hpp"
+#include "base/log.hpp"
+
+namespace lazyverbs::rc {
+
+inline constexpr uint32_t kHandshakeMagic = 0x52565a4c;  // "LZVR"
+inline constexpr uint8_t kWireVersion = 1;
+
+enum class Refusal : uint8_t {
+  None = 0,
+  // The version in the same message says what this side speaks.
+  Version = 1,
+  // Both sides are connecting, and the other attempt stands.
+  Crossed = 2,
+  // An attempt that its sender has since replaced.
+  Stale = 3,
+  // The listener is on the wildcard address, but this is not its endpoint's.
+  WrongAddress = 4,
+  NoResources = 5,
+};
+
+// The first six bytes keep their meaning in every version.
+struct Handshake {
+  uint32_t magic = kHandshakeMagic;
+  uint8_t version = kWireVersion;
+  Refusal refusal = Refusal::None;
+  // Where the sender listens. With the connection's source IP, this is its name.
+  uint16_t port = 0;
+  // Random, and new for each endpoint: it tells a restarted peer from a crossed connect.
+  uint64_t incarnation = 0;
+  // In a request, its number. In a reply, that of the sender's latest request to anyone.
+  uint64_t attempt = 0;
+};
+static_assert(sizeof(Handshake) == 24);
+
+// Nothing if the bytes are not from lazyverbs. Of another version, only the first six count.
+inline std::optional<Handshake> parse_handshake(Bytes data) {
+  constexpr size_t kStablePrefix = 6;
+  Handshake handshake;
+  if (data.size() < kStablePrefix) return std::nullopt;
+  std::memcpy(static_cast<void*>(&handshake), data.data(), std::min(data.size(), sizeof handshake));
+  if (handshake.magic != kHandshakeMagic) return std::nullopt;
+  if (handshake.version == kWireVersion && data.size() < sizeof handshake) return std::nullopt;
+  return handshake;
+}
+
+inline void log_version_mismatch(const Address& peer, const Handshake& handshake) {
+  LV_WARN(EP_CTRL, "%s speaks wire protocol %u and we speak %u; run one release on all nodes",
+          peer.text().c_str(), handshake.version, kWireVersion);
+}
+
+}  // namespace lazyverbs::rc

@@ -1,0 +1,179 @@
+// An RcChannel's traffic, and its end. rc_channel_setup.cpp has its beginning.
+#include "link/rc/rc_channel.hpp"
+
+#include <algorithm>
+
+#include "base/settings.hpp"
+
+namespace lazyverbs::rc {
+
+using namespace std::chrono_literals;
+
+RcChannel::RcChannel(Station& station, Route& route)
+    : Channel(Status::Connecting, !station.environment().protection_domain.port().iwarp),
+      station_(station),
+      route_(route),
+      timer_(station.environment().executor, [this] { on_timer(); }),
+      deadline_(Clock::now() + settings().connect_timeout) {}
+
+bool RcChannel::posted(int result) {
+  if (result != 0 && result != -FI_EAGAIN) fail(result);
+  return result == 0;
+}
+
+bool RcChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
+  return phase_ == Phase::Open && posted(wire_->send(header, payload, receipt));
+}
+
+bool RcChannel::read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) {
+  return phase_ == Phase::Open && posted(wire_->read(into, pin, from, receipt));
+}
+
+bool RcChannel::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) {
+  return phase_ == Phase::Open && posted(wire_->write(from, pin, to, receipt));
+}
+
+Result<Pin> RcChannel::pin(Bytes range, PinFor purpose) {
+  return Pin::create(station_.queues()->pd(), range, purpose);
+}
+
+void RcChannel::probe() {
+  if (phase_ == Phase::Open) posted(wire_->post_marker());
+}
+
+// The marker goes even when nothing is outstanding: its round trip shows that our acknowledgements
+// have reached the peer, which would otherwise see a delivered message fail as we disconnect.
+bool RcChannel::flush() {
+  if (phase_ != Phase::Open) return true;
+  if (flushed_at_ == wire_->sends().posted()) return wire_->sends().idle();
+  if (posted(wire_->post_marker())) flushed_at_ = wire_->sends().posted();
+  return false;
+}
+
+void RcChannel::abort(int error) {
+  discarding_ = true;
+  if (wire_) wire_->set_flowing(false);
+  give_up(error);
+}
+
+bool RcChannel::admit_packet() {
+  if (discarding_) return false;
+  used_ = true;
+  wire_->set_flowing(true);
+  if (phase_ == Phase::Accepting) {
+    connection_->notice_traffic();
+    open();
+  } else if (phase_ == Phase::Draining) {
+    set_status(Status::Failing);
+  }
+  return !discarding_;
+}
+
+int RcChannel::on_failed_completion(const ibv_wc& completion) {
+  const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
+  const int error = error_of(completion.status);
+  // The others on this connection did nothing wrong, unless the peer is gone for them too.
+  fail(error == -FI_ETIMEDOUT ? error : -FI_ECONNABORTED);
+  return flushed ? error_ : error;
+}
+
+void RcChannel::fail(int error) {
+  if (phase_ == Phase::Draining) return;
+  phase_ = Phase::Draining;
+  phase_started_ = Clock::now();
+  error_ = error;
+  if (used_) set_status(Status::Failing);
+  if (wire_) wire_->begin_drain();
+  if (connection_) connection_->disconnect();
+  timer_.arm({});
+}
+
+void RcChannel::give_up(int error) {
+  deadline_ = Clock::time_point::min();
+  fail(error);
+}
+
+// Backs off, since what it waits for takes microseconds or else does not come.
+void RcChannel::check_back_soon() {
+  timer_.arm(std::clamp<Clock::duration>((Clock::now() - phase_started_) / 2, 1ms, 100ms));
+}
+
+void RcChannel::on_timer() {
+  switch (phase_) {
+    case Phase::Waiting:
+      dial();
+      break;
+    case Phase::Dialing:
+      break;
+    case Phase::Accepting:
+      // The application may not poll, and yet have messages waiting for this connection.
+      station_.environment().events.catch_up();
+      if (phase_ != Phase::Accepting) break;
+      if (Clock::now() - phase_started_ > settings().connect_timeout) return fail(-FI_ETIMEDOUT);
+      check_back_soon();
+      break;
+    case Phase::Open:
+      if (wire_->events().seen(IBV_EVENT_QP_FATAL) ||
+          wire_->events().seen(IBV_EVENT_QP_ACCESS_ERR) ||
+          wire_->events().seen(IBV_EVENT_QP_REQ_ERR)) {
+        fail(-FI_ECONNABORTED);
+      } else if (hello_owed_) {
+        station_.environment().events.catch_up();
+        if (phase_ == Phase::Open) open();
+      }
+      break;
+    case Phase::Draining:
+      drained() ? finish() : check_back_soon();
+      break;
+  }
+}
+
+bool RcChannel::drained() {
+  // A device that is gone completes nothing, and another library may take the last event.
+  constexpr auto kWaitForSends = 3s;
+  constexpr auto kWaitForReceives = 500ms;
+  if (!wire_) return true;
+  LinkEvents& events = station_.environment().events;
+  // Asked before polling, so that the poll takes whatever came ahead of the last event.
+  const Wire::Drain state = wire_->drain_state();
+  const auto waited = Clock::now() - phase_started_;
+  events.catch_up();
+  if (state == Wire::Drain::Done) return true;
+  if (waited < (state == Wire::Drain::Sending ? kWaitForSends : kWaitForReceives)) return false;
+  while (wire_->sends().has_unanswered()) {
+    const SendQueue::Outcome outcome = wire_->sends().abandon_oldest();
+    if (outcome.reported) events.on_receipt(route_, outcome.receipt, error_, 0);
+  }
+  return true;
+}
+
+void RcChannel::finish() {
+  LinkEvents& events = station_.environment().events;
+  Route& route = route_;
+  const int error = error_;
+  const bool can_hide = !used_ && (successor_ || (wanted_ && Clock::now() < deadline_));
+  const bool had_wire = wire_ != nullptr;
+  drop_attempt();
+  // Some devices keep a destroyed QP's completions, and its number may be given out again.
+  if (had_wire) events.catch_up();
+
+  if (!can_hide && !successor_) {
+    route.channel.reset();
+    return events.on_lost(route, error);
+  }
+  set_status(Status::Connecting);
+  used_ = discarding_ = hello_owed_ = false;
+  flushed_at_.reset();
+  if (!can_hide) {
+    wanted_ = false;
+    deadline_ = Clock::now() + settings().connect_timeout;
+    events.on_lost(route, error);
+  }
+  if (successor_) {
+    accept(std::move(successor_), successor_handshake_);
+  } else {
+    wait(10ms);
+  }
+}
+
+}  // namespace lazyverbs::rc

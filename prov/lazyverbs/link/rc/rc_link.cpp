@@ -1,0 +1,87 @@
+#include "link/rc/rc_link.hpp"
+
+#include "base/log.hpp"
+
+namespace lazyverbs::rc {
+
+int RcLink::listen(const Address& local) {
+  auto listener = station_.manager().listen(station_.environment().executor, *this, local,
+                                            ConnectionManager::kBacklog);
+  if (!listener) return listener.error();
+  listener_ = listener.take();
+  station_.set_name(local.with_port(listener_->local_address().port()));
+  return 0;
+}
+
+void RcLink::dial(Route& route) {
+  auto channel = std::make_unique<RcChannel>(station_, route);
+  channel->dial();
+  route.channel = std::move(channel);
+}
+
+void RcLink::on_request(QueueRef request) {
+  const std::optional<Handshake> handshake = parse_handshake(request->request_data());
+  const Address source = request->remote_address();
+  if (!handshake) {
+    LV_WARN(EP_CTRL, "refused %s, which is not a lazyverbs RDM endpoint; check its address",
+            source.host_text().c_str());
+    return request->reject({});
+  }
+  const Address peer = source.with_port(handshake->port);
+  if (handshake->version != kWireVersion) {
+    log_version_mismatch(peer, *handshake);
+    return station_.refuse(request, Refusal::Version);
+  }
+  if (request->local_address() != name() || peer == name()) {
+    LV_WARN(EP_CTRL, "refused %s, which asked for %s at %s; give it the name from fi_getname",
+            peer.text().c_str(), request->local_address().text().c_str(), name().text().c_str());
+    return station_.refuse(request, Refusal::WrongAddress);
+  }
+  Route& route = station_.environment().events.route_to(peer);
+  if (!route.channel) route.channel = std::make_unique<RcChannel>(station_, route);
+  static_cast<RcChannel&>(*route.channel).consider(std::move(request), *handshake);
+}
+
+void RcLink::on_ended(int error, Bytes /*data*/) {
+  LV_WARN(EP_CTRL, "%s can take no more connections: %s; reopen the endpoint on a working device",
+          name().text().c_str(), describe(error));
+}
+
+void RcLink::dispatch_unusual(const ibv_wc& completion, Wire* wire) {
+  const bool is_send = SendQueue::is_send(completion);
+  if (wire == nullptr) {
+    // Left behind by a destroyed QP. Its own buffers went with it, but shared ones live on.
+    ReceiveQueue* shared = station_.queues()->shared_receives();
+    if (!is_send && shared != nullptr) shared->recycle(ReceiveQueue::Buffer::of(completion));
+    return;
+  }
+  LinkEvents& events = station_.environment().events;
+  RcChannel& channel = wire->channel();
+  const bool failed = completion.status != IBV_WC_SUCCESS;
+  const int error = failed ? channel.on_failed_completion(completion) : 0;
+  if (is_send) {
+    const SendQueue::Outcome outcome = wire->sends().retire(completion);
+    if (outcome.reported) {
+      events.on_receipt(wire->route(), outcome.receipt, error, completion.status);
+    }
+    return;
+  }
+  ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(completion);
+  if (!failed && channel.admit_packet()) {
+    events.on_packet(wire->route(), {buffer.data(), completion.byte_len});
+  }
+  wire->receives().recycle(buffer);
+}
+
+unsigned RcLink::polls_to_catch_up() const {
+  return station_.queues() != nullptr ? station_.queues()->cq_entries() / kBatch + 1 : 0;
+}
+
+void RcLink::rearm() const {
+  // Under automatic progress the service thread does the waiting.
+  if (station_.queues() != nullptr && !station_.environment().automatic_progress) {
+    station_.queues()->cq().rearm();
+  }
+}
+
+}  // namespace lazyverbs::rc

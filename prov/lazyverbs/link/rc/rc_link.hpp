@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+
+#include "link/rc/rc_channel.hpp"
+
+namespace lazyverbs::rc {
+
+// An RDM endpoint's reliable connections: it listens, makes channels, and polls for all of them.
+// The routes that hold its channels must be destroyed first.
+class RcLink final : ConnectionOwner, Immovable {
+ public:
+  RcLink(LinkEnvironment environment, ConnectionManager& manager)
+      : station_(std::move(environment), manager) {}
+
+  // Opens no device. Port 0 picks a free one.
+  [[nodiscard]] int listen(const Address& local);
+  void stop_listening() { listener_ = {}; }
+  const Address& name() const { return station_.name(); }
+
+  // Gives the route a channel, which starts connecting.
+  void dial(Route& route);
+
+  // Takes a batch of completions from the device, to be passed to dispatch().
+  int poll() {
+    ibv_cq* cq = station_.cq();
+    return cq != nullptr ? ibv_poll_cq(cq, kBatch, completions_.data()) : 0;
+  }
+  // A template, so that the user's handlers are inlined.
+  template <class Events>
+  void dispatch(int count, Events& events);
+
+  // How many polls are sure to take all that is in the queue now.
+  unsigned polls_to_catch_up() const;
+  void rearm() const;
+
+ private:
+  static constexpr int kBatch = 16;
+
+  void on_request(QueueRef request) override;
+  void on_ended(int error, Bytes data) override;
+  void dispatch_unusual(const ibv_wc& completion, Wire* wire);
+
+  Station station_;
+  std::array<ibv_wc, kBatch> completions_{};
+  AllocRef listener_;
+};
+
+template <class Events>
+void RcLink::dispatch(int count, Events& events) {
+  const QpTable<Wire>& wires = station_.queues()->wires();
+  for (const ibv_wc& completion : std::span(completions_.data(), static_cast<size_t>(count))) {
+    Wire* wire = wires.find(completion.qp_num);
+    if (wire == nullptr || completion.status != IBV_WC_SUCCESS || !wire->flowing()) [[unlikely]] {
+      dispatch_unusual(completion, wire);
+    } else if (SendQueue::is_send(completion)) {
+      const SendQueue::Outcome outcome = wire->sends().retire(completion);
+      if (outcome.reported) events.on_receipt(wire->route(), outcome.receipt, 0, 0);
+    } else {
+      ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(completion);
+      events.on_packet(wire->route(), {buffer.data(), completion.byte_len});
+      wire->receives().recycle(buffer);
+    }
+  }
+}
+
+}  // namespace lazyverbs::rc

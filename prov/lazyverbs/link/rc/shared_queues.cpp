@@ -1,0 +1,125 @@
+#include "link/rc/shared_queues.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "base/settings.hpp"
+
+namespace lazyverbs::rc {
+namespace {
+
+// One less than a power of two, because adapters round up and keep one entry for themselves.
+constexpr uint32_t kSendEntries = 3071;
+constexpr uint32_t kOwnReceiveEntries = 28672;
+constexpr uint32_t kInitialReceiveBuffers = 256;
+constexpr uint32_t kRefillBatch = 32;
+
+uint32_t as_count(int limit) { return static_cast<uint32_t>(std::max(limit, 0)); }
+
+}  // namespace
+
+SharedQueues::SharedQueues(const LinkEnvironment& environment, PdRef pd, uint32_t send_entries)
+    : environment_(environment),
+      pd_(std::move(pd)),
+      send_commons_(pd_, send_entries),
+      send_entries_(send_entries),
+      low_water_timer_(environment.executor, [this] { on_low_water(); }) {
+  staging_.part.addr = reinterpret_cast<uintptr_t>(staging_.packet.data());
+  staging_.request.sg_list = &staging_.part;
+  staging_.request.num_sge = 1;
+  staging_.request.opcode = IBV_WR_SEND;
+}
+
+SharedQueues::~SharedQueues() {
+  if (cq_.descriptor() >= 0) environment_.reporter.unwatch(cq_.descriptor());
+}
+
+Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const LinkEnvironment& environment) {
+  auto pd = environment.protection_domain.acquire();
+  if (!pd) return pd.failure();
+  const Context& context = pd->context();
+  ibv_port_attr port{};
+  if (const int error = ibv_query_port(context.verbs(), pd->port().number, &port)) {
+    return Failure{report_refusal(context.name(), "to describe its port", error)};
+  }
+  const uint32_t send_entries = std::min(kSendEntries, as_count(context.limits().max_cqe) / 2);
+  std::unique_ptr<SharedQueues> queues(new SharedQueues(environment, pd.take(), send_entries));
+  queues->max_transfer_ = std::max<size_t>(
+      std::min<uint64_t>(port.max_msg_sz, context.limits().max_mr_size), kMaxPacketPayload);
+  int error = queues->create_srq();
+  if (error == 0) error = queues->create_cq();
+  if (error == 0) error = queues->send_commons_.bounce.grow();
+  if (error != 0) return Failure{error};
+  return queues;
+}
+
+int SharedQueues::create_srq() {
+  const ibv_device_attr& limits = pd_.context().limits();
+  const uint32_t room = as_count(limits.max_cqe) - send_entries_;
+  if (limits.max_srq <= 0 || std::min(as_count(limits.max_srq_wr), room) < kInitialReceiveBuffers) {
+    receive_entries_ = std::min(kOwnReceiveEntries, room);
+    return 0;
+  }
+  receive_entries_ = std::min(
+      {static_cast<uint32_t>(settings().max_receive_buffers), as_count(limits.max_srq_wr), room});
+  ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {receive_entries_, 1, 0}};
+  srq_ = {pd_, ibv_create_srq(pd_.get(), &wanted)};
+  if (!srq_) return report_refusal(pd_.context().name(), "a shared receive queue", errno);
+  shared_receives_.emplace(pd_, srq_.get(), kRefillBatch);
+  if (const int error = shared_receives_->add_buffers(kInitialReceiveBuffers)) return error;
+  srq_events_.emplace(pd_.context(), srq_.get(), low_water_timer_);
+  arm_low_water_event();
+  return 0;
+}
+
+int SharedQueues::create_cq() {
+  const bool waitable =
+      environment_.automatic_progress || environment_.reporter.can_be_waited_for();
+  auto cq = VerbsCq::create(pd_, cq_entries(), waitable);
+  if (!cq) return cq.error();
+  cq_ = cq.take();
+  if (!environment_.automatic_progress) {
+    return waitable ? environment_.reporter.watch(cq_.descriptor()) : 0;
+  }
+  auto watch = Watch::create(environment_.executor, cq_.descriptor(), [this] {
+    cq_.rearm();
+    environment_.events.catch_up();
+  });
+  if (!watch) return watch.error();
+  automatic_progress_ = watch.take();
+  return 0;
+}
+
+bool SharedQueues::claim_own_receives() {
+  if (claimed_receives_ + kOwnReceiveDepth > receive_entries_) {
+    LV_WARN(EP_CTRL,
+            "%s has no shared receive queue, and so serves at most %u peers for each endpoint; "
+            "spread them over more endpoints",
+            pd_.context().name(), receive_entries_ / kOwnReceiveDepth);
+    return false;
+  }
+  claimed_receives_ += kOwnReceiveDepth;
+  return true;
+}
+
+void SharedQueues::arm_low_water_event() {
+  ibv_srq_attr attributes{.max_wr = 0, .max_sge = 0, .srq_limit = kRefillBatch};
+  // A device without the event only makes senders wait for our next poll.
+  ibv_modify_srq(srq_.get(), &attributes, IBV_SRQ_LIMIT);
+}
+
+// Packets come faster than the application polls, or it is busy computing. Either way its senders
+// should not stall.
+void SharedQueues::on_low_water() {
+  if (!shared_receives_ || !srq_events_ || !srq_events_->take(IBV_EVENT_SRQ_LIMIT_REACHED)) return;
+  const uint32_t size = shared_receives_->size();
+  if (size < receive_entries_ &&
+      shared_receives_->add_buffers(std::min(size, receive_entries_ - size)) != 0) {
+    receive_entries_ = shared_receives_->size();
+  }
+  // Armed first: a queue that empties meanwhile would otherwise never raise the event again.
+  arm_low_water_event();
+  environment_.events.catch_up();
+}
+
+}  // namespace lazyverbs::rc

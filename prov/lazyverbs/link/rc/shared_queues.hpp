@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "completion/reporter.hpp"
+#include "device/verbs_cq.hpp"
+#include "link/qp_table.hpp"
+#include "link/rc/receive_queue.hpp"
+#include "link/send_queue.hpp"
+
+namespace lazyverbs::rc {
+
+class Wire;
+
+// What an endpoint's links are built on.
+struct LinkEnvironment {
+  Executor executor;
+  ProtectionDomain& protection_domain;
+  // Its waiters wake for the link's traffic.
+  Reporter& reporter;
+  LinkEvents& events;
+  bool automatic_progress;
+};
+
+// The device resources that all of an endpoint's connections share. The first one creates them.
+class SharedQueues : Immovable {
+ public:
+  static constexpr uint32_t kSendDepth = 128;
+  // For each QP, on a device without shared receive queues.
+  static constexpr uint32_t kOwnReceiveDepth = 16;
+
+  // The work request for inline packets, built once.
+  struct Staging {
+    ibv_send_wr request;
+    ibv_sge part;
+    alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;
+  };
+
+  static Result<std::unique_ptr<SharedQueues>> create(const LinkEnvironment& environment);
+  ~SharedQueues();
+
+  const PdRef& pd() const { return pd_; }
+  const VerbsCq& cq() const { return cq_; }
+  uint32_t cq_entries() const { return send_entries_ + receive_entries_; }
+  size_t max_transfer() const { return max_transfer_; }
+  ibv_srq* srq() const { return srq_.get(); }
+  ReceiveQueue* shared_receives() { return shared_receives_ ? &*shared_receives_ : nullptr; }
+  SendCommons& send_commons() { return send_commons_; }
+  Staging& staging() { return staging_; }
+  QpTable<Wire>& wires() { return wires_; }
+
+  // A QP with receives of its own needs room for them in the CQ.
+  [[nodiscard]] bool claim_own_receives();
+  void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
+
+ private:
+  SharedQueues(const LinkEnvironment& environment, PdRef pd, uint32_t send_entries);
+  int create_srq();
+  int create_cq();
+  void arm_low_water_event();
+  void on_low_water();
+
+  const LinkEnvironment& environment_;
+  PdRef pd_;
+  QpTable<Wire> wires_;
+  Staging staging_{};
+  SendCommons send_commons_;
+  uint32_t send_entries_;
+  uint32_t receive_entries_ = 0;
+  uint32_t claimed_receives_ = 0;
+  size_t max_transfer_ = 0;
+  VerbsCq cq_;
+  // Declared before the SRQ, so that the buffers outlive it.
+  std::optional<ReceiveQueue> shared_receives_;
+  PdObject<ibv_srq, ibv_destroy_srq> srq_;
+  Timer low_water_timer_;
+  std::optional<AsyncEvents> srq_events_;
+  std::unique_ptr<Watch> automatic_progress_;
+};
+
+}  // namespace lazyverbs::rc

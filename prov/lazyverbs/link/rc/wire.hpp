@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+
+#include "link/rc/shared_queues.hpp"
+
+namespace lazyverbs::rc {
+
+class RcChannel;
+
+// One queue pair on an endpoint's shared queues, and the work requests that go through it.
+// The posting calls give 0, -FI_EAGAIN if there is no room, or the device's refusal.
+class Wire : Immovable {
+ public:
+  // `wake` fires for the QP's asynchronous events.
+  static Result<std::unique_ptr<Wire>> create(SharedQueues& queues, RcChannel& channel,
+                                              Route& route, Timer& wake);
+  ~Wire();
+
+  const QueuePair& qp() const { return qp_; }
+  RcChannel& channel() const { return channel_; }
+  Route& route() const { return route_; }
+  SendQueue& sends() { return sends_; }
+  ReceiveQueue& receives() const { return *receives_; }
+  const AsyncEvents& events() const { return events_; }
+
+  // Whether an arriving packet can go straight to the link's user.
+  bool flowing() const { return flowing_; }
+  void set_flowing(bool flowing) { flowing_ = flowing; }
+
+  // The fast path: fill staging() with at most inline_limit() bytes, and post it in a free slot.
+  // The result is an errno.
+  uint32_t inline_limit() const { return qp_.inline_limit(); }
+  std::byte* staging() const { return staging_.packet.data(); }
+  [[nodiscard]] int post_staged(size_t size, Receipt receipt) {
+    staging_.part.length = static_cast<uint32_t>(size);
+    return sends_.post_in_slot(staging_.request, IBV_SEND_INLINE, receipt);
+  }
+
+  [[nodiscard]] int send(Bytes header, IoSlice payload, Receipt receipt);
+  [[nodiscard]] int read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt);
+  [[nodiscard]] int write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt);
+  // An empty message, which the peer's link takes as the start of traffic.
+  [[nodiscard]] int send_hello();
+  // An empty, signalled write. It needs nothing of the peer, and its completion covers all before.
+  [[nodiscard]] int post_marker();
+
+  // Stops all traffic. Poll, and ask drained(), before destroying the wire: adapters discard the
+  // completions of a destroyed QP, and shared receive buffers would be lost with them.
+  void begin_drain();
+  enum class Drain : uint8_t { Sending, Receiving, Done };
+  Drain drain_state();
+
+ private:
+  Wire(SharedQueues& queues, RcChannel& channel, Route& route, Timer& wake, QueuePair qp,
+       uint32_t depth);
+
+  int post_pinned(ibv_send_wr& request, Bytes range, const Pin& pin, Receipt receipt);
+
+  bool flowing_ = false;
+  bool marked_ = false;
+  SharedQueues& queues_;
+  SharedQueues::Staging& staging_;
+  RcChannel& channel_;
+  Route& route_;
+  ReceiveQueue* receives_;
+  // Declared before the QP, so that the buffers outlive it.
+  std::unique_ptr<ReceiveQueue> own_receives_;
+  SendQueue sends_;
+  QueuePair qp_;
+  AsyncEvents events_;
+};
+
+}  // namespace lazyverbs::rc

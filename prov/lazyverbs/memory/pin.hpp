@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/bytes.hpp"
+#include "memory/registration.hpp"
+
+namespace lazyverbs {
+
+enum class PinFor {
+  // The device reads it for us.
+  Sending,
+  // The device writes it for us.
+  Receiving,
+  // A peer reads it.
+  RemoteReading,
+};
+
+// Keeps part of an application's buffer within the device's reach for one transfer.
+// Links that need no registration use an empty one.
+class Pin {
+ public:
+  Pin() = default;
+  static Result<Pin> create(const PdRef& pd, Bytes range, PinFor purpose);
+
+  uint32_t local_key() const { return registration_->lkey; }
+  uint32_t remote_key() const { return registration_ ? registration_->rkey : 0; }
+
+ private:
+  Registration registration_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,19 @@
+#include "memory/slab.hpp"
+
+namespace lazyverbs {
+
+Result<Slab> Slab::create(const PdRef& pd, size_t size) {
+  const char* device = pd.context().name();
+  auto memory = Mapping::create(size);
+  if (!memory) return Failure{report_refusal(device, "memory for buffers", -memory.error())};
+  Slab slab;
+  slab.memory_ = memory.take();
+  auto registration = register_memory(pd, slab.data(), size, read_target_access(pd.port()));
+  if (!registration) {
+    return Failure{report_refusal(device, "to pin buffers", -registration.error())};
+  }
+  slab.registration_ = registration.take();
+  return slab;
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/mapping.hpp"
+#include "memory/registration.hpp"
+
+namespace lazyverbs {
+
+// Memory of our own that the device can read and write.
+class Slab {
+ public:
+  static Result<Slab> create(const PdRef& pd, size_t size);
+
+  std::byte* data() const { return memory_.data(); }
+  uint32_t local_key() const { return registration_->lkey; }
+
+ private:
+  Mapping memory_;
+  Registration registration_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,18 @@
+#include "protocol/acks.hpp"
+
+#include <new>
+
+namespace lazyverbs {
+
+void Acks::pay(Peer& peer) noexcept {
+  if (peer.acks_owed == 0) return;
+  const Preamble ack({.type = PacketType::Ack, .id = peer.acks_owed});
+  forget(peer);
+  try {
+    outbox_.send_control(peer, ack);
+  } catch (const std::bad_alloc&) {
+    peer.channel->abort(-FI_ENOMEM);
+  }
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,35 @@
+// Both sides of an atomic. All run on the target's CPU, so none ever races with an adapter's.
+#pragma once
+
+#include <rdma/fi_atomic.h>
+
+#include "memory/region.hpp"
+#include "protocol/acks.hpp"
+#include "protocol/arithmetic.hpp"
+
+namespace lazyverbs {
+
+// The operands and the compare values share one packet.
+inline constexpr size_t kMaxAtomicBytes = kMaxPacketPayload / 2;
+
+// Each buffer that the operation uses is as large as the segments together.
+struct AtomicRequest {
+  AtomicOperation operation;
+  std::span<const fi_rma_ioc> segments;
+  const IoList& operand;
+  const IoList& compare;
+  const IoList& result;
+  void* context;
+  // FI_COMPLETION and FI_REMOTE_CQ_DATA.
+  uint64_t flags;
+  uint64_t data;
+};
+
+// False if there is no room until after some progress.
+bool start_atomic(Outbox& outbox, Peer& peer, const AtomicRequest& request);
+
+// False if the packet is malformed.
+bool serve_atomic(const RegionTable& regions, Outbox& outbox, Acks& acks, Peer& peer,
+                  Packet& packet);
+
+}  // namespace lazyverbs

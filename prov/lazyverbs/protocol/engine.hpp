@@ -1,0 +1,91 @@
+#pragma once
+
+#include "link/loopback.hpp"
+#include "link/rc/rc_link.hpp"
+#include "protocol/atomics.hpp"
+#include "protocol/peer_table.hpp"
+#include "protocol/receiver.hpp"
+#include "protocol/rma.hpp"
+#include "protocol/sender.hpp"
+
+namespace lazyverbs {
+
+// What an enabled RDM endpoint is built from. All of it outlives the engine.
+struct EngineParts {
+  Executor executor;
+  ProtectionDomain& protection_domain;
+  ConnectionManager& connections;
+  AddressTable& addresses;
+  const RegionTable& regions;
+  Reporter& reporter;
+  bool automatic_progress;
+  bool report_unknown_sources;
+};
+
+// An RDM endpoint's protocol: it joins the links below to the outbox and the receiver.
+// Every call needs the domain's gate.
+class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Immovable {
+ public:
+  explicit Engine(const EngineParts& parts);
+  ~Engine();
+
+  [[nodiscard]] int listen(const Address& local) { return rc_.listen(local); }
+  const Address& name() const { return rc_.name(); }
+
+  PeerTable& peers() { return peers_; }
+  Receiver& receiver() { return receiver_; }
+
+  // These give a libfabric result.
+  int send(fi_addr_t destination, const Outgoing& message);
+  int move(fi_addr_t target, const RmaRequest& request);
+  int update(fi_addr_t target, const AtomicRequest& request);
+  int receive(const Incoming& incoming);
+  void deliver(Receiver::Pairing pairing) noexcept;
+  void cancel(const void* context);
+
+  // Closing begins with the first call, and is safe once one gives true.
+  bool wind_down();
+
+  void progress() noexcept override {
+    if (const int count = rc_.poll(); count > 0) handle(count);
+  }
+  void prepare_to_sleep() noexcept override;
+  void catch_up() noexcept override;
+
+  Route& route_to(const Address& address) override { return peers_.at(address); }
+  void on_ready(Route& route) noexcept override;
+  void on_lost(Route& route, int error) noexcept override;
+  [[gnu::always_inline]] void on_packet(Route& route, Bytes packet) noexcept override {
+    auto& peer = static_cast<Peer&>(route);
+    if (!receiver_.on_plain_message(peer, packet)) [[unlikely]] {
+      on_other_packet(peer, packet);
+    }
+  }
+  [[gnu::always_inline]] void on_receipt(Route& route, Receipt receipt, int error,
+                                         int device_status) noexcept override {
+    outbox_.on_receipt(static_cast<Peer&>(route), receipt, error, device_status);
+  }
+
+ private:
+  void dial(Peer& peer) override;
+  [[gnu::noinline]] void handle(int completions) noexcept;
+  void on_other_packet(Peer& peer, Bytes bytes) noexcept;
+  bool dispatch(Peer& peer, Packet& packet);
+  // Does the work that the last calls have made possible.
+  void settle() noexcept;
+  // Runs `attempt` for the peer at `index`, and once more after some progress if it had no room.
+  template <class Attempt>
+  int transmit(fi_addr_t index, uint64_t flags, Attempt attempt);
+
+  // The peers' channels refer to the link, so it is declared first.
+  rc::RcLink rc_;
+  PeerTable peers_;
+  Outbox outbox_;
+  Acks acks_;
+  Receiver receiver_;
+  const RegionTable& regions_;
+  Loopback* loopback_ = nullptr;
+  bool closing_ = false;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "protocol/peer.hpp"
+
+namespace lazyverbs {
+
+class Outbox;
+
+// Work for one peer that outlasts the call that began it. The outbox owns it, and deletes it when a
+// step says Finished, or after fail().
+class Operation : public ListNode<OfPeer>, public ListNode<InLane> {
+ public:
+  enum class Step : uint8_t {
+    // From issue(): no room, so it keeps its place in the lane.
+    Blocked,
+    // It waits for a receipt or a packet.
+    Waiting,
+    Finished,
+    // From on_packet(): the peer broke the protocol.
+    Malformed,
+  };
+
+  Operation(Outbox& outbox, Peer& peer);
+  virtual ~Operation();
+
+  // Called at the head of a lane, while the channel is ready.
+  virtual Step issue(Channel& channel) = 0;
+  // Something posted with receipt() has succeeded. Receipts come in the order of posting.
+  virtual Step on_receipt() { return Step::Waiting; }
+  // A packet that names id().
+  virtual Step on_packet(Packet& /*packet*/) { return Step::Malformed; }
+  // Reports that it will not finish. The device no longer touches its buffers.
+  virtual void fail(int error, int device_status) noexcept = 0;
+
+  // The application will not hear of its success, so closing the endpoint waits for it.
+  virtual bool must_outlast_close() const { return false; }
+  // The application began it, and it outlasts its turn in the ordered lane.
+  virtual bool holds_up_fence() const { return false; }
+  // Whether fi_cancel with this context can still stop it.
+  virtual bool can_cancel(const void* /*context*/) const { return false; }
+
+  Peer& peer() const { return peer_; }
+
+ protected:
+  Outbox& outbox() const { return outbox_; }
+  // The name by which the peer's packets find it.
+  uint32_t id();
+
+ private:
+  friend class Outbox;
+
+  Outbox& outbox_;
+  Peer& peer_;
+  uint32_t id_ = 0;
+  // From the first receipt that failed.
+  int error_ = 0;
+  int device_status_ = 0;
+};
+
+}  // namespace lazyverbs

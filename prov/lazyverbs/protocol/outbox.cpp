@@ -1,0 +1,326 @@
+#include "protocol/outbox.hpp"
+
+#include <algorithm>
+#include <new>
+
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "protocol/queued_packet.hpp"
+
+namespace lazyverbs {
+namespace {
+
+using namespace std::chrono_literals;
+using Step = Operation::Step;
+
+// For each peer.
+constexpr uint32_t kMaxOperations = 16384;
+constexpr size_t kMaxCopiedBytes = size_t{16} << 20;
+constexpr size_t kMaxAwaitedBytes = size_t{2} << 20;
+constexpr size_t kBytesPerAnswer = 128;
+// A transfer weighs one for each 128 KiB, so two full pieces or sixteen packets are in flight.
+constexpr uint32_t kMaxBulkLoad = 16;
+constexpr size_t kBytesPerLoad = size_t{128} << 10;
+
+constexpr Clock::duration kFirstNudge = 2ms;
+constexpr Clock::duration kSlowestNudge = 100ms;
+
+const char* remedy_for(int error) {
+  switch (error) {
+    case -FI_ECONNREFUSED:
+      return "check that the address is current, and that the peer can open its device";
+    case -FI_ECONNRESET:
+      return "the peer closed its endpoint or ended, so see its log";
+    case -FI_ETIMEDOUT:
+    case -FI_EHOSTUNREACH:
+    case -FI_ENETUNREACH:
+      return "check that its node is up and routed, or raise FI_LAZYVERBS_CONNECT_TIMEOUT";
+    case -FI_EACCES:
+      return "check the key, the range and the region's access";
+    case -FI_EREMOTEIO:
+      return "see the peer's log";
+    default:
+      return "see the lines above; the next operation connects afresh";
+  }
+}
+
+}  // namespace
+
+Operation::Operation(Outbox& outbox, Peer& peer) : outbox_(outbox), peer_(peer) {
+  ++peer.operation_count;
+}
+
+Operation::~Operation() {
+  ListNode<OfPeer>::detach();
+  ListNode<InLane>::detach();
+  if (id_ != 0) outbox_.named_.erase(id_);
+  --peer_.operation_count;
+}
+
+uint32_t Operation::id() {
+  while (id_ == 0) {
+    const uint32_t candidate = ++outbox_.last_id_;
+    if (candidate != 0 && outbox_.named_.emplace(candidate, this).second) id_ = candidate;
+  }
+  return id_;
+}
+
+Outbox::Outbox(const Executor& executor, Reporter& reporter, Host& host)
+    : reporter_(reporter),
+      host_(host),
+      nudge_(executor, [this] { on_nudge(); }),
+      nudge_delay_(kFirstNudge),
+      watchdog_(executor, [this] { on_watchdog(); }) {}
+
+void Outbox::report_failure(Peer& peer, Receipt receipt, int error, int device_status) {
+  if (error != -FI_ECANCELED && !std::exchange(peer.failure_logged, true)) {
+    LV_WARN(EP_DATA, "an operation to %s failed: %s; %s", peer.address.text().c_str(),
+            describe(error), remedy_for(error));
+  }
+  reporter_.transmit_failed(receipt.context, receipt.flags & ~Receipt::kTracked, error,
+                            device_status);
+}
+
+bool Outbox::takes_more(Peer& peer) {
+  // What is queued on a failing channel would fail with it, though it never had a chance.
+  if (peer.channel && peer.channel->status() == Channel::Status::Failing) return false;
+  return peer.operation_count < kMaxOperations && peer.copied_bytes < kMaxCopiedBytes;
+}
+
+void Outbox::submit(std::unique_ptr<Operation> operation) {
+  Peer& peer = operation->peer();
+  if (!peer.channel) host_.dial(peer);
+  peer.channel->want();
+  Operation& adopted = *operation;
+  adopt(std::move(operation));
+  schedule(adopted, Lane::Ordered);
+}
+
+void Outbox::adopt(std::unique_ptr<Operation> operation) {
+  Peer& peer = operation->peer();
+  peer.operations.push_back(*operation.release());
+  watch(peer);
+}
+
+void Outbox::schedule(Operation& operation, Lane lane) {
+  if (operation.ListNode<InLane>::attached()) return;
+  Peer& peer = operation.peer();
+  peer.lane(lane).push_back(operation);
+  update_express(peer);
+  mark_stalled(peer);
+}
+
+void Outbox::mark_stalled(Peer& peer) {
+  if (peer.is_ready() && !peer.in<Stalled>().attached()) stalled_.push_back(peer);
+}
+
+void Outbox::update_express(Peer& peer) {
+  peer.express_room = is_clear(peer) && !peer.throttles_us ? peer.inline_room : 0;
+}
+
+void Outbox::set_throttled(Peer& peer, bool throttled) {
+  peer.throttles_us = throttled;
+  update_express(peer);
+}
+
+void Outbox::send_control(Peer& peer, const Preamble& preamble, IoSlice payload) {
+  if (!peer.channel) return;
+  if (peer.is_ready() && peer.lane(Lane::Control).empty() &&
+      peer.channel->send(preamble.bytes(), payload, {})) {
+    return;
+  }
+  auto packet = std::make_unique<QueuedPacket>(*this, peer, preamble.bytes(), payload, Receipt());
+  schedule(*packet, Lane::Control);
+  adopt(std::move(packet));
+}
+
+bool Outbox::may_reply(const Peer& peer) {
+  return peer.copied_bytes < kMaxCopiedBytes + 2 * kMaxAwaitedBytes;
+}
+
+bool Outbox::send_for_ack(Peer& peer, Bytes header, IoSlice payload, Receipt receipt,
+                          const IoList& result) {
+  if (!awaited_acks_.reserve()) throw std::bad_alloc();
+  // The answer says more than the device's completion would, so none is asked for.
+  if (peer.awaited_bytes >= kMaxAwaitedBytes || !peer.channel->send(header, payload, {})) {
+    return false;
+  }
+  AwaitedAck& awaited = awaited_acks_.take();
+  awaited.receipt = receipt;
+  awaited.result = result;
+  peer.awaited_acks.push_back(awaited);
+  peer.awaited_bytes += kBytesPerAnswer + result.size();
+  watch(peer);
+  return true;
+}
+
+void Outbox::answer_oldest(Peer& peer, int error) {
+  AwaitedAck& awaited = peer.awaited_acks.pop_front();
+  peer.awaited_bytes -= kBytesPerAnswer + awaited.result.size();
+  error == 0 ? complete(awaited.receipt) : report_failure(peer, awaited.receipt, error, 0);
+  awaited_acks_.give_back(awaited);
+}
+
+bool Outbox::on_ack(Peer& peer, uint32_t count) {
+  for (; count != 0; --count) {
+    if (peer.awaited_acks.empty() || peer.awaited_acks.front().result.size() != 0) return false;
+    answer_oldest(peer, 0);
+  }
+  return true;
+}
+
+bool Outbox::on_result(Peer& peer, const Packet& packet) {
+  if (peer.awaited_acks.empty()) return false;
+  const IoList& result = peer.awaited_acks.front().result;
+  const bool refused = packet.header.id != 0;
+  if (packet.body.size() != (refused ? 0 : result.size())) return false;
+  result.write(0, packet.body);
+  answer_oldest(peer, refused ? -FI_EACCES : 0);
+  return true;
+}
+
+uint32_t Outbox::load_of(size_t size) {
+  return static_cast<uint32_t>(std::clamp<size_t>(size / kBytesPerLoad, 1, kMaxBulkLoad / 2));
+}
+
+bool Outbox::has_bulk_room(const Peer& peer) { return peer.bulk_load < kMaxBulkLoad; }
+
+void Outbox::apply(Operation& operation, Step step) {
+  if (step == Step::Finished) delete &operation;
+}
+
+void Outbox::on_unusual_receipt(Peer& peer, Receipt receipt, int error,
+                                int device_status) noexcept {
+  if ((receipt.flags & kInternal) == 0) return report_failure(peer, receipt, error, device_status);
+  peer.bulk_load -= static_cast<uint8_t>(receipt.flags >> kLoadShift);
+  auto* operation = static_cast<Operation*>(receipt.context);
+  if (operation == nullptr || operation->error_ != 0) return;
+  // The channel is failing. The operation ends with it, when all its requests are back.
+  operation->error_ = error;
+  operation->device_status_ = device_status;
+  if (error != 0) return;
+  try {
+    apply(*operation, operation->on_receipt());
+  } catch (const std::bad_alloc&) {
+    operation->error_ = -FI_ENOMEM;
+    peer.channel->abort(-FI_ENOMEM);
+  }
+}
+
+bool Outbox::on_reply(Peer& peer, Packet& packet) {
+  const auto found = named_.find(packet.header.id);
+  if (found == named_.end() || &found->second->peer() != &peer) return false;
+  Operation& operation = *found->second;
+  if (operation.error_ != 0) return true;
+  const Step step = operation.on_packet(packet);
+  apply(operation, step);
+  return step != Step::Malformed;
+}
+
+void Outbox::on_ready(Peer& peer) {
+  peer.failure_logged = false;
+  update_express(peer);
+  mark_stalled(peer);
+}
+
+// True if the lanes are empty afterwards.
+bool Outbox::issue(Peer& peer) {
+  bool all_issued = true;
+  for (List<Operation, InLane>& lane : peer.lanes) {
+    while (!lane.empty() && peer.is_ready()) {
+      Operation& operation = lane.front();
+      const Step step = operation.issue(*peer.channel);
+      if (step == Step::Blocked) break;
+      nudge_delay_ = kFirstNudge;
+      operation.ListNode<InLane>::detach();
+      apply(operation, step);
+    }
+    all_issued = all_issued && lane.empty();
+  }
+  return all_issued;
+}
+
+void Outbox::settle() noexcept {
+  bool urgent = false;
+  for (auto next = stalled_.begin(); next != stalled_.end();) {
+    Peer& peer = *next;
+    bool done = false;
+    try {
+      done = peer.is_ready() && issue(peer);
+    } catch (const std::bad_alloc&) {
+      peer.channel->abort(-FI_ENOMEM);
+    }
+    ++next;
+    update_express(peer);
+    if (done || !peer.is_ready()) {
+      peer.in<Stalled>().detach();
+    } else {
+      urgent = urgent || !peer.lane(Lane::Control).empty() || !peer.lane(Lane::Ordered).empty();
+    }
+  }
+  if (urgent && !std::exchange(nudge_armed_, true)) nudge_.arm(nudge_delay_);
+}
+
+void Outbox::on_nudge() {
+  nudge_armed_ = false;
+  nudge_delay_ = std::min(2 * nudge_delay_, kSlowestNudge);
+  host_.catch_up();
+}
+
+void Outbox::start_watching(Peer& peer) {
+  if (watched_.empty()) watchdog_.arm(settings().connect_timeout / 4);
+  watched_.push_back(peer);
+}
+
+// A node that loses power sends no disconnect, and only traffic finds that out.
+void Outbox::on_watchdog() {
+  host_.catch_up();
+  for (auto next = watched_.begin(); next != watched_.end();) {
+    Peer& peer = *next;
+    ++next;
+    if (peer.operations.empty() && peer.awaited_acks.empty() && !peer.assembly.active()) {
+      peer.in<Watched>().detach();
+    } else if (peer.is_ready()) {
+      peer.channel->probe();
+    }
+  }
+  if (!watched_.empty()) watchdog_.arm(settings().connect_timeout / 4);
+}
+
+void Outbox::on_lost(Peer& peer, int error) noexcept {
+  while (!peer.awaited_acks.empty()) answer_oldest(peer, error);
+  for (Operation& operation : peer.operations) {
+    operation.fail(operation.error_ != 0 ? operation.error_ : error, operation.device_status_);
+  }
+  discard(peer);
+  peer.bulk_load = 0;
+  peer.failure_logged = peer.throttles_us = false;
+  peer.express_room = peer.inline_room = 0;
+  peer.wire = nullptr;
+}
+
+void Outbox::discard(Peer& peer) noexcept {
+  while (!peer.operations.empty()) delete &peer.operations.pop_front();
+  peer.in<Stalled>().detach();
+  peer.in<Watched>().detach();
+}
+
+bool Outbox::cancel(Peer& peer, const void* context) {
+  for (Operation& operation : peer.lane(Lane::Ordered)) {
+    if (!operation.can_cancel(context)) continue;
+    operation.fail(-FI_ECANCELED, 0);
+    delete &operation;
+    update_express(peer);
+    return true;
+  }
+  return false;
+}
+
+bool Outbox::is_flushed(Peer& peer) {
+  for (const Operation& operation : peer.operations) {
+    if (operation.must_outlast_close()) return false;
+  }
+  return !peer.channel || peer.channel->flush();
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+
+#include "base/list.hpp"
+#include "link/channel.hpp"
+#include "protocol/packet.hpp"
+
+namespace lazyverbs {
+
+namespace rc {
+class Wire;
+}
+class Operation;
+struct Peer;
+struct PostedReceive;
+struct HeldMessage;
+
+// List tags.
+struct OfPeer;
+struct InLane;
+struct Stalled;
+struct Watched;
+struct OwedAcks;
+struct Throttled;
+
+// A peer's queues of work, most urgent first.
+enum class Lane : uint8_t {
+  // Small replies that the peer waits for.
+  Control,
+  // The application's operations, in the order of its calls.
+  Ordered,
+  // The bytes of large transfers, a bounded amount at a time.
+  Bulk,
+};
+
+// A message as it arrived.
+struct Arrival {
+  Peer* source;
+  Label label;
+  size_t size;
+};
+
+// A send or an atomic that is complete when the peer answers.
+struct AwaitedAck {
+  AwaitedAck* next;
+  Receipt receipt;
+  IoList result;
+};
+
+// The message whose More packets are coming. They go to a receive, to a held message, or nowhere.
+struct Assembly {
+  Arrival arrival{};
+  size_t arrived = 0;
+  PostedReceive* receive = nullptr;
+  HeldMessage* held = nullptr;
+  bool wants_ack = false;
+
+  bool active() const { return arrived != arrival.size; }
+};
+
+// Another endpoint, known by its address, whether or not that is in the address vector.
+struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, ListNode<Throttled> {
+  // A payload smaller than this may go straight to `wire`. Zero when order or flow control forbid.
+  size_t express_room = 0;
+  rc::Wire* wire = nullptr;
+  // What express_room is when nothing forbids it.
+  size_t inline_room = 0;
+  fi_addr_t index = FI_ADDR_NOTAVAIL;
+  // Counts lost channels. What the peer offered on an earlier one can no longer be fetched.
+  uint32_t session = 0;
+  bool failure_logged = false;
+
+  // Owns them.
+  List<Operation, OfPeer> operations;
+  std::array<List<Operation, InLane>, 3> lanes;
+  uint32_t operation_count = 0;
+  uint32_t bulk_load = 0;
+  size_t copied_bytes = 0;
+  Fifo<AwaitedAck> awaited_acks;
+  // What their answers may take of the peer's memory.
+  size_t awaited_bytes = 0;
+  // The peer holds too much of our data, and wants only offers.
+  bool throttles_us = false;
+
+  Assembly assembly;
+  uint32_t acks_owed = 0;
+
+  List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
+  bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }
+  template <class Tag>
+  ListNode<Tag>& in() {
+    return *this;
+  }
+};
+
+}  // namespace lazyverbs

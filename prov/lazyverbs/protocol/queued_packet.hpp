@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "protocol/outbox.hpp"
+
+namespace lazyverbs {
+
+// A copy of one packet that its channel could not take at once.
+class QueuedPacket final : public Operation {
+ public:
+  QueuedPacket(Outbox& outbox, Peer& peer, Bytes header, IoSlice payload, Receipt receipt,
+               const IoList* result = nullptr)
+      : Operation(outbox, peer),
+        bytes_(header.size() + payload.size),
+        header_size_(header.size()),
+        receipt_(receipt) {
+    if (result != nullptr) result_ = *result;
+    std::ranges::copy(header, bytes_.begin());
+    payload.copy_to(bytes_.data() + header_size_);
+    peer.copied_bytes += bytes_.size();
+  }
+  ~QueuedPacket() override { peer().copied_bytes -= bytes_.size(); }
+
+  Step issue(Channel& channel) override {
+    const Bytes header = Bytes(bytes_).first(header_size_);
+    const IoList payload(Bytes(bytes_).subspan(header_size_));
+    const IoSlice all = IoSlice::all_of(payload);
+    const bool sent = result_ ? outbox().send_for_ack(peer(), header, all, receipt_, *result_)
+                              : channel.send(header, all, receipt_);
+    return sent ? Step::Finished : Step::Blocked;
+  }
+
+  void fail(int error, int device_status) noexcept override {
+    if (receipt_.flags != 0) outbox().report_failure(peer(), receipt_, error, device_status);
+  }
+  bool must_outlast_close() const override { return (receipt_.flags & FI_COMPLETION) == 0; }
+  bool can_cancel(const void* context) const override { return context == receipt_.context; }
+
+ private:
+  std::vector<std::byte> bytes_;
+  size_t header_size_;
+  Receipt receipt_;
+  std::optional<IoList> result_;
+};
+
+// Sends an application's packet in its turn. With `result`, even an empty one, it is complete only
+// when the peer answers. False if there is no room until after some progress.
+inline bool send_or_queue(Outbox& outbox, Peer& peer, Bytes header, IoSlice payload,
+                          Receipt receipt, const IoList* result) {
+  if (Outbox::is_clear(peer)) {
+    // A full send queue pushes back on the caller; queueing would cost an allocation per message.
+    return result != nullptr ? outbox.send_for_ack(peer, header, payload, receipt, *result)
+                             : peer.channel->send(header, payload, receipt);
+  }
+  if (!Outbox::takes_more(peer)) return false;
+  outbox.submit(std::make_unique<QueuedPacket>(outbox, peer, header, payload, receipt, result));
+  return true;
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,103 @@
+// The peers' side of a Receiver.
+#include "protocol/receiver.hpp"
+#include "protocol/rendezvous_receive.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// The most that any sender's eager limit can be.
+constexpr size_t kMaxStream = size_t{1} << 20;
+
+}  // namespace
+
+PostedReceive* Receiver::match(const Arrival& arrival) {
+  Matcher& chosen = matcher_for(arrival.label.flags);
+  while (Matcher::Receive* posted = chosen.find_receive(arrival.source, arrival.label.tag)) {
+    reserve_record(chosen);
+    if (auto* receive = receives_.claim(static_cast<PostedReceive&>(*posted), arrival.size)) {
+      return receive;
+    }
+  }
+  return nullptr;
+}
+
+HeldMessage& Receiver::hold(const Arrival& arrival, bool offered) {
+  if (!offered) held_.throttle_if_full(*arrival.source);
+  HeldMessage& message = held_.create(arrival, offered);
+  if ((arrival.label.flags & FI_TAGGED) != 0) tagged_.expect(held_.capacity());
+  matcher_for(arrival.label.flags).hold(message);
+  return message;
+}
+
+bool Receiver::on_packet(Peer& peer, Packet& packet) {
+  if (packet.header.type == PacketType::More) return on_more(peer, packet.body);
+  if (peer.assembly.active()) return false;
+  switch (packet.header.type) {
+    case PacketType::Message:
+      return on_start(peer, packet, packet.body.size());
+    case PacketType::Start:
+      return packet.header.id > packet.body.size() && packet.header.id <= kMaxStream &&
+             on_start(peer, packet, packet.header.id);
+    default:
+      return on_offer(peer, packet);
+  }
+}
+
+bool Receiver::on_start(Peer& peer, const Packet& packet, size_t size) {
+  const Arrival arrival{&peer, packet.label(), size};
+  PostedReceive* receive = match(arrival);
+  HeldMessage* held = receive == nullptr ? &hold(arrival, false) : nullptr;
+  peer.assembly = {arrival, 0, receive, held, packet.has(Header::kWantsAck)};
+  if (size > packet.body.size()) outbox_.watch(peer);
+  absorb(peer, packet.body);
+  return true;
+}
+
+bool Receiver::on_more(Peer& peer, Bytes bytes) {
+  const Assembly& assembly = peer.assembly;
+  if (bytes.empty() || bytes.size() > assembly.arrival.size - assembly.arrived) return false;
+  absorb(peer, bytes);
+  return true;
+}
+
+void Receiver::absorb(Peer& peer, Bytes bytes) {
+  Assembly& assembly = peer.assembly;
+  if (assembly.receive != nullptr) {
+    assembly.receive->buffer.write(assembly.arrived, bytes);
+  } else if (assembly.held != nullptr) {
+    copy_bytes(assembly.held->bytes + assembly.arrived, bytes.data(), bytes.size());
+  }
+  assembly.arrived += bytes.size();
+  if (assembly.active()) return;
+
+  if (PostedReceive* receive = std::exchange(assembly.receive, nullptr)) {
+    receives_.finish(*receive, assembly.arrival);
+  }
+  if (HeldMessage* held = std::exchange(assembly.held, nullptr)) held->whole = true;
+  if (assembly.wants_ack) acks_.owe(peer);
+}
+
+bool Receiver::on_offer(Peer& peer, Packet& packet) {
+  OfferBody offer;
+  if (!packet.take(offer) || offer.first.size > offer.size) return false;
+  const Arrival arrival{&peer, packet.label(), offer.size};
+  if (PostedReceive* receive = match(arrival)) {
+    RendezvousReceive::begin(outbox_, receives_, *receive, arrival, packet.header.id, offer.first);
+  } else {
+    HeldMessage& message = hold(arrival, true);
+    message.sender_id = packet.header.id;
+    message.first_grant = offer.first;
+  }
+  return true;
+}
+
+// Whole messages stay receivable. Held ones that are not whole fail when they are matched.
+void Receiver::on_lost(Peer& peer, int error) noexcept {
+  const Assembly assembly = std::exchange(peer.assembly, {});
+  if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival, error);
+  ++peer.session;
+  Acks::forget(peer);
+  peer.in<Throttled>().detach();
+}
+
+}  // namespace lazyverbs

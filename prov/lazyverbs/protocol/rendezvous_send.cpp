@@ -1,0 +1,110 @@
+#include "protocol/rendezvous_send.hpp"
+
+#include "base/settings.hpp"
+
+namespace lazyverbs {
+
+RendezvousSend::RendezvousSend(Outbox& outbox, Peer& peer, const IoList& payload,
+                               const Label& label, Receipt receipt, bool copy)
+    : Operation(outbox, peer), payload_(payload), label_(label), receipt_(receipt), copied_(copy) {
+  if (!copy) return;
+  copy_.resize(payload.size());
+  payload.read(0, copy_);
+  payload_ = IoList(copy_);
+  peer.copied_bytes += copy_.size();
+}
+
+RendezvousSend::~RendezvousSend() { peer().copied_bytes -= copy_.size(); }
+
+Operation::Step RendezvousSend::issue(Channel& channel) {
+  return offered_ ? supply(channel) : offer(channel);
+}
+
+void RendezvousSend::prepare_piece(Channel& channel, size_t end) {
+  const size_t limit = std::min({end - supplied_, settings().rndv_chunk, channel.max_transfer()});
+  const MutableBytes piece = payload_.run_at(supplied_, limit);
+  // Copying one packet costs less than registering it.
+  auto pin = piece.size() > kMaxPacketPayload || limit < end - supplied_
+                 ? channel.pin(piece, PinFor::RemoteReading)
+                 : Failure{-FI_EMSGSIZE};
+  if (!pin) {
+    copy_end_ = supplied_ + piece.size();
+    return;
+  }
+  next_grant_ = {reinterpret_cast<uintptr_t>(piece.data()), pin->remote_key(),
+                 static_cast<uint32_t>(piece.size())};
+  pins_.push_back(pin.take());
+}
+
+Operation::Step RendezvousSend::offer(Channel& channel) {
+  // A flooded receiver may leave thousands of offers unmatched, and each would hold its pin.
+  if (pins_.empty() && copy_end_ == 0 && payload_.size() != 0 && !peer().throttles_us) {
+    prepare_piece(channel, payload_.size());
+  }
+  Preamble preamble(PacketType::Offer, label_, id());
+  preamble.append(OfferBody{payload_.size(), next_grant_});
+  if (!channel.send(preamble.bytes(), {}, {})) return Step::Blocked;
+  offered_ = true;
+  supplied_ = std::exchange(next_grant_, {}).size;
+  copy_end_ = 0;
+  return Step::Waiting;
+}
+
+bool RendezvousSend::send_copy(Channel& channel) {
+  const IoSlice part{&payload_, supplied_, std::min(kMaxPacketPayload, copy_end_ - supplied_)};
+  const Preamble preamble({.type = PacketType::Data, .id = receiver_id_});
+  const bool sent = Outbox::post_bulk(peer(), nullptr, part.size, [&](Receipt receipt) {
+    return channel.send(preamble.bytes(), part, receipt);
+  });
+  if (sent) supplied_ += part.size;
+  return sent;
+}
+
+Operation::Step RendezvousSend::supply(Channel& channel) {
+  while (supplied_ < wanted_) {
+    if (supplied_ < copy_end_) {
+      if (!send_copy(channel)) return Step::Blocked;
+    } else if (next_grant_.size != 0) {
+      Preamble preamble({.type = PacketType::Grant, .id = receiver_id_});
+      if (!channel.send(preamble.append(next_grant_).bytes(), {}, {})) return Step::Blocked;
+      supplied_ += std::exchange(next_grant_, {}).size;
+    } else if (pins_.full()) {
+      break;
+    } else {
+      prepare_piece(channel, wanted_);
+    }
+  }
+  return Step::Waiting;
+}
+
+Operation::Step RendezvousSend::on_packet(Packet& packet) {
+  if (!offered_) return Step::Malformed;
+  switch (packet.header.type) {
+    case PacketType::Pull:
+      if (std::exchange(pulled_, true) || packet.header.value > payload_.size() ||
+          !packet.take(receiver_id_)) {
+        return Step::Malformed;
+      }
+      wanted_ = packet.header.value;
+      break;
+    case PacketType::Release:
+      if (pins_.empty()) return Step::Malformed;
+      pins_.pop_front();
+      break;
+    case PacketType::Done:
+      // The peer loses its access before the application has its buffer back.
+      while (!pins_.empty()) pins_.pop_front();
+      outbox().complete(receipt_);
+      return Step::Finished;
+    default:
+      return Step::Malformed;
+  }
+  if (supplied_ < wanted_) outbox().schedule(*this, Lane::Bulk);
+  return Step::Waiting;
+}
+
+void RendezvousSend::fail(int error, int device_status) noexcept {
+  outbox().report_failure(peer(), receipt_, error, device_status);
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,210 @@
+#include "protocol/rma.hpp"
+
+#include <vector>
+
+#include "base/ring.hpp"
+#include "base/settings.hpp"
+#include "memory/region.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// A read or a write that takes several requests, or has to wait its turn.
+class RmaTransfer final : public Operation {
+ public:
+  RmaTransfer(Outbox& outbox, Peer& peer, const RmaRequest& request, Receipt receipt)
+      : Operation(outbox, peer),
+        local_(request.local),
+        receipt_(receipt),
+        data_(request.data),
+        is_write_((request.flags & FI_WRITE) != 0),
+        notifies_((request.flags & FI_REMOTE_CQ_DATA) != 0) {
+    size_t left = local_.size();
+    for (const fi_rma_iov& segment : request.remote) {
+      const size_t size = std::min(segment.len, left);
+      if (size != 0) segments_[segment_count_++] = {segment.addr, size, segment.key};
+      left -= size;
+    }
+    if ((request.flags & FI_INJECT) == 0) return;
+    copy_.resize(local_.size());
+    local_.read(0, copy_);
+    local_ = IoList(copy_);
+    peer.copied_bytes += copy_.size();
+  }
+  ~RmaTransfer() override { peer().copied_bytes -= copy_.size(); }
+
+  Step issue(Channel& channel) override {
+    while (moved_ < local_.size()) {
+      if (piece_size_ == 0) prepare_piece(channel);
+      if (!probe(channel) || !post_piece(channel)) return Step::Blocked;
+    }
+    if (notifies_ && !post_notice(channel)) return Step::Blocked;
+    notifies_ = false;
+    if (is_write_ ? !channel.acknowledges_writes() || !started_ : !started_) {
+      const RemoteMemory anywhere{segments_[0].addr, segments_[0].key};
+      if (!post(0, [&](Receipt receipt) { return channel.read({}, nullptr, anywhere, receipt); })) {
+        return Step::Blocked;
+      }
+    }
+    all_posted_ = true;
+    return in_flight_.empty() ? finish() : Step::Waiting;
+  }
+
+  Step on_receipt() override {
+    in_flight_.pop_front();
+    return all_posted_ && in_flight_.empty() ? finish() : Step::Waiting;
+  }
+
+  void fail(int error, int device_status) noexcept override {
+    outbox().report_failure(peer(), receipt_, error, device_status);
+  }
+  bool must_outlast_close() const override {
+    return is_write_ && (receipt_.flags & FI_COMPLETION) == 0;
+  }
+  bool holds_up_fence() const override { return true; }
+  bool can_cancel(const void* context) const override {
+    return !started_ && context == receipt_.context;
+  }
+
+ private:
+  Step finish() {
+    outbox().complete(receipt_);
+    return Step::Finished;
+  }
+
+  template <class Post>
+  bool post(size_t size, Post post_request, std::optional<Pin>* pin = nullptr) {
+    if (in_flight_.full() || !Outbox::post_bulk(peer(), this, size, post_request)) return false;
+    in_flight_.push_back(pin != nullptr ? std::exchange(*pin, std::nullopt).value_or(Pin())
+                                        : Pin());
+    started_ = true;
+    return true;
+  }
+
+  void prepare_piece(Channel& channel) {
+    const size_t limit = segments_[segment_].len - within_segment_;
+    const MutableBytes run =
+        local_.run_at(moved_, std::min({limit, settings().rndv_chunk, channel.max_transfer()}));
+    if (run.size() > kMaxPacketPayload && moved_ >= unpinnable_end_) {
+      if (auto pin = channel.pin(run, is_write_ ? PinFor::Sending : PinFor::Receiving)) {
+        pin_ = pin.take();
+        piece_size_ = run.size();
+        return;
+      }
+      unpinnable_end_ = moved_ + run.size();
+    }
+    piece_size_ = std::min(is_write_ ? limit : run.size(), kMaxPacketPayload);
+  }
+
+  // The target's device checks each request alone, and stops at the first that it refuses. So a
+  // write in several pieces touches both ends of every segment first, and a bad one changes
+  // nothing.
+  bool probe(Channel& channel) {
+    if (!is_write_ || moved_ != 0 || piece_size_ == local_.size()) return true;
+    for (; probes_ < 2 * segment_count_; ++probes_) {
+      const fi_rma_iov& segment = segments_[probes_ / 2];
+      const RemoteMemory end{segment.addr + probes_ % 2 * (segment.len - 1), segment.key};
+      const auto read = [&](Receipt receipt) {
+        return channel.read({&probed_byte_, 1}, nullptr, end, receipt);
+      };
+      if (region_key::allows(segment.key, FI_REMOTE_READ) && !post(1, read)) return false;
+    }
+    // A region that cannot be read is probed with the write's own last byte.
+    const fi_rma_iov& last = segments_[segment_count_ - 1];
+    if (probes_ > 2 * segment_count_ || region_key::allows(last.key, FI_REMOTE_READ)) return true;
+    const bool posted = post(1, [&](Receipt receipt) {
+      return channel.write({&local_, local_.size() - 1, 1}, nullptr,
+                           {last.addr + last.len - 1, last.key}, receipt);
+    });
+    if (posted) ++probes_;
+    return posted;
+  }
+
+  bool post_piece(Channel& channel) {
+    const fi_rma_iov& segment = segments_[segment_];
+    const RemoteMemory remote{segment.addr + within_segment_, segment.key};
+    const Pin* pin = pin_ ? &*pin_ : nullptr;
+    const auto transfer = [&](Receipt receipt) {
+      return is_write_ ? channel.write({&local_, moved_, piece_size_}, pin, remote, receipt)
+                       : channel.read(local_.run_at(moved_, piece_size_), pin, remote, receipt);
+    };
+    if (!post(piece_size_, transfer, &pin_)) return false;
+    moved_ += piece_size_;
+    within_segment_ += std::exchange(piece_size_, 0);
+    if (within_segment_ == segment.len) {
+      ++segment_;
+      within_segment_ = 0;
+    }
+    return true;
+  }
+
+  bool post_notice(Channel& channel) {
+    Preamble notice({.type = PacketType::Written, .flags = Header::kHasData, .value = moved_});
+    notice.append(data_);
+    return post(0, [&](Receipt receipt) { return channel.send(notice.bytes(), {}, receipt); });
+  }
+
+  IoList local_;
+  std::array<fi_rma_iov, IoList::kMaxParts> segments_{};
+  size_t segment_count_ = 0;
+  Receipt receipt_;
+  uint64_t data_;
+  std::vector<std::byte> copy_;
+  const bool is_write_;
+  bool notifies_;
+  bool started_ = false;
+  bool all_posted_ = false;
+
+  size_t probes_ = 0;
+  std::byte probed_byte_{};
+  size_t moved_ = 0;
+  size_t segment_ = 0;
+  size_t within_segment_ = 0;
+  // The piece that goes next, or zero if it is still to be chosen.
+  size_t piece_size_ = 0;
+  std::optional<Pin> pin_;
+  size_t unpinnable_end_ = 0;
+  Ring<Pin, 16> in_flight_;
+};
+
+}  // namespace
+
+bool start_rma(Outbox& outbox, Peer& peer, const RmaRequest& request) {
+  const bool is_write = (request.flags & FI_WRITE) != 0;
+  const Receipt receipt = outbox.receipt_for(
+      request.context, FI_RMA | (request.flags & (FI_READ | FI_WRITE | FI_COMPLETION)));
+  const size_t size = request.local.size();
+  for (const fi_rma_iov& segment : request.remote) {
+    if (size != 0 && segment.len != 0 &&
+        !region_key::allows(segment.key, is_write ? FI_REMOTE_WRITE : FI_REMOTE_READ)) {
+      outbox.report_failure(peer, receipt, -FI_EACCES, 0);
+      return true;
+    }
+  }
+
+  if (Outbox::is_clear(peer) && size != 0 &&
+      size <= std::min(kMaxPacketPayload, request.remote[0].len) &&
+      (request.flags & FI_REMOTE_CQ_DATA) == 0) {
+    Channel& channel = *peer.channel;
+    const RemoteMemory remote{request.remote[0].addr, request.remote[0].key};
+    if (is_write && channel.acknowledges_writes()) {
+      return channel.write(IoSlice::all_of(request.local), nullptr, remote, receipt);
+    }
+    if (!is_write && request.local.first_size() == size) {
+      return channel.read(request.local.run_at(0, size), nullptr, remote,
+                          {receipt.context, receipt.flags | Receipt::kTracked});
+    }
+  }
+  if (!Outbox::takes_more(peer)) return false;
+  outbox.submit(std::make_unique<RmaTransfer>(outbox, peer, request, receipt));
+  return true;
+}
+
+void report_remote_data(Reporter& reporter, const Peer& peer, uint64_t kind, size_t size,
+                        uint64_t data) {
+  if (CompletionQueue* queue = reporter.receive_queue()) {
+    queue->push({nullptr, kind | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, peer.index);
+  }
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "link/rc/rc_channel.hpp"
+#include "protocol/outbox.hpp"
+
+namespace lazyverbs {
+
+// A message as the application hands it over.
+struct Outgoing {
+  const IoList& payload;
+  Label label;
+  void* context;
+  // FI_COMPLETION, FI_INJECT and the completion level.
+  uint64_t flags;
+};
+
+// The flags with which a send cannot take the express path.
+inline constexpr uint64_t kDeliberateSend = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE;
+
+// The express path: one inline work request, and nothing else. False if it does not apply.
+// A tracked receipt must be one that Outbox::complete() understands.
+[[gnu::always_inline]] inline bool send_express(Peer& peer, const void* payload, size_t size,
+                                                const Label& label, Receipt receipt) {
+  const size_t data_size = (label.flags & FI_REMOTE_CQ_DATA) != 0 ? sizeof label.data : 0;
+  if (size >= peer.express_room || size + data_size >= peer.express_room) return false;
+  rc::Wire& wire = *peer.wire;
+  if (!wire.sends().has_slot() || (receipt.tracked() && !wire.sends().has_slip())) return false;
+
+  const Header header{
+      .type = PacketType::Message, .flags = label.header_flags(), .value = label.tag};
+  std::byte* packet = wire.staging();
+  std::memcpy(packet, &header, sizeof header);
+  std::memcpy(packet + sizeof header, &label.data, data_size);
+  copy_bytes(packet + sizeof header + data_size, payload, size);
+  // If the device refuses, the general path meets the same refusal and deals with it.
+  return wire.post_staged(sizeof header + data_size + size, receipt) == 0;
+}
+
+// The general path: it picks the protocol by size, completion level and the peer's state.
+// False if there is no room until after some progress.
+bool send_message(Outbox& outbox, Peer& peer, const Outgoing& message);
+
+}  // namespace lazyverbs
