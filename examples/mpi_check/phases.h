@@ -17,3 +17,17 @@ void check_cancel(void);
 
 // collectives.c
 void check_collectives(void);
+
+// epochs.c
+void check_fence(void);
+void check_post_start(void);
+void check_locks(void);
+void check_dynamic(void);
+
+// atomics.c
+void check_accumulate(void);
+void check_fetch_and_op(void);
+void check_compare_and_swap(void);
+
+// threads.c
+void check_threads(void);
