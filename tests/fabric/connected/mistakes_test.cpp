@@ -25,6 +25,15 @@ void expect_no_transfers(const Endpoint& endpoint, const char* when) {
            -FI_EOPBADSTATE);
 }
 
+// A connection may end at any moment, so a provider may take a send and then cancel it.
+void expect_no_delivery(const Endpoint& endpoint, const char* when) {
+  const Note note(when);
+  Region out(endpoint.host, 8);
+  const ssize_t status = fi_send(endpoint.ep(), out.start(), 8, out.descriptor(), 0, &out);
+  if (status == 0) return endpoint.host.expect_error(&out, FI_ECANCELED);
+  CHECK_EQ(status, -FI_EOPBADSTATE);
+}
+
 }  // namespace
 
 Test(msg_mistakes, oversized_connection_data_is_refused_and_the_call_can_be_repeated) {
@@ -94,7 +103,7 @@ Test(msg_mistakes, an_unreachable_address_gives_an_error_within_the_timeout) {
   const Note note(fi_strerror(error));
   CHECK(error == FI_ETIMEDOUT || error == FI_EHOSTUNREACH || error == FI_ENETUNREACH);
   CHECK(seconds_now() - start < kGuardSeconds);
-  expect_no_transfers(client, "after a failed connect");
+  expect_no_delivery(client, "after a failed connect");
   bystander.expect_working();
 }
 
@@ -137,8 +146,8 @@ Test(msg_mistakes, calls_in_the_wrong_state_change_nothing) {
   CHECK_EQ(fi_shutdown(client.ep(), 0), 0);
   client.expect_shutdown();
   server.expect_shutdown();
-  expect_no_transfers(client, "after its own shutdown");
-  expect_no_transfers(server, "after the peer's shutdown");
+  expect_no_delivery(client, "after its own shutdown");
+  expect_no_delivery(server, "after the peer's shutdown");
   CHECK_EQ(client.connect(), -FI_EOPBADSTATE);
 }
 
