@@ -1,0 +1,185 @@
+// The service thread, and the gate that keeps it apart from the application.
+#include <criterion/criterion.h>
+#include <semaphore.h>
+#include <sys/eventfd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/reactor.hpp"
+#include "support/check.hpp"
+
+using namespace lazyverbs;
+using namespace support;
+using namespace std::chrono_literals;
+
+namespace {
+
+// Passes run for as long as holds do, so that the two meet however the threads are scheduled.
+void check_exclusion(Gate::Callers callers, int passing_threads) {
+  constexpr int kHoldingThreads = 2;
+  constexpr int kHolds = 500;
+  Gate gate(callers);
+  // Not atomic: a locked instruction would supply the fence that the gate must do without.
+  volatile uint64_t counter = 0;
+  const auto visit = [&counter](bool lingers) {
+    const uint64_t before = counter;
+    if (lingers) std::this_thread::yield();
+    CHECK(counter == before);
+    counter = before + 1;
+  };
+  std::atomic<uint64_t> passes = 0;
+  std::atomic<int> passing = 0;
+  std::atomic<int> holding = kHoldingThreads;
+  const auto pass_repeatedly = [&] {
+    uint64_t count = 0;
+    for (++passing; holding.load(std::memory_order_relaxed) != 0;) {
+      const Gate::Pass pass(gate);
+      visit(++count % 1024 == 0);
+    }
+    passes += count;
+  };
+  const auto hold_repeatedly = [&] {
+    while (passing != passing_threads) std::this_thread::yield();
+    for (int i = 0; i < kHolds; ++i) {
+      std::this_thread::sleep_for(1us);
+      const Gate::Hold hold(gate);
+      visit(i % 8 == 0);
+    }
+    --holding;
+  };
+  std::vector<std::thread> threads(static_cast<size_t>(passing_threads + kHoldingThreads));
+  for (size_t i = 0; i < threads.size(); ++i) {
+    threads[i] = i < kHoldingThreads ? std::thread(hold_repeatedly) : std::thread(pass_repeatedly);
+  }
+  for (std::thread& thread : threads) thread.join();
+  CHECK(counter == passes + kHoldingThreads * kHolds);
+}
+
+class Signal {
+ public:
+  Signal() { sem_init(&semaphore_, 0, 0); }
+  void raise() { sem_post(&semaphore_); }
+  void await() { CHECK_EQ(sem_wait(&semaphore_), 0); }
+
+ private:
+  sem_t semaphore_{};
+};
+
+struct Service {
+  // Returns once every timer that was due has run.
+  void settle() {
+    Timer last(executor, [this] { signal.raise(); });
+    last.arm(0s);
+    signal.await();
+  }
+
+  Signal signal;
+  Reactor reactor;
+  Executor executor{reactor, std::make_shared<Gate>(Gate::Callers::Serialised)};
+};
+
+}  // namespace
+
+Test(gate, excludes_holds_from_a_serialised_caller) {
+  check_exclusion(Gate::Callers::Serialised, 1);
+}
+
+Test(gate, excludes_everyone_among_concurrent_callers) {
+  check_exclusion(Gate::Callers::Concurrent, 2);
+}
+
+Test(reactor, runs_timers_in_the_order_of_their_latest_times) {
+  Service service;
+  std::string order;
+  const auto timer = [&](char name) {
+    return Timer(service.executor, [&order, name] { order += name; });
+  };
+  Timer a = timer('a'), b = timer('b'), c = timer('c'), cancelled = timer('x'), far = timer('y');
+  // Times in the past, so that no scheduling can reorder them.
+  c.arm(-4h);
+  b.arm(-2h);
+  a.arm(1h);
+  cancelled.arm(-1h);
+  far.arm(-1h);
+  timer('z').arm(-1h);
+  a.arm(-3h);
+  c.arm(-1h);
+  cancelled.cancel();
+  far.arm(1h);
+  CHECK_EQ(service.reactor.start(), 0);
+  CHECK_EQ(service.reactor.start(), 0);
+  service.settle();
+  CHECK_EQ(order, "abc");
+  // The thread now sleeps for the far timer, and must wake for a nearer one.
+  b.arm(0s);
+  service.settle();
+  service.reactor.stop();
+  CHECK_EQ(order, "abcb");
+}
+
+Test(reactor, lets_a_callback_rearm_and_destroy_its_timer) {
+  Service service;
+  int calls = 0;
+  Clock::time_point due;
+  std::unique_ptr<Timer> timer;
+  timer = std::make_unique<Timer>(service.executor, [&] {
+    CHECK(Clock::now() >= due);
+    sigset_t blocked;
+    pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
+    CHECK(sigismember(&blocked, SIGINT) == 1);
+    due = Clock::now() + 2ms;
+    timer->arm(2ms);
+    if (++calls < 3) return;
+    timer.reset();
+    service.signal.raise();
+    throw std::bad_alloc();
+  });
+  timer->arm(0s);
+  CHECK_EQ(service.reactor.start(), 0);
+  service.signal.await();
+  service.settle();
+  CHECK_EQ(calls, 3);
+}
+
+Test(reactor, never_calls_what_was_cancelled_under_the_gate) {
+  Service service;
+  const Descriptor readable(eventfd(1, EFD_NONBLOCK));
+  int calls = 0;
+  Timer timer(service.executor, [&] { ++calls; });
+  CHECK_EQ(service.reactor.start(), 0);
+  for (int round = 0; round < 100; ++round) {
+    {
+      const Gate::Hold hold(*service.executor.gate);
+      std::unique_ptr<Watch> watch;
+      if (round % 2 == 0) {
+        timer.arm(0s);
+      } else {
+        watch = Watch::create(service.executor, readable.get(), [&] { ++calls; }).take();
+      }
+      // The thread may choose the task meanwhile, and wait for the gate.
+      std::this_thread::sleep_for(200us);
+      timer.cancel();
+    }
+    service.settle();
+  }
+  CHECK_EQ(calls, 0);
+}
+
+Test(reactor, calls_a_watch_for_as_long_as_there_is_input) {
+  Service service;
+  const Descriptor input(eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE));
+  int calls = 0;
+  auto watch = Watch::create(service.executor, input.get(), [&] {
+    ++calls;
+    clear_event(input);
+    service.signal.raise();
+  });
+  CHECK(static_cast<bool>(watch));
+  CHECK_EQ(eventfd_write(input.get(), 3), 0);
+  for (int i = 0; i < 3; ++i) service.signal.await();
+  service.settle();
+  CHECK_EQ(Watch::create(service.executor, -1, [] {}).error(), -EBADF);
+  service.reactor.stop();
+  CHECK_EQ(calls, 3);
+}
