@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <mutex>
 
 #include "base/immovable.hpp"
@@ -16,7 +17,7 @@ namespace lazyverbs {
 // Neither guard nests.
 class Gate : Immovable {
  public:
-  enum class Callers { Serialised, Concurrent };
+  enum class Callers : uint8_t { Serialised, Concurrent };
 
   explicit Gate(Callers callers);
 

@@ -36,6 +36,10 @@ std::vector<Address> resolve(const char* node, const char* service, bool numeric
       name.node.starts_with("fi_sockaddr") && scheme != std::string::npos) {
     name = split_uri(node + scheme + 3);
   }
+  if (std::strtoul(name.service.c_str(), nullptr, 10) > UINT16_MAX) {
+    LV_INFO(CORE, "there is no port %s; give one up to 65535", name.service.c_str());
+    return {};
+  }
   addrinfo wanted{};
   wanted.ai_flags = AI_PASSIVE | (numeric_only ? AI_NUMERICHOST : 0);
   wanted.ai_socktype = SOCK_STREAM;

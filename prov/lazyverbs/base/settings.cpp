@@ -148,8 +148,13 @@ std::optional<size_t> parse_size(std::string_view text) {
 }
 
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
-  const auto count = parse_quantity(
-      text, {{"", 1000}, {"s", 1000}, {"sec", 1000}, {"ms", 1}, {"m", 60000}, {"min", 60000}});
+  const auto count = parse_quantity(text, {{"", 1000},
+                                           {"s", 1000},
+                                           {"sec", 1000},
+                                           {"ms", 1},
+                                           {"m", 60000},
+                                           {"min", 60000},
+                                           {"h", 3600000}});
   if (!count || *count > INT32_MAX) return std::nullopt;
   return std::chrono::milliseconds(*count);
 }

@@ -103,6 +103,10 @@ Result<AllocRef> ConnectionManager::listen(const Executor& executor, ConnectionO
     error = (*listener)->bind(address);
     if (error == 0) error = (*listener)->listen(backlog);
     if (error == 0) return listener;
+    if (error == -FI_EADDRINUSE || error == -FI_EADDRNOTAVAIL) {
+      error = -FI_EADDRINUSE;
+      break;
+    }
   }
   LV_WARN(EP_CTRL, "cannot listen on %s: %s; choose a free port on a working device",
           local.text().c_str(), describe(error));

@@ -5,7 +5,7 @@
 
 namespace lazyverbs {
 
-enum class PinFor {
+enum class PinFor : uint8_t {
   // The device reads it for us.
   Sending,
   // The device writes it for us.

@@ -3,6 +3,7 @@
 #include <rdma/fabric.h>
 
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "base/address.hpp"
@@ -49,7 +50,8 @@ class AddressTable : Immovable {
   size_t slot_of(const Address& address) const;
   void grow_slots();
 
-  std::vector<Entry> entries_;
+  // Not a vector, which may be half empty.
+  std::deque<Entry> entries_;
   // Open addressing, at most half full: four bytes a slot keep a large job's table small.
   std::vector<uint32_t> slots_;
   // A heap with the lowest first.

@@ -185,6 +185,7 @@ void MsgEndpoint::on_established(Bytes data) {
 void MsgEndpoint::end(int error, Bytes data) {
   const State last = std::exchange(state_, State::Ended);
   if (last == State::Ended) return;
+  cut_off_ = sending_ != nullptr;
   sending_ = nullptr;
   receiving_ = nullptr;
   pipe_->stop();
@@ -223,6 +224,7 @@ int MsgEndpoint::shutdown(uint64_t flags) {
   const Gate::Hold hold(gate());
   if (state_ == State::Idle) return refuse_state("there is no connection to end; just close it");
   end(0);
+  cut_off_ = false;
   return 0;
 }
 
@@ -261,8 +263,9 @@ int MsgEndpoint::get_peer(void* buffer, size_t* room) {
 direct::Pipe* MsgEndpoint::pipe_for(Receipt receipt, int& result) {
   if (sending_ != nullptr) return sending_;
   result = 0;
-  if (state_ != State::Ended) {
-    result = refuse_state("the endpoint is not connected; wait for FI_CONNECTED");
+  if (!cut_off_) {
+    result =
+        refuse_state("the endpoint is not connected; send between FI_CONNECTED and fi_shutdown");
   } else {
     // The caller cannot have known, so it ends as if it had been posted a moment earlier.
     pipe_->hub().catch_up();

@@ -52,6 +52,8 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   int check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count);
 
   State state_ = State::Idle;
+  // It was connected, and ended without the application asking.
+  bool cut_off_ = false;
   Address local_;
   Address remote_;
   // The request that it was made from, which stays the fabric's until fi_accept.

@@ -76,7 +76,8 @@ class Negotiation {
   // The hint in the terms of today's API.
   int tolerated_mr_mode(int hinted) const {
     if (!has_hints_) return FI_MR_LOCAL | kRemoteMrMode;
-    const int local = (hints_.mode & kLocalMrMode) != 0 ? FI_MR_LOCAL : 0;
+    const bool is_old = is_old_api_ || hinted == kBasicMrMode || hinted == kScalableMrMode;
+    const int local = is_old && (hints_.mode & kLocalMrMode) != 0 ? FI_MR_LOCAL : 0;
     if (hinted == kBasicMrMode || (is_old_api_ && hinted == 0)) return kRemoteMrMode | local;
     return (hinted & (kBasicMrMode | kScalableMrMode)) != 0 ? local : hinted | local;
   }
@@ -100,6 +101,8 @@ class Negotiation {
     if ((caps & (FI_RMA | FI_ATOMIC)) != 0 && (caps & kOneSidedDirections) == 0) {
       caps |= kOneSidedDirections;
     }
+    require((of_contexts & ~caps) == 0,
+            "has contexts only with the endpoint's caps; add them there");
     offer_.caps = caps;
     offer_.transmit.caps = caps & kTransmitCaps;
     offer_.receive.caps = caps & kReceiveCaps;
