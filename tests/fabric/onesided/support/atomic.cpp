@@ -91,6 +91,7 @@ ssize_t Atomic::call(fi_addr_t target) {
   }
 
   std::vector<fi_rma_ioc> remote;
+  remote.reserve(access_.pieces.size());
   for (const Piece& piece : access_.pieces) {
     remote.push_back({piece.remote.addr, piece.remote.len / element_size, piece.remote.key});
   }

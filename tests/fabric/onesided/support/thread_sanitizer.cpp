@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 // The address is 0x2000'0000'0000 plus the draw times 16 MiB: here, just past 0x5500'0000'0000.
-extern "C" int rand_r(unsigned* seed) noexcept {
+extern "C" [[gnu::visibility("default")]] int rand_r(unsigned* seed) noexcept {
   return static_cast<int>(0x350000U + (++*seed & 0xfffU));
 }
 
