@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# The MPI libraries that the distribution lacks, from conda-forge.
+# The MPI libraries that the distribution lacks, and a libfabric for them, from conda-forge.
 
-# provide_mpi VARIABLE PACKAGE MAJOR-VERSION: exports the installation's directory under that name,
+# provide_package VARIABLE PACKAGE VERSION: exports the installation's directory under that name,
 # unless it is set already. Fails if there is none and micromamba is missing.
-provide_mpi() {
+provide_package() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/lazyverbs/$2$3
   [[ -z ${!1-} ]] || return 0
   if [[ ! -e $prefix/complete ]]; then
