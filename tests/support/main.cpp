@@ -11,7 +11,10 @@
 namespace {
 
 // For a hang inside the provider, which no wait of ours can see.
-constexpr double kTestTimeoutSeconds = 240;
+double test_timeout_seconds() {
+  const char* wanted = std::getenv("LAZYVERBS_TEST_TIMEOUT");
+  return wanted != nullptr ? std::strtod(wanted, nullptr) : 240;
+}
 
 // The program is TREE/bin/fabric-tests, and libtool leaves the plugin in TREE/.libs.
 std::string plugin_directory() {
@@ -37,7 +40,7 @@ void limit_test_time(const criterion_test_set& all) {
   for (auto* node = all.suites->first; node != nullptr; node = node->next) {
     const auto* suite = reinterpret_cast<criterion_suite_set*>(node + 1);
     for (auto* inner = suite->tests->first; inner != nullptr; inner = inner->next) {
-      reinterpret_cast<criterion_test*>(inner + 1)->data->timeout = kTestTimeoutSeconds;
+      reinterpret_cast<criterion_test*>(inner + 1)->data->timeout = test_timeout_seconds();
     }
   }
 }

@@ -27,4 +27,12 @@ void RdmaCgroup::allow_contexts(const std::string& device) const {
   write_file(path_ + "/rdma.max", device + " hca_handle=max");
 }
 
+void RdmaCgroup::forbid_objects(const std::string& device) const {
+  write_file(path_ + "/rdma.max", device + " hca_object=0");
+}
+
+void RdmaCgroup::allow_objects(const std::string& device) const {
+  write_file(path_ + "/rdma.max", device + " hca_object=max");
+}
+
 }  // namespace support

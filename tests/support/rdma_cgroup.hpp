@@ -19,6 +19,10 @@ class RdmaCgroup {
   void forbid_contexts(const std::string& device) const;
   void allow_contexts(const std::string& device) const;
 
+  // The same for all that is made in a context. What exists already stays.
+  void forbid_objects(const std::string& device) const;
+  void allow_objects(const std::string& device) const;
+
  private:
   std::string path_;
 };
