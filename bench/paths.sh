@@ -4,17 +4,17 @@
 
 # The most instructions per operation that --check allows, by "PATH PHASE".
 declare -A LIMITS=(
-  ['lazyverbs inject']=1000
-  ['lazyverbs send']=1200
-  ['lazyverbs empty_poll']=170
+  ['lazyverbs inject']=700
+  ['lazyverbs send']=800
+  ['lazyverbs empty_poll']=110
+  ['msg-lazyverbs inject']=600
+  ['msg-lazyverbs send']=710
 )
 
 # "PATH PHASE PERCENT OTHER-PATH": at most this share of the other path's count in the same run.
 RELATIVE_LIMITS=(
   'msg-lazyverbs inject 100 msg-verbs'
   'msg-lazyverbs send 100 msg-verbs'
-  'msg-lazyverbs inject 125 bare-verbs'
-  'msg-lazyverbs send 125 bare-verbs'
 )
 
 PATHS=()

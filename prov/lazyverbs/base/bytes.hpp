@@ -32,6 +32,31 @@ inline void copy_bytes(void* to, const void* from, size_t size) {
   }
 }
 
+// For at most a few hundred bytes. It never calls, so the caller saves no registers for it.
+[[gnu::always_inline]] inline void copy_short(void* to, const void* from, size_t size) {
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = static_cast<const std::byte*>(from);
+  const auto both_ends = [&](auto word) {
+    std::memcpy(out, in, sizeof word);
+    std::memcpy(out + size - sizeof word, in + size - sizeof word, sizeof word);
+  };
+  if (size - 8 <= 8) [[likely]] {
+    both_ends(uint64_t());
+  } else if (size > 16) {
+    for (size_t done = 0; done + 16 < size; done += 16) {
+      std::memcpy(out + done, in + done, 16);
+      // Keeps the compiler from turning the loop into a call.
+      asm("" : "+r"(done));
+    }
+    std::memcpy(out + size - 16, in + size - 16, 16);
+  } else if (size >= 4) {
+    both_ends(uint32_t());
+  } else if (size != 0) {
+    out[size / 2] = in[size / 2];
+    both_ends(uint8_t());
+  }
+}
+
 // An application's buffer, in up to kMaxParts parts.
 class IoList {
  public:

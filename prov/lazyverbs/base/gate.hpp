@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -43,6 +45,21 @@ class Gate : Immovable {
     Gate& gate_;
   };
 
+  // Runs `Call` as under a Pass. On the biased path it keeps no state but the gate's address, and
+  // the other path is a jump with the same arguments. `GateOf` finds the gate from the first.
+  template <auto GateOf, auto Call, class First, class... Rest>
+  [[gnu::always_inline]] static ssize_t through(First first, Rest... rest) noexcept {
+    Gate& gate = GateOf(first);
+    gate.inside_.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (gate.diverted_.load(std::memory_order_acquire)) [[unlikely]] {
+      return through_mutex<GateOf, Call>(first, rest...);
+    }
+    const ssize_t result = Call(first, rest...);
+    gate.inside_.store(false, std::memory_order_release);
+    return result;
+  }
+
   // For control calls and the service thread: safe from any thread at any time.
   class Hold : Immovable {
    public:
@@ -54,6 +71,14 @@ class Gate : Immovable {
   };
 
  private:
+  template <auto GateOf, auto Call, class First, class... Rest>
+  [[gnu::noinline]] static ssize_t through_mutex(First first, Rest... rest) noexcept {
+    Gate& gate = GateOf(first);
+    gate.enter_diverted();
+    const ssize_t result = Call(first, rest...);
+    gate.leave_diverted();
+    return result;
+  }
   void enter_diverted() noexcept;
   void leave_diverted() noexcept;
   void seize() noexcept;

@@ -68,6 +68,10 @@ class List : Immovable {
 
   void push_back(T& item) { link_before(head_, item); }
 
+  static void insert_after(T& predecessor, T& item) {
+    link_before(*static_cast<Node&>(predecessor).next_, item);
+  }
+
   T& pop_front() {
     T& item = front();
     item.Node::detach();
@@ -102,10 +106,6 @@ class Fifo : Immovable {
  public:
   bool empty() const { return head_ == nullptr; }
   T& front() const { return *head_; }
-  T& back() const {
-    static_assert(offsetof(T, next) == 0);
-    return *reinterpret_cast<T*>(tail_);
-  }
 
   void push_back(T& item) {
     item.next = nullptr;

@@ -41,6 +41,14 @@ class Pool : Immovable {
     spare_ = &slot;
   }
 
+  // Visits every record, spare or not.
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (Slab* slab = slabs_.get(); slab != nullptr; slab = slab->older.get()) {
+      for (T& record : slab->slots) visit(record);
+    }
+  }
+
  private:
   struct Slot : T {
     Slot* next_spare;

@@ -34,7 +34,7 @@ std::vector<Address> resolve(const char* node, const char* service, bool numeric
   NodeAndService name{node != nullptr ? node : "", service != nullptr ? service : ""};
   if (const size_t scheme = name.node.find("://");
       name.node.starts_with("fi_sockaddr") && scheme != std::string::npos) {
-    name = split_uri(node + scheme + 3);
+    name = split_uri(std::string_view(name.node).substr(scheme + 3));
   }
   if (std::strtoul(name.service.c_str(), nullptr, 10) > UINT16_MAX) {
     LV_INFO(CORE, "there is no port %s; give one up to 65535", name.service.c_str());

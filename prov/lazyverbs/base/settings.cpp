@@ -187,8 +187,8 @@ void define_settings() {
 }
 
 const Settings& settings() {
-  static const Settings instance = read_settings();
-  return instance;
+  static const Settings kInstance = read_settings();
+  return kInstance;
 }
 
 }  // namespace lazyverbs

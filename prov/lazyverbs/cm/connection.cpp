@@ -31,7 +31,7 @@ QueueRef Connection::create_request(Bytes data) {
 }
 
 AllocRef Connection::adopt(const Executor& executor, ConnectionOwner& owner) {
-  timer_.emplace(executor, [this] {
+  timer_ = std::make_unique<Timer>(executor, [this] {
     const QueueRef while_in_callback = enqueue();
     on_timer(Clock::now());
   });

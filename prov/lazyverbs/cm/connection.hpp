@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
 
 #include "base/reactor.hpp"
 #include "cm/cm_id.hpp"
@@ -148,7 +147,7 @@ class Connection : Immovable {
   ConnectionOwner* owner_ = nullptr;
   const QueuePair* qp_ = nullptr;
   std::unique_ptr<CmId> id_;
-  std::optional<Timer> timer_;
+  std::unique_ptr<Timer> timer_;
 
   Address local_;
   Address remote_;

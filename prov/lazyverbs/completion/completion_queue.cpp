@@ -9,8 +9,7 @@ namespace lazyverbs {
 
 void CompletionQueue::note_arrival() {
   // Later completions must not overtake this one through the reader's array.
-  direct_room_ = 0;
-  quiet_ = false;
+  if (std::exchange(quiet_, false)) array_end_ = std::exchange(direct_end_, nullptr);
   waiter().notify();
 }
 
@@ -43,13 +42,15 @@ void CompletionQueue::push_error(const FailedCompletion& failure) noexcept {
   note_arrival();
 }
 
-ssize_t CompletionQueue::finish_interrupted_read(void* entries, size_t count) {
-  const auto bytes = static_cast<size_t>(direct_ - static_cast<std::byte*>(entries));
-  return bytes != 0 ? static_cast<ssize_t>(bytes / entry_size_)
-                    : take_staged(entries, count, nullptr);
+ssize_t CompletionQueue::finish_read() noexcept {
+  const auto entries_in = [this](const std::byte* end) {
+    return static_cast<size_t>(end - array_) / entry_size_;
+  };
+  return direct_ != array_ ? static_cast<ssize_t>(entries_in(direct_))
+                           : take_staged(array_, entries_in(array_end_), nullptr);
 }
 
-ssize_t CompletionQueue::read_staged(void* entries, size_t count, fi_addr_t* sources) {
+ssize_t CompletionQueue::read_staged(void* entries, size_t count, fi_addr_t* sources) noexcept {
   if (tail_ - head_ <= count || count == 0) progress();
   return take_staged(entries, count, sources);
 }
@@ -61,7 +62,7 @@ ssize_t CompletionQueue::take_staged(void* entries, size_t count, fi_addr_t* sou
   auto* cursor = static_cast<std::byte*>(entries);
   for (size_t i = 0; i < taken; ++i) {
     const Staged& staged = ring_[head_++ & (capacity_ - 1)];
-    write_entry(cursor, staged.entry);
+    std::memcpy(cursor + i * entry_size_, &staged.entry, entry_size_);
     if (sources != nullptr) sources[i] = staged.source;
   }
   note_departure();

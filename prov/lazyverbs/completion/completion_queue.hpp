@@ -33,10 +33,20 @@ class CompletionQueue : public Sink {
  public:
   explicit CompletionQueue(size_t entry_size) : entry_size_(entry_size) {}
 
-  void push(const Completion& entry, const fi_addr_t& source = kNoSource) {
-    if (direct_room_ != 0) [[likely]] {
-      --direct_room_;
-      write_entry(direct_, entry);
+  [[gnu::always_inline]] void push(const Completion& entry, const fi_addr_t& source = kNoSource) {
+    std::byte* const cursor = direct_;
+    if (cursor < direct_end_) [[likely]] {
+      const size_t size = entry_size_;
+      direct_ = cursor + size;
+      auto* out = reinterpret_cast<Completion*>(cursor);
+      out->op_context = entry.op_context;
+      if (size < sizeof(fi_cq_msg_entry)) return;
+      out->flags = entry.flags;
+      out->len = entry.len;
+      if (size == sizeof(fi_cq_msg_entry)) return;
+      out->buf = entry.buf;
+      out->data = entry.data;
+      if (size == sizeof(fi_cq_tagged_entry)) out->tag = entry.tag;
     } else {
       stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source);
     }
@@ -44,21 +54,20 @@ class CompletionQueue : public Sink {
   void push_error(const FailedCompletion& failure) noexcept;
 
   // As fi_cq_read.
-  ssize_t read(void* entries, size_t count) {
+  [[gnu::always_inline]] ssize_t read(void* entries, size_t count) noexcept {
     if (!quiet_) [[unlikely]] {
       return read_staged(entries, count, nullptr);
     }
-    direct_ = static_cast<std::byte*>(entries);
-    direct_room_ = count;
+    // Kept in the object, since registers would have to be saved around the call.
+    direct_ = array_ = static_cast<std::byte*>(entries);
+    direct_end_ = array_ + count * entry_size_;
     progress();
-    const size_t written = count - std::exchange(direct_room_, 0);
-    if (quiet_) [[likely]] {
-      return written != 0 ? static_cast<ssize_t>(written) : -FI_EAGAIN;
-    }
-    return finish_interrupted_read(entries, count);
+    direct_end_ = nullptr;
+    if (direct_ == array_ && quiet_) return -FI_EAGAIN;
+    return finish_read();
   }
   // As fi_cq_readfrom.
-  ssize_t read_staged(void* entries, size_t count, fi_addr_t* sources);
+  ssize_t read_staged(void* entries, size_t count, fi_addr_t* sources) noexcept;
   // The next entry, if it is an error.
   std::optional<FailedCompletion> take_error();
 
@@ -77,34 +86,21 @@ class CompletionQueue : public Sink {
     uint64_t position;
   };
 
-  void write_entry(std::byte*& cursor, const Completion& entry) const {
-    const size_t size = entry_size_;
-    auto* out = reinterpret_cast<Completion*>(cursor);
-    cursor += size;
-    out->op_context = entry.op_context;
-    if (size != sizeof(Completion)) [[unlikely]] {
-      if (size == sizeof(fi_cq_entry)) return;
-      out->flags = entry.flags;
-      out->len = entry.len;
-      if (size == sizeof(fi_cq_msg_entry)) return;
-      out->buf = entry.buf;
-      out->data = entry.data;
-      return;
-    }
-    *out = entry;
-  }
-
   // Takes the fields apart so that push() need not build the entry in memory.
   void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
              fi_addr_t source) noexcept;
   bool grow() noexcept;
   void note_arrival();
-  ssize_t finish_interrupted_read(void* entries, size_t count);
+  ssize_t finish_read() noexcept;
   ssize_t take_staged(void* entries, size_t count, fi_addr_t* sources);
   void note_departure() { quiet_ = head_ == tail_ && errors_.empty() && !overrun_; }
 
   std::byte* direct_ = nullptr;
-  size_t direct_room_ = 0;
+  // Null unless a read is under way, and nothing is staged.
+  std::byte* direct_end_ = nullptr;
+  std::byte* array_ = nullptr;
+  // Where the array ended, once something has been staged during the read.
+  std::byte* array_end_ = nullptr;
   const size_t entry_size_;
   // Nothing is staged.
   bool quiet_ = true;

@@ -77,6 +77,14 @@ Result<std::unique_ptr<Context>> Context::open(Reactor& reactor, const Port& por
 
 // librdmacm opens a context of its own for any connection, so opening ours would make two.
 int Context::borrow_from_librdmacm(const Port& port) {
+  // It would hand a child its parent's contexts, and the child would take the parent's events.
+  static constinit std::atomic<pid_t> borrower = 0;
+  if (pid_t first = 0; !borrower.compare_exchange_strong(first, getpid()) && first != getpid()) {
+    LV_WARN(DOMAIN,
+            "cannot open %s in the child of a process that used RDMA; fork earlier, or exec",
+            name());
+    return -FI_EPERM;
+  }
   rdma_cm_id* id = nullptr;
   if (rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) != 0) {
     return report_refusal(name(), "a connection manager id", errno);
@@ -112,6 +120,8 @@ void Context::dispatch_events() {
     ibv_ack_async_event(&event);
     log_event(name(), event);
     for (auto [entry, end] = listeners_.equal_range(subject); entry != end; ++entry) {
+      const bool is_about_port = subject == nullptr && event.event_type != IBV_EVENT_DEVICE_FATAL;
+      if (is_about_port && event.element.port_num != entry->second->port_) continue;
       entry->second->seen_ |= AsyncEvents::bit(event.event_type);
       // Taking the listener's gate here could deadlock with an owner that is unsubscribing.
       entry->second->wake_.arm({});
@@ -122,7 +132,13 @@ void Context::dispatch_events() {
 }
 
 AsyncEvents::AsyncEvents(Context& context, const void* object, Timer& wake)
-    : context_(context), object_(object), wake_(wake) {
+    : AsyncEvents(context, object, 0, wake) {}
+
+AsyncEvents::AsyncEvents(Context& context, uint8_t port, Timer& wake)
+    : AsyncEvents(context, nullptr, port, wake) {}
+
+AsyncEvents::AsyncEvents(Context& context, const void* object, uint8_t port, Timer& wake)
+    : context_(context), object_(object), port_(port), wake_(wake) {
   const Gate::Hold hold(*context.events_gate_);
   context.listeners_.emplace(object, this);
 }

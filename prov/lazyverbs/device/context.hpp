@@ -46,13 +46,15 @@ class Context : Immovable {
   std::unique_ptr<Watch> watch_;
 };
 
-// Collects the asynchronous events of one QP or SRQ, and fires a timer for each.
+// Collects the asynchronous events of one QP, SRQ or port, and fires a timer for each.
 //
 // Other users of librdmacm in the process share the context and may take an event first, so
 // nothing may wait for one without a deadline.
 class AsyncEvents : Immovable {
  public:
   AsyncEvents(Context& context, const void* object, Timer& wake);
+  // A port's events include those of its device.
+  AsyncEvents(Context& context, uint8_t port, Timer& wake);
   ~AsyncEvents();
 
   bool seen(ibv_event_type type) const { return (seen_.load() & bit(type)) != 0; }
@@ -60,10 +62,12 @@ class AsyncEvents : Immovable {
 
  private:
   friend class Context;
+  AsyncEvents(Context& context, const void* object, uint8_t port, Timer& wake);
   static uint64_t bit(ibv_event_type type) { return uint64_t{1} << (type & 63); }
 
   Context& context_;
   const void* object_;
+  uint8_t port_;
   Timer& wake_;
   std::atomic<uint64_t> seen_ = 0;
 };

@@ -6,17 +6,38 @@ Result<PdRef> ProtectionDomain::acquire() {
   if (references_ == 0) {
     auto lease = device_.lease(port_);
     if (!lease) return lease.failure();
+    auto watch = std::make_unique<PortWatch>(*this, **lease);
     pd_.reset(ibv_alloc_pd((*lease)->verbs()));
     if (!pd_) return Failure{report_refusal((*lease)->name(), "a protection domain", errno)};
     context_ = lease.take();
+    port_watch_ = std::move(watch);
   }
   return Ref(this);
 }
 
 void ProtectionDomain::release() {
   if (--references_ != 0) return;
+  port_watch_.reset();
   pd_.reset();
   context_.reset();
+}
+
+ProtectionDomain::PortWatch::PortWatch(ProtectionDomain& domain, Context& context)
+    : timer(domain.executor_, [&domain] { domain.report_port_changes(); }),
+      events(context, domain.port_.number, timer) {}
+
+void ProtectionDomain::report_port_changes() {
+  AsyncEvents& events = port_watch_->events;
+  const bool came_up = events.take(IBV_EVENT_PORT_ACTIVE);
+  const bool went_down = events.take(IBV_EVENT_PORT_ERR);
+  ibv_port_attr now{};
+  // If both happened, the later is the one that holds.
+  const bool ends_up = !went_down || (ibv_query_port(context_->verbs(), port_.number, &now) == 0 &&
+                                      now.state == IBV_PORT_ACTIVE);
+  if (came_up && !ends_up) on_port_change_(0);
+  if (went_down) on_port_change_(-FI_ENETDOWN);
+  if (came_up && ends_up) on_port_change_(0);
+  if (events.take(IBV_EVENT_DEVICE_FATAL)) on_port_change_(-FI_ENODEV);
 }
 
 }  // namespace lazyverbs

@@ -36,20 +36,37 @@ class ProtectionDomain : Immovable {
     ProtectionDomain* domain_ = nullptr;
   };
 
-  ProtectionDomain(Device& device, Port port) : device_(device), port_(std::move(port)) {}
+  // While the device is open, `on_port_change` hears of the port going down (-FI_ENETDOWN) or
+  // coming up (0), and of the device failing (-FI_ENODEV).
+  ProtectionDomain(Device& device, Port port, Executor executor,
+                   std::function<void(int)> on_port_change)
+      : device_(device),
+        port_(std::move(port)),
+        executor_(std::move(executor)),
+        on_port_change_(std::move(on_port_change)) {}
 
   Result<Ref> acquire();
   size_t references() const { return references_; }
   const Port& port() const { return port_; }
 
  private:
+  struct PortWatch {
+    PortWatch(ProtectionDomain& domain, Context& context);
+    Timer timer;
+    AsyncEvents events;
+  };
+
   void release();
+  void report_port_changes();
 
   Device& device_;
   Port port_;
+  Executor executor_;
+  std::function<void(int)> on_port_change_;
   size_t references_ = 0;
   Device::Lease context_{nullptr, {}};
   Owned<ibv_pd, ibv_dealloc_pd> pd_;
+  std::unique_ptr<PortWatch> port_watch_;
 };
 
 using PdRef = ProtectionDomain::Ref;

@@ -14,6 +14,8 @@ Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape
     wanted.recv_cq = shape.receive_cq;
     wanted.srq = shape.srq;
     wanted.cap = {shape.sends, shape.receives, shape.send_parts, shape.receive_parts, inline_bytes};
+    // Some drivers refuse a size without setting it.
+    errno = 0;
     pair.qp_ = {pd, ibv_create_qp(pd.get(), &wanted)};
     pair.inline_limit_ = std::min(wanted.cap.max_inline_data, kMaxInline);
     if (pair || errno == EAGAIN || errno == ENOMEM) break;

@@ -96,6 +96,13 @@ int Cntr::wait(uint64_t threshold, int timeout) {
   }
 }
 
+bool Cntr::has_news() {
+  const Gate::Pass pass(domain_->gate());
+  counter_.progress();
+  const std::pair now(counter_.successes(), counter_.errors());
+  return std::exchange(last_polled_, now) != now;
+}
+
 int Cntr::try_wait() {
   if (!counter_.waiter().is_open()) return refuse_to_wait();
   const Gate::Hold hold(domain_->gate());

@@ -12,6 +12,7 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
   Domain& domain() const { return *domain_; }
   Counter& counter() { return counter_; }
   int try_wait() override;
+  bool has_news() override;
 
  private:
   Cntr(Domain& domain, void* context);
@@ -30,6 +31,7 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
   // What the application last saw.
   uint64_t successes_seen_ = 0;
   uint64_t errors_seen_ = 0;
+  std::pair<uint64_t, uint64_t> last_polled_;
 };
 
 }  // namespace lazyverbs

@@ -30,7 +30,9 @@ void give_source(const Fabric& fabric, fi_addr_t source, fi_cq_err_entry& entry)
 Cq::Cq(Domain& domain, size_t entry_size, void* context)
     : ObjectWith(FI_CLASS_CQ, context), gate_(domain.gate()), queue_(entry_size), domain_(domain) {
   static constinit auto operations = make_table<fi_ops_cq>([](fi_ops_cq& table) {
-    table.read = Entry<&Cq::read>::call;
+    table.read = [](fid_cq* cq, void* entries, size_t count) {
+      return Gate::through<gate_of, read>(cq, entries, count);
+    };
     table.readfrom = Entry<&Cq::read_from>::call;
     table.readerr = Entry<&Cq::read_error>::call;
     table.sread = Entry<&Cq::wait_and_read>::call;
@@ -62,11 +64,6 @@ int Cq::open(Domain& domain, fi_cq_attr& attributes, fid_cq** result, void* cont
 
 int Cq::control(int command, void* argument) {
   return describe_waiter(queue_.waiter(), command, argument);
-}
-
-[[gnu::always_inline]] inline ssize_t Cq::read(void* entries, size_t count) {
-  const Gate::Pass pass(gate_);
-  return queue_.read(entries, count);
 }
 
 ssize_t Cq::read_from(void* entries, size_t count, fi_addr_t* sources) {
@@ -119,6 +116,12 @@ int Cq::signal() {
   signal_pending_ = true;
   queue_.waiter().wake();
   return 0;
+}
+
+bool Cq::has_news() {
+  const Gate::Pass pass(gate_);
+  queue_.progress();
+  return !queue_.empty();
 }
 
 int Cq::try_wait() {

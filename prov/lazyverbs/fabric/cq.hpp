@@ -12,12 +12,16 @@ class Cq final : public ObjectWith<fid_cq>, public Waitable {
   Domain& domain() const { return *domain_; }
   CompletionQueue& queue() { return queue_; }
   int try_wait() override;
+  bool has_news() override;
 
  private:
   Cq(Domain& domain, size_t entry_size, void* context);
 
   int control(int command, void* argument) override;
-  ssize_t read(void* entries, size_t count);
+  static Gate& gate_of(fid_cq* cq) { return static_cast<Cq&>(*cq).gate_; }
+  [[gnu::always_inline]] static ssize_t read(fid_cq* cq, void* entries, size_t count) {
+    return static_cast<Cq&>(*cq).queue_.read(entries, count);
+  }
   ssize_t read_from(void* entries, size_t count, fi_addr_t* sources);
   ssize_t read_error(fi_cq_err_entry* entry, uint64_t flags);
   ssize_t wait_and_read(void* entries, size_t count, const void* condition, int timeout);

@@ -19,17 +19,33 @@ uint32_t format_of(const fi_info& info) {
 
 }  // namespace
 
-Domain::Domain(Fabric& fabric, const fi_info& info, Port port, void* context)
+Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context)
     : ObjectWith(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
       gate_(std::make_shared<Gate>(callers_for(info.domain_attr->threading))),
-      protection_(fabric.runtime().devices().device(port.guid), port),
+      protection_(fabric.runtime().devices().device(port.guid), port, executor(),
+                  [this](int error) { on_port_change(error); }),
       is_direct_(info.ep_attr != nullptr &&
                  (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       address_format_(format_of(info)),
       preferred_address_(
           address_in(info.src_addr, info.src_addrlen, address_format_).value_or(Address())) {}
+
+Domain::~Domain() {
+  if (events_) events_->forget(&fid);
+}
+
+void Domain::keep_remains(void* memory) {
+  const Gate::Hold hold(*gate_);
+  if (remains_.full()) remains_.pop_front();
+  remains_.push_back(std::unique_ptr<void, Free>(memory));
+}
+
+void Domain::on_port_change(int error) {
+  if (events_)
+    events_->push({.type = FI_NOTIFY, .source = &fid, .error = error, .context = fid.context});
+}
 
 Result<Address> Domain::local_address(const Address& wanted) const {
   const bool is_open = wanted.is_wildcard();

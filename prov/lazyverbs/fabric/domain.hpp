@@ -2,6 +2,7 @@
 
 #include <rdma/fi_domain.h>
 
+#include "base/ring.hpp"
 #include "fabric/eq.hpp"
 #include "link/direct/hub.hpp"
 #include "memory/region.hpp"
@@ -11,7 +12,8 @@ namespace lazyverbs {
 // One port, with a PD of its own. Its gate covers all that is opened in it.
 class Domain final : public ObjectWith<fid_domain> {
  public:
-  Domain(Fabric& fabric, const fi_info& info, Port port, void* context);
+  Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context);
+  ~Domain() override;
 
   Fabric& fabric() const { return *fabric_; }
   Gate& gate() const { return *gate_; }
@@ -32,11 +34,16 @@ class Domain final : public ObjectWith<fid_domain> {
   // choice to the domain. Fails, and logs, if the port has no such address.
   Result<Address> local_address(const Address& wanted) const;
 
+  // Takes over a closed endpoint's memory, and frees it after a few more have come.
+  void keep_remains(void* memory);
+
+  Eq* event_queue() const { return events_.get(); }
   // Null unless registrations are to be reported.
   Eq* registration_events() const { return reports_registrations_ ? events_.get() : nullptr; }
 
  private:
   int bind(::fid* other, uint64_t flags) override;
+  void on_port_change(int error);
 
   Use<Fabric> fabric_;
   std::shared_ptr<Gate> gate_;
@@ -49,6 +56,10 @@ class Domain final : public ObjectWith<fid_domain> {
   const bool automatic_progress_;
   const uint32_t address_format_;
   Address preferred_address_;
+  struct Free {
+    void operator()(void* memory) const { ::operator delete(memory); }
+  };
+  Ring<std::unique_ptr<void, Free>, 16> remains_;
 };
 
 }  // namespace lazyverbs

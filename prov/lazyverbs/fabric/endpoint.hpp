@@ -21,7 +21,7 @@ class Endpoint : public ObjectWith<fid_ep> {
   Reporter& reporter() { return reporter_; }
   uint64_t caps() const { return caps_; }
   bool is_enabled() const { return enabled_; }
-  Eq* event_queue() const { return event_queue_.get(); }
+  Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain_->event_queue(); }
   // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
   uint64_t transmit_flags() const { return transmit_flags_; }
   uint64_t receive_flags() const { return receive_flags_; }
@@ -81,6 +81,11 @@ bool Endpoint::wait_for(Clock::duration limit, Done done) {
     if (waited >= limit) return false;
     pause(waited);
   }
+}
+
+// The marks for a tracked receipt with these flags, on an endpoint that counts nothing.
+constexpr uint64_t express_marks(uint64_t flags) {
+  return Receipt::kTracked | ((flags & FI_COMPLETION) != 0 ? FI_COMPLETION | Receipt::kPlain : 0);
 }
 
 // For the calls' arguments. Each logs, and gives the error.

@@ -84,6 +84,11 @@ void Eq::pop() {
   if (events_.empty() && waiter_.is_open()) waiter_.arm();
 }
 
+bool Eq::has_news() {
+  const Gate::Hold hold(gate_);
+  return !events_.empty();
+}
+
 int Eq::try_wait() {
   const Gate::Hold hold(gate_);
   if (!waiter_.is_open()) return refuse_to_wait();

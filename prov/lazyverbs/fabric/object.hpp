@@ -11,6 +11,7 @@
 
 #include "base/immovable.hpp"
 #include "base/log.hpp"
+#include "fabric/inheritance.hpp"
 
 namespace lazyverbs {
 
@@ -114,6 +115,9 @@ class ObjectWith : public Object, public Fid {
     });
     this->fid = {fclass, context, &operations};
   }
+
+ private:
+  Inheritance inheritance_{this->fid};
 };
 
 // Keeps an object from closing.

@@ -8,6 +8,7 @@
 #include "fabric/direct/passive_endpoint.hpp"
 #include "fabric/info/placement.hpp"
 #include "fabric/mr.hpp"
+#include "fabric/poll_set.hpp"
 #include "fabric/rdm/rdm_endpoint.hpp"
 
 namespace lazyverbs {
@@ -118,7 +119,12 @@ constinit auto domain_operations = make_table<fi_ops_domain>([](fi_ops_domain& t
     });
   };
   table.scalable_ep = unsupported;
-  table.poll_open = unsupported;
+  table.poll_open = [](fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) {
+    return guarded([&] {
+      return PollSet::open(static_cast<Domain&>(*domain),
+                           attributes != nullptr ? *attributes : fi_poll_attr{}, result);
+    });
+  };
   table.stx_ctx = unsupported;
 });
 
@@ -132,7 +138,7 @@ int open_domain(Fabric& fabric, const fi_info& info, fid_domain** result, void* 
     LV_WARN(DOMAIN, "there is no active port %s; call fi_getinfo again", info.domain_attr->name);
     return -FI_ENODEV;
   }
-  auto* domain = new Domain(fabric, info, std::move(*port), context);
+  auto* domain = new Domain(fabric, info, *port, context);
   domain->ops = &domain_operations;
   domain->mr = &region_operations;
   *result = domain;
@@ -163,7 +169,8 @@ constinit auto fabric_operations = make_table<fi_ops_fabric>([](fi_ops_fabric& t
 
 int open_fabric(fi_fabric_attr* attributes, fid_fabric** result, void* context) noexcept {
   return guarded([&] {
-    *result = new Fabric(fabric_operations, attributes->api_version, context);
+    *result =
+        std::make_unique<Fabric>(fabric_operations, attributes->api_version, context).release();
     return 0;
   });
 }

@@ -8,35 +8,27 @@
 namespace lazyverbs {
 namespace {
 
-template <Refusing Reason, class... Slots>
-constexpr void fill(Slots&... slots) {
-  if constexpr (Reason == Refusing::NotEnabled) {
-    ((slots = not_enabled), ...);
-  } else {
-    ((slots = unsupported), ...);
-  }
-}
-
 template <Refusing Reason>
 void install(fid_ep& endpoint) {
   constexpr auto kFillMessages = [](auto& t) {
-    fill<Reason>(t.recv, t.recvv, t.recvmsg, t.send, t.sendv, t.sendmsg, t.inject, t.senddata,
-                 t.injectdata);
+    fill_with_refusals<Reason>(t.recv, t.recvv, t.recvmsg, t.send, t.sendv, t.sendmsg, t.inject,
+                               t.senddata, t.injectdata);
   };
   static constinit auto messages = make_table<fi_ops_msg>(kFillMessages);
   static constinit auto tagged = make_table<fi_ops_tagged>(kFillMessages);
   static constinit auto rma = make_table<fi_ops_rma>([](fi_ops_rma& t) {
-    fill<Reason>(t.read, t.readv, t.readmsg, t.write, t.writev, t.writemsg, t.inject, t.writedata,
-                 t.injectdata);
+    fill_with_refusals<Reason>(t.read, t.readv, t.readmsg, t.write, t.writev, t.writemsg, t.inject,
+                               t.writedata, t.injectdata);
   });
   static constinit auto atomics = make_table<fi_ops_atomic>([](fi_ops_atomic& t) {
-    fill<Reason>(t.write, t.writev, t.writemsg, t.inject, t.readwrite, t.readwritev, t.readwritemsg,
-                 t.compwrite, t.compwritev, t.compwritemsg, t.writevalid, t.readwritevalid,
-                 t.compwritevalid);
+    fill_with_refusals<Reason>(t.write, t.writev, t.writemsg, t.inject, t.readwrite, t.readwritev,
+                               t.readwritemsg, t.compwrite, t.compwritev, t.compwritemsg,
+                               t.writevalid, t.readwritevalid, t.compwritevalid);
   });
   static constinit auto collectives = make_table<fi_ops_collective>([](fi_ops_collective& t) {
-    fill<Refusing::Unsupported>(t.barrier, t.broadcast, t.alltoall, t.allreduce, t.allgather,
-                                t.reduce_scatter, t.reduce, t.scatter, t.gather, t.msg);
+    fill_with_refusals<Refusing::Unsupported>(t.barrier, t.broadcast, t.alltoall, t.allreduce,
+                                              t.allgather, t.reduce_scatter, t.reduce, t.scatter,
+                                              t.gather, t.msg);
   });
   endpoint.msg = &messages;
   endpoint.tagged = &tagged;
@@ -48,8 +40,9 @@ void install(fid_ep& endpoint) {
 }  // namespace
 
 void refuse_data_calls(fid_ep& endpoint, Refusing reason) {
-  reason == Refusing::NotEnabled ? install<Refusing::NotEnabled>(endpoint)
-                                 : install<Refusing::Unsupported>(endpoint);
+  if (reason == Refusing::NotEnabled) install<Refusing::NotEnabled>(endpoint);
+  if (reason == Refusing::Unsupported) install<Refusing::Unsupported>(endpoint);
+  if (reason == Refusing::Inherited) install<Refusing::Inherited>(endpoint);
 }
 
 }  // namespace lazyverbs

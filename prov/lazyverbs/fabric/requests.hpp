@@ -22,10 +22,10 @@ class Requests : Immovable {
   static int refuse_handle();
 
  private:
-  struct Face {
+  struct BareFid {
     ::fid fid;
   };
-  class Handle final : public ObjectWith<Face> {
+  class Handle final : public ObjectWith<BareFid> {
    public:
     explicit Handle(Requests& requests) : ObjectWith(FI_CLASS_CONNREQ, nullptr), owner(requests) {}
     int close() override {

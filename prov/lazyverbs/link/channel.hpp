@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "base/address.hpp"
 #include "base/bytes.hpp"
@@ -14,6 +15,8 @@ namespace lazyverbs {
 inline constexpr size_t kMaxPacketHeader = 128;
 inline constexpr size_t kMaxPacketPayload = 8192;
 inline constexpr size_t kMaxPacket = kMaxPacketHeader + kMaxPacketPayload;
+
+using FlushMark = std::optional<uint32_t>;
 
 struct RemoteMemory {
   uint64_t address;
@@ -52,26 +55,23 @@ class Channel : Immovable {
   // With a pin, the slice is contiguous. Without, it is copied, and has the same limit.
   [[nodiscard]] virtual bool write(IoSlice from, const Pin* pin, RemoteMemory to,
                                    Receipt receipt) = 0;
-  // If not, only the receipt of a later read shows that a write has been placed.
-  bool acknowledges_writes() const { return acknowledges_writes_; }
 
   // There is work for this channel, so a failed attempt to connect is worth repeating.
   virtual void want() {}
   // Finds out if a silent peer is still there; if not, the channel fails.
   virtual void probe() {}
-  // True once the peer has all that was sent. Call it again after each progress.
-  virtual bool flush() = 0;
+  // True once the peer has all that was sent before the first call with this mark. Call it again
+  // after each progress.
+  virtual bool flush(FlushMark& mark) = 0;
   // Fails the channel, and drops whatever else the peer has sent.
   virtual void abort(int error) = 0;
 
  protected:
-  explicit Channel(Status status, bool acknowledges_writes = true)
-      : status_(status), acknowledges_writes_(acknowledges_writes) {}
+  explicit Channel(Status status) : status_(status) {}
   void set_status(Status status) { status_ = status; }
 
  private:
   Status status_;
-  const bool acknowledges_writes_;
 };
 
 // A peer, as far as links know it.
@@ -90,8 +90,8 @@ class LinkEvents {
   // Comes after the channel's last packet and receipt. The route then has no channel, or one that
   // is connecting afresh.
   virtual void on_lost(Route& route, int error) noexcept = 0;
-  // Polls until all that has happened so far is handled.
-  virtual void catch_up() noexcept = 0;
+  // Polls until all that has happened so far is handled. False if there was nothing.
+  virtual bool catch_up() noexcept = 0;
 
  protected:
   ~LinkEvents() = default;

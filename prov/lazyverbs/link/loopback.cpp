@@ -3,6 +3,7 @@
 namespace lazyverbs {
 
 bool Loopback::send(Bytes header, IoSlice payload, Receipt receipt) {
+  if (status() != Status::Ready) return false;
   std::vector<std::byte> packet(header.size() + payload.size);
   std::ranges::copy(header, packet.begin());
   payload.copy_to(packet.data() + header.size());
@@ -22,6 +23,7 @@ std::byte* Loopback::reach(RemoteMemory memory, size_t size, uint64_t access, Re
 }
 
 bool Loopback::read(MutableBytes into, const Pin* /*pin*/, RemoteMemory from, Receipt receipt) {
+  if (status() != Status::Ready) return false;
   if (const std::byte* bytes = reach(from, into.size(), FI_REMOTE_READ, receipt)) {
     std::memmove(into.data(), bytes, into.size());
   }
@@ -29,6 +31,7 @@ bool Loopback::read(MutableBytes into, const Pin* /*pin*/, RemoteMemory from, Re
 }
 
 bool Loopback::write(IoSlice from, const Pin* /*pin*/, RemoteMemory to, Receipt receipt) {
+  if (status() != Status::Ready) return false;
   if (std::byte* bytes = reach(to, from.size, FI_REMOTE_WRITE, receipt)) from.copy_to(bytes);
   return true;
 }

@@ -19,7 +19,7 @@ class Loopback final : public Channel {
   size_t max_transfer() const override { return SIZE_MAX; }
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
-  bool flush() override { return pending_.empty(); }
+  bool flush(FlushMark& /*mark*/) override { return pending_.empty(); }
   void abort(int error) override;
 
   // Delivers what was posted. False if there was nothing.

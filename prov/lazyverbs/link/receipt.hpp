@@ -6,14 +6,20 @@ namespace lazyverbs {
 
 // Two words that come back to the caller when the peer's side has what was posted.
 struct Receipt {
-  static constexpr uint64_t kTracked = uint64_t{1} << 63;
-  // Without kTracked nothing is stored: success is not reported, and failure only with these flags.
-  static constexpr uint64_t kUntrackedFlags = 0xfffe;
+  static constexpr uint64_t kTracked = 1U << 30;
+  // Its success needs nothing but an entry in the transmit queue.
+  static constexpr uint64_t kPlain = 1U << 29;
+  // The poster's own business, which it must see again before anyone reports it.
+  static constexpr uint64_t kPrivate = 1U << 28;
+  // The flags of its entry. Without kTracked only these are kept, and only failure is reported.
+  static constexpr uint64_t kEntryFlags = 0xfffe;
+  static constexpr uint64_t kMarks = kTracked | kPlain | kPrivate;
 
   void* context = nullptr;
   uint64_t flags = 0;
 
   bool tracked() const { return (flags & kTracked) != 0; }
+  uint64_t unmarked_flags() const { return flags & ~kMarks; }
 };
 
 }  // namespace lazyverbs

@@ -5,8 +5,8 @@
 namespace lazyverbs {
 
 SendQueue::~SendQueue() {
-  while (has_unanswered()) abandon_oldest();
-  commons_.free_entries += limit_ - retired_;
+  abandon([](Receipt /*unreported*/) {});
+  close_fast_path();
 }
 
 int SendQueue::post(ibv_send_wr& request, unsigned flags, Receipt receipt) {
@@ -22,56 +22,85 @@ int SendQueue::post(ibv_send_wr& request, unsigned flags, Receipt receipt) {
     limit_ += granted;
     flags |= IBV_SEND_SIGNALED;
   }
-  const int error = post_in_slot(request, flags, receipt);
+  const int error = receipt.tracked() ? post_in_slot<true>(request, flags, receipt)
+                                      : post_in_slot<false>(request, flags, receipt);
   if (error == 0) return 0;
-  // The next request must start a batch, in place of this one.
-  close_fast_path();
   return error > 0 && error != EAGAIN ? -error : -FI_EIO;
 }
 
+void SendQueue::take_back(uint64_t id) noexcept {
+  if ((id & kHasSlip) != 0) release(slip_of(id));
+  --posted_;
+  // The next request must start a batch, in case this one did.
+  close_fast_path();
+}
+
 int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Receipt receipt) {
-  BounceBuffer* buffer = has_room() ? commons_.bounce.take() : nullptr;
-  if (buffer == nullptr) return -FI_EAGAIN;
-  copy_bytes(buffer->data, header.data(), header.size());
-  payload.copy_to(buffer->data + header.size());
-  return post_bounced(request, *buffer, header.size() + payload.size, nullptr, receipt);
+  auto taken = has_room() ? commons_.bounce.take() : Failure{-FI_EAGAIN};
+  if (!taken) return taken.error();
+  BounceBuffer& buffer = **taken;
+  copy_bytes(buffer.data, header.data(), header.size());
+  payload.copy_to(buffer.data + header.size());
+  buffer.size = static_cast<uint32_t>(header.size() + payload.size);
+  buffer.copy_to = nullptr;
+  return post_bounced(request, buffer, receipt);
 }
 
 int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Receipt receipt) {
-  BounceBuffer* buffer = has_room() ? commons_.bounce.take() : nullptr;
-  if (buffer == nullptr) return -FI_EAGAIN;
-  return post_bounced(request, *buffer, into.size(), into.data(), receipt);
+  auto taken = has_room() ? commons_.bounce.take() : Failure{-FI_EAGAIN};
+  if (!taken) return taken.error();
+  BounceBuffer& buffer = **taken;
+  buffer.size = static_cast<uint32_t>(into.size());
+  buffer.copy_to = into.data();
+  return post_bounced(request, buffer, receipt);
 }
 
-int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, size_t size,
-                            std::byte* copy_to, Receipt receipt) {
-  ibv_sge part{reinterpret_cast<uintptr_t>(buffer.data), static_cast<uint32_t>(size),
-               buffer.local_key};
+int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Receipt receipt) {
+  ibv_sge part{reinterpret_cast<uintptr_t>(buffer.data), buffer.size, buffer.local_key};
   request.sg_list = &part;
-  request.num_sge = size != 0 ? 1 : 0;
-  // Tracked in any case, to get the buffer back.
-  const int error =
-      post(request, request.send_flags, {receipt.context, receipt.flags | Receipt::kTracked});
+  request.num_sge = buffer.size != 0 ? 1 : 0;
+  buffer.receipt = receipt;
+  const int error = post(request, request.send_flags, {&buffer, Receipt::kTracked | kBounced});
   request.sg_list = nullptr;
-  if (error != 0) {
-    commons_.bounce.give_back(buffer);
-    return error;
-  }
-  Slip& slip = slips_.back();
-  slip.receipt = receipt;
-  slip.bounce = &buffer;
-  slip.copy_to = copy_to;
-  slip.copy_size = part.length;
-  return 0;
+  if (error != 0) commons_.bounce.give_back(buffer);
+  return error;
 }
 
-SendQueue::Outcome SendQueue::take_bounced(Slip& slip, bool succeeded) {
-  if (succeeded && slip.copy_to != nullptr) {
-    copy_bytes(slip.copy_to, slip.bounce->data, slip.copy_size);
+int SendQueue::post_marker() {
+  ibv_send_wr marker{};
+  marker.opcode = IBV_WR_RDMA_WRITE;
+  return post(marker, IBV_SEND_SIGNALED, {});
+}
+
+int SendQueue::flush(FlushMark& mark) {
+  if (mark) return static_cast<int32_t>(retired_ - *mark) >= 0 ? 0 : -FI_EAGAIN;
+  if (const int error = post_marker()) return error;
+  mark = posted_;
+  return -FI_EAGAIN;
+}
+
+SendQueue::Outcome SendQueue::retire(const ibv_wc& completion) {
+  const bool succeeded = completion.status == IBV_WC_SUCCESS;
+  if ((completion.wr_id & kHasSlip) != 0) {
+    Slip& slip = slip_of(completion.wr_id);
+    retire_through(slip.sequence);
+    return take_slip(slip, succeeded);
   }
-  const Receipt receipt = slip.receipt;
-  commons_.bounce.give_back(*slip.bounce);
-  commons_.slips.give_back(slip);
+  retire_through(static_cast<uint32_t>(completion.wr_id >> 32));
+  const uint64_t flags = completion.wr_id >> 1 & Receipt::kEntryFlags;
+  return {{nullptr, flags}, !succeeded && flags != 0};
+}
+
+SendQueue::Outcome SendQueue::take_slip(Slip& slip, bool succeeded) {
+  Receipt receipt = slip.receipt;
+  release(slip);
+  if ((receipt.flags & kBounced) != 0) {
+    auto& buffer = *static_cast<BounceBuffer*>(receipt.context);
+    if (succeeded && buffer.copy_to != nullptr)
+      copy_bytes(buffer.copy_to, buffer.data, buffer.size);
+    receipt = buffer.receipt;
+    commons_.bounce.give_back(buffer);
+  }
   return {receipt, receipt.tracked() || (!succeeded && receipt.flags != 0)};
 }
 

@@ -5,23 +5,25 @@
 // them in batches, which leaves one comparison on the fast path, and signals once per batch.
 #pragma once
 
-#include "base/list.hpp"
+#include <optional>
+
 #include "base/pool.hpp"
+#include "completion/completion_queue.hpp"
 #include "device/queue_pair.hpp"
 #include "link/bounce_pool.hpp"
 #include "link/receipt.hpp"
 
 namespace lazyverbs {
 
-// What must be remembered about a signalled request.
+class SendQueue;
+
+// What must be remembered about a tracked request. Its address is in the request's id.
 struct Slip {
-  Slip* next;
   Receipt receipt;
+  // Null while it is spare.
+  SendQueue* queue;
+  // The queue's count of requests, with this one.
   uint32_t sequence;
-  uint32_t copy_size;
-  BounceBuffer* bounce;
-  // Where a read's bytes go from the bounce buffer.
-  std::byte* copy_to;
 };
 
 // What the send queues on one CQ share.
@@ -49,36 +51,37 @@ class SendQueue : Immovable {
   ~SendQueue();
 
   // The low bit of a work request's id tells it from a receive, even in a failed completion.
-  static bool is_send(const ibv_wc& completion) { return (completion.wr_id & 1) != 0; }
+  static bool is_send(const ibv_wc& completion) { return (completion.wr_id & kSend) != 0; }
 
   bool has_slot() const { return posted_ != limit_; }
   bool has_slip() const { return commons_.slips.has_spare(); }
   bool has_room() const {
     return has_slot() || (limit_ - retired_ < depth_ && commons_.free_entries != 0);
   }
-  // Whether the newest request will bring a completion.
-  bool awaits_last() const { return !slips_.empty() && slips_.back().sequence + 1 == posted_; }
   bool idle() const { return posted_ == retired_; }
-  uint32_t posted() const { return posted_; }
 
-  // The fast path: after has_slot(), and for a tracked receipt has_slip(). The result is an errno.
-  [[nodiscard]] int post_in_slot(ibv_send_wr& request, unsigned flags, Receipt receipt) {
-    const uint32_t sequence = posted_;
-    request.wr_id = uint64_t{sequence} << 32 | (receipt.flags & Receipt::kUntrackedFlags) | 1;
-    request.send_flags = receipt.tracked() ? flags | IBV_SEND_SIGNALED : flags;
-    ibv_send_wr* refused;
-    if (const int error = ibv_post_send(qp_, &request, &refused)) [[unlikely]] {
-      return error;
-    }
-    posted_ = sequence + 1;
-    if (receipt.tracked()) {
+  // The fast path: after has_slot(), and if it is tracked, has_slip(). The result is an errno, and
+  // after a refusal has_slot() is false. All is noted before the device is called, so that next to
+  // nothing has to be kept in registers across that call.
+  template <bool Tracked>
+  [[nodiscard, gnu::always_inline]] int post_in_slot(ibv_send_wr& request, unsigned flags,
+                                                     Receipt receipt) {
+    const uint32_t sequence = ++posted_;
+    if constexpr (Tracked) {
       Slip& slip = commons_.slips.take();
-      slip.receipt = receipt;
-      slip.sequence = sequence;
-      slip.bounce = nullptr;
-      slips_.push_back(slip);
+      slip = {receipt, this, sequence};
+      request.wr_id = reinterpret_cast<uintptr_t>(&slip) + (kSend | kHasSlip);
+      request.send_flags = flags | IBV_SEND_SIGNALED;
+    } else {
+      request.wr_id =
+          uint64_t{sequence} << 32 | (receipt.flags & Receipt::kEntryFlags) << 1 | kSend;
+      request.send_flags = flags;
     }
-    return 0;
+    const int error = ibv_post_send(qp_, &request, &refused_);
+    if (error != 0) [[unlikely]] {
+      take_back(request.wr_id);
+    }
+    return error;
   }
 
   // These give 0, -FI_EAGAIN if there is no room, or the device's refusal.
@@ -87,38 +90,56 @@ class SendQueue : Immovable {
   [[nodiscard]] int post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Receipt receipt);
   // Through a bounce buffer, from which the result goes to `into` on success.
   [[nodiscard]] int post_fetch(ibv_send_wr& request, MutableBytes into, Receipt receipt);
+  // An empty, signalled write. It needs nothing of the peer, and its completion covers all before.
+  [[nodiscard]] int post_marker();
+  // Gives 0 once the peer has all that was posted before the first call with this `mark`.
+  [[nodiscard]] int flush(FlushMark& mark);
 
   // Gives back the rest of the batch, so that has_slot() is false.
   void close_fast_path();
 
-  Outcome retire(const ibv_wc& completion) {
-    const auto sequence = static_cast<uint32_t>(completion.wr_id >> 32);
-    commons_.free_entries += sequence + 1 - std::exchange(retired_, sequence + 1);
-    const bool succeeded = completion.status == IBV_WC_SUCCESS;
-    if (slips_.empty() || slips_.front().sequence != sequence) {
-      const uint64_t flags = completion.wr_id & Receipt::kUntrackedFlags;
-      return {{nullptr, flags}, !succeeded && flags != 0};
-    }
-    return take_slip(succeeded);
+  // The fast path for a success: reports it, or gives false unless its receipt is plain.
+  [[gnu::always_inline]] bool retire_plain(const ibv_wc& completion, CompletionQueue* queue) {
+    if ((completion.wr_id & kHasSlip) == 0) return false;
+    Slip& slip = slip_of(completion.wr_id);
+    const Receipt receipt = slip.receipt;
+    if ((receipt.flags & Receipt::kPlain) == 0) return false;
+    retire_through(slip.sequence);
+    release(slip);
+    queue->push({receipt.context, static_cast<uint16_t>(receipt.flags), 0, nullptr, 0, 0});
+    return true;
   }
+  Outcome retire(const ibv_wc& completion);
 
-  // For a device that stopped answering: gives up on the oldest request that has a slip.
-  bool has_unanswered() const { return !slips_.empty(); }
-  Outcome abandon_oldest() { return take_slip(false); }
+  // For a device that stopped answering: gives up on every request, and passes `report` the
+  // receipts that someone is to hear of. No later completion may be retired.
+  template <class Report>
+  void abandon(Report report) {
+    if (idle()) return;
+    retire_through(posted_);
+    commons_.slips.for_each([&](Slip& slip) {
+      if (slip.queue != this) return;
+      if (const Outcome outcome = take_slip(slip, false); outcome.reported) report(outcome.receipt);
+    });
+  }
 
  private:
-  Outcome take_slip(bool succeeded) {
-    Slip& slip = slips_.pop_front();
-    if (slip.bounce != nullptr) [[unlikely]] {
-      return take_bounced(slip, succeeded);
-    }
-    const Receipt receipt = slip.receipt;
-    commons_.slips.give_back(slip);
-    return {receipt, true};
+  static constexpr uint64_t kSend = 1;
+  static constexpr uint64_t kHasSlip = 2;
+  // In a slip's receipt: the context is a BounceBuffer, which has the real one.
+  static constexpr uint64_t kBounced = 1U << 27;
+
+  static Slip& slip_of(uint64_t id) { return *reinterpret_cast<Slip*>(id - (kSend | kHasSlip)); }
+  void retire_through(uint32_t sequence) {
+    commons_.free_entries += sequence - std::exchange(retired_, sequence);
   }
-  Outcome take_bounced(Slip& slip, bool succeeded);
-  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, size_t size, std::byte* copy_to,
-                   Receipt receipt);
+  void release(Slip& slip) {
+    slip.queue = nullptr;
+    commons_.slips.give_back(slip);
+  }
+  [[gnu::cold]] void take_back(uint64_t id) noexcept;
+  Outcome take_slip(Slip& slip, bool succeeded);
+  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Receipt receipt);
 
   ibv_qp* qp_;
   SendCommons& commons_;
@@ -126,7 +147,7 @@ class SendQueue : Immovable {
   uint32_t limit_ = 0;
   uint32_t retired_ = 0;
   const uint32_t depth_;
-  Fifo<Slip> slips_;
+  ibv_send_wr* refused_ = nullptr;
 };
 
 }  // namespace lazyverbs

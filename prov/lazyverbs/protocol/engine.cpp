@@ -11,7 +11,8 @@ Engine::Engine(const EngineParts& parts)
     : rc_({parts.executor, parts.protection_domain, parts.reporter, *this,
            parts.automatic_progress},
           parts.connections),
-      peers_(parts.addresses),
+      sweep_(parts.executor, [this] { forget_idle_peers(); }),
+      peers_(parts.addresses, sweep_),
       outbox_(parts.executor, parts.reporter, *this),
       acks_(outbox_),
       receiver_(outbox_, acks_, parts.report_unknown_sources),
@@ -87,7 +88,7 @@ void Engine::cancel(const void* context) {
 
 void Engine::handle(int completions) noexcept {
   rc_.dispatch(completions, *this);
-  settle();
+  if (acks_.any_owed() || outbox_.has_work() || loopback_ != nullptr) settle();
 }
 
 void Engine::settle() noexcept {
@@ -97,13 +98,16 @@ void Engine::settle() noexcept {
   } while (loopback_ != nullptr && loopback_->poll());
 }
 
-void Engine::catch_up() noexcept {
+bool Engine::catch_up() noexcept {
+  bool found = false;
   for (unsigned polls = rc_.polls_to_catch_up(); polls != 0; --polls) {
     const int count = rc_.poll();
     if (count <= 0) break;
     handle(count);
+    found = true;
   }
   settle();
+  return found;
 }
 
 void Engine::prepare_to_sleep() noexcept {
@@ -175,6 +179,12 @@ bool Engine::dispatch(Peer& peer, Packet& packet) {
       return true;
   }
   return false;
+}
+
+void Engine::forget_idle_peers() {
+  std::unordered_set<const Peer*> referenced;
+  receiver_.for_each_referenced_peer([&](const Peer* peer) { referenced.insert(peer); });
+  peers_.forget_idle(referenced);
 }
 
 bool Engine::wind_down() {

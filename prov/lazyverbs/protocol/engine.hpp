@@ -50,7 +50,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
     if (const int count = rc_.poll(); count > 0) handle(count);
   }
   void prepare_to_sleep() noexcept override;
-  void catch_up() noexcept override;
+  bool catch_up() noexcept override;
 
   Route& route_to(const Address& address) override { return peers_.at(address); }
   void on_ready(Route& route) noexcept override;
@@ -61,8 +61,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
       on_other_packet(peer, packet);
     }
   }
-  [[gnu::always_inline]] void on_receipt(Route& route, Receipt receipt, int error,
-                                         int device_status) noexcept override {
+  void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept override {
     outbox_.on_receipt(static_cast<Peer&>(route), receipt, error, device_status);
   }
 
@@ -70,6 +69,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   void dial(Peer& peer) override;
   [[gnu::noinline]] void handle(int completions) noexcept;
   void on_other_packet(Peer& peer, Bytes bytes) noexcept;
+  void forget_idle_peers();
   bool dispatch(Peer& peer, Packet& packet);
   // Does the work that the last calls have made possible.
   void settle() noexcept;
@@ -79,6 +79,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
 
   // The peers' channels refer to the link, so it is declared first.
   rc::RcLink rc_;
+  Timer sweep_;
   PeerTable peers_;
   Outbox outbox_;
   Acks acks_;

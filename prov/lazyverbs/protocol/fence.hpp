@@ -10,7 +10,7 @@ class Fence final : public Operation {
   // False if there is no room until after some progress.
   static bool raise(Outbox& outbox, Peer& peer) {
     if (!peer.channel) return true;
-    if (!Outbox::takes_more(peer)) return false;
+    if (!Outbox::takes_more(peer, false)) return false;
     outbox.submit(std::make_unique<Fence>(outbox, peer));
     return true;
   }
@@ -22,9 +22,12 @@ class Fence final : public Operation {
       if (&earlier == this) break;
       if (earlier.holds_up_fence()) return Step::Blocked;
     }
-    return peer().awaited_acks.empty() && channel.flush() ? Step::Finished : Step::Blocked;
+    return peer().awaited_acks.empty() && channel.flush(mark_) ? Step::Finished : Step::Blocked;
   }
   void fail(int /*error*/, int /*device_status*/) noexcept override {}
+
+ private:
+  FlushMark mark_;
 };
 
 }  // namespace lazyverbs

@@ -21,11 +21,15 @@ HeldMessage& HeldMessages::create(const Arrival& arrival, bool offered) {
   message.whole = false;
   message.bytes = fits ? message.small.data() : large;
   bytes_ += cost_of(message);
+  Peer& peer = *arrival.source;
+  if (offered) ++peer.held_offers;
+  if (peer.in<Throttled>().attached()) peer.bytes_past_throttle += cost_of(message);
   return message;
 }
 
 void HeldMessages::destroy(HeldMessage& message) noexcept {
   bytes_ -= cost_of(message);
+  if (message.offered && message.session == message.source->session) --message.source->held_offers;
   if (message.bytes != message.small.data()) delete[] message.bytes;
   pool_.give_back(message);
 }
@@ -35,6 +39,15 @@ void HeldMessages::throttle_if_full(Peer& peer) {
   if (bytes_ < limit_ - limit_ / 8 || peer.in<Throttled>().attached()) return;
   outbox_.send_control(peer, Preamble({.type = PacketType::Throttle, .id = 1}));
   throttled_.push_back(peer);
+  peer.bytes_past_throttle = 0;
+}
+
+// Both limits are far above what a peer that keeps to the protocol can have on its way.
+bool HeldMessages::floods(Peer& peer) {
+  constexpr size_t kMaxPastThrottle = size_t{64} << 20;
+  constexpr uint32_t kMaxOffers = 65536;
+  return peer.held_offers > kMaxOffers ||
+         (peer.in<Throttled>().attached() && peer.bytes_past_throttle > kMaxPastThrottle);
 }
 
 void HeldMessages::resume() noexcept {

@@ -37,6 +37,8 @@ class HeldMessages : Immovable {
   size_t capacity() const { return pool_.capacity(); }
   size_t bytes() const { return bytes_; }
 
+  static bool floods(Peer& peer);
+
   // Call these after create() and destroy(), where sending is possible.
   void throttle_if_full(Peer& peer);
   void resume_if_drained() noexcept {

@@ -1,5 +1,7 @@
 #include "protocol/outbox.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <new>
 
@@ -24,6 +26,13 @@ constexpr size_t kBytesPerLoad = size_t{128} << 10;
 
 constexpr Clock::duration kFirstNudge = 2ms;
 constexpr Clock::duration kSlowestNudge = 100ms;
+
+ssize_t share_of_lockable_memory() {
+  constexpr rlim_t kMost = rlim_t{256} << 20;
+  rlimit lockable{};
+  getrlimit(RLIMIT_MEMLOCK, &lockable);
+  return static_cast<ssize_t>(std::min(lockable.rlim_cur / 4, kMost));
+}
 
 const char* remedy_for(int error) {
   switch (error) {
@@ -68,6 +77,7 @@ uint32_t Operation::id() {
 Outbox::Outbox(const Executor& executor, Reporter& reporter, Host& host)
     : reporter_(reporter),
       host_(host),
+      offer_pin_limit_(share_of_lockable_memory()),
       nudge_(executor, [this] { on_nudge(); }),
       nudge_delay_(kFirstNudge),
       watchdog_(executor, [this] { on_watchdog(); }) {}
@@ -77,14 +87,15 @@ void Outbox::report_failure(Peer& peer, Receipt receipt, int error, int device_s
     LV_WARN(EP_DATA, "an operation to %s failed: %s; %s", peer.address.text().c_str(),
             describe(error), remedy_for(error));
   }
-  reporter_.transmit_failed(receipt.context, receipt.flags & ~Receipt::kTracked, error,
-                            device_status);
+  reporter_.transmit_failed(receipt.context, receipt.unmarked_flags(), error, device_status);
 }
 
-bool Outbox::takes_more(Peer& peer) {
+bool Outbox::takes_more(Peer& peer, bool copies) {
   // What is queued on a failing channel would fail with it, though it never had a chance.
   if (peer.channel && peer.channel->status() == Channel::Status::Failing) return false;
-  return peer.operation_count < kMaxOperations && peer.copied_bytes < kMaxCopiedBytes;
+  // A flood of injects leaves room for a send that the receiver may want first.
+  return copies ? peer.operation_count < kMaxOperations && peer.copied_bytes < kMaxCopiedBytes
+                : peer.operation_count < 3 * kMaxOperations;
 }
 
 void Outbox::submit(std::unique_ptr<Operation> operation) {
@@ -100,6 +111,11 @@ void Outbox::adopt(std::unique_ptr<Operation> operation) {
   Peer& peer = operation->peer();
   peer.operations.push_back(*operation.release());
   watch(peer);
+}
+
+void Outbox::hand_over(Operation& from, std::unique_ptr<Operation> to) {
+  List<Operation, InLane>::insert_after(from, *to);
+  List<Operation, OfPeer>::insert_after(from, *to.release());
 }
 
 void Outbox::schedule(Operation& operation, Lane lane) {
@@ -191,7 +207,8 @@ void Outbox::apply(Operation& operation, Step step) {
 
 void Outbox::on_unusual_receipt(Peer& peer, Receipt receipt, int error,
                                 int device_status) noexcept {
-  if ((receipt.flags & kInternal) == 0) return report_failure(peer, receipt, error, device_status);
+  if ((receipt.flags & Receipt::kPrivate) == 0)
+    return report_failure(peer, receipt, error, device_status);
   peer.bulk_load -= static_cast<uint8_t>(receipt.flags >> kLoadShift);
   auto* operation = static_cast<Operation*>(receipt.context);
   if (operation == nullptr || operation->error_ != 0) return;
@@ -294,6 +311,7 @@ void Outbox::on_lost(Peer& peer, int error) noexcept {
   }
   discard(peer);
   peer.bulk_load = 0;
+  peer.closing_mark.reset();
   peer.failure_logged = peer.throttles_us = false;
   peer.express_room = peer.inline_room = 0;
   peer.wire = nullptr;
@@ -318,9 +336,11 @@ bool Outbox::cancel(Peer& peer, const void* context) {
 
 bool Outbox::is_flushed(Peer& peer) {
   for (const Operation& operation : peer.operations) {
-    if (operation.must_outlast_close()) return false;
+    if (!operation.must_outlast_close()) continue;
+    peer.closing_mark.reset();
+    return false;
   }
-  return !peer.channel || peer.channel->flush();
+  return !peer.channel || peer.channel->flush(peer.closing_mark);
 }
 
 }  // namespace lazyverbs

@@ -18,7 +18,7 @@ class Outbox : Immovable {
    public:
     // Gives the peer a channel.
     virtual void dial(Peer& peer) = 0;
-    virtual void catch_up() noexcept = 0;
+    virtual bool catch_up() noexcept = 0;
 
    protected:
     ~Host() = default;
@@ -30,23 +30,25 @@ class Outbox : Immovable {
 
   // The receipt for an application's operation. `flags` are the entry's, and FI_COMPLETION.
   Receipt receipt_for(void* context, uint64_t flags) const {
-    const bool tracked =
-        (flags & FI_COMPLETION) != 0 || context != nullptr || reporter_.counts(flags);
-    return {context, tracked ? flags | Receipt::kTracked : flags};
+    if (reporter_.counts(flags)) return {context, flags | Receipt::kTracked};
+    if ((flags & FI_COMPLETION) != 0) return {context, flags | Receipt::kTracked | Receipt::kPlain};
+    return {context, context != nullptr ? flags | Receipt::kTracked : flags};
   }
   void complete(Receipt receipt) {
-    reporter_.transmitted(receipt.context, receipt.flags & ~Receipt::kTracked);
+    reporter_.transmitted(receipt.context, receipt.unmarked_flags());
   }
   void report_failure(Peer& peer, Receipt receipt, int error, int device_status);
 
   // Whether a new operation may go to the channel now, without overtaking another.
   static bool is_clear(Peer& peer) { return peer.is_ready() && peer.lane(Lane::Ordered).empty(); }
   // False if the caller should get -FI_EAGAIN rather than queue more.
-  static bool takes_more(Peer& peer);
+  static bool takes_more(Peer& peer, bool copies);
   // Queues a new operation of the application's, connecting if need be.
   void submit(std::unique_ptr<Operation> operation);
   // Takes over an operation that a peer's packet began.
   void adopt(std::unique_ptr<Operation> operation);
+  // For an operation at the head of the ordered lane, which then finishes.
+  static void hand_over(Operation& from, std::unique_ptr<Operation> to);
   // Puts an operation in a lane, unless it is in one. It is issued at the next settle().
   void schedule(Operation& operation, Lane lane);
   void send_control(Peer& peer, const Preamble& preamble, IoSlice payload = {});
@@ -56,17 +58,21 @@ class Outbox : Immovable {
   bool send_for_ack(Peer& peer, Bytes header, IoSlice payload, Receipt receipt,
                     const IoList& result = {});
 
+  // Offers may wait long, so they pin only a share of what the process may lock.
+  bool may_pin_for_offer() const { return pinned_for_offers_ < offer_pin_limit_; }
+  void note_pinned_for_offer(ssize_t bytes) { pinned_for_offers_ += bytes; }
+
   // Bulk traffic is rationed, so that small messages never queue behind much of it.
   static bool has_bulk_room(const Peer& peer);
   // Posts `size` bytes of it through `post`, with a receipt that goes to `operation` if given.
   template <class Post>
   static bool post_bulk(Peer& peer, Operation* operation, size_t size, Post post);
   static Receipt receipt_to(Operation* operation, uint32_t load = 0) {
-    return {operation, Receipt::kTracked | kInternal | uint64_t{load} << kLoadShift};
+    return {operation, Receipt::kTracked | Receipt::kPrivate | uint64_t{load} << kLoadShift};
   }
 
   void on_receipt(Peer& peer, Receipt receipt, int error, int device_status) {
-    if ((receipt.flags & kInternal) == 0 && error == 0) [[likely]] {
+    if ((receipt.flags & Receipt::kPrivate) == 0 && error == 0) [[likely]] {
       complete(receipt);
     } else {
       on_unusual_receipt(peer, receipt, error, device_status);
@@ -96,7 +102,6 @@ class Outbox : Immovable {
 
  private:
   friend class Operation;
-  static constexpr uint64_t kInternal = uint64_t{1} << 62;
   static constexpr unsigned kLoadShift = 32;
 
   static uint32_t load_of(size_t size);
@@ -118,6 +123,8 @@ class Outbox : Immovable {
   Pool<AwaitedAck> awaited_acks_;
   std::unordered_map<uint32_t, Operation*> named_;
   uint32_t last_id_ = 0;
+  ssize_t pinned_for_offers_ = 0;
+  const ssize_t offer_pin_limit_;
 
   // Queued work must leave even if the application makes no further call.
   Timer nudge_;

@@ -83,8 +83,13 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
   // The peer holds too much of our data, and wants only offers.
   bool throttles_us = false;
 
+  FlushMark closing_mark;
+
   Assembly assembly;
   uint32_t acks_owed = 0;
+  // What we hold for it: offers on this channel, and eager data since we throttled it.
+  uint32_t held_offers = 0;
+  size_t bytes_past_throttle = 0;
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
   bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }

@@ -11,8 +11,20 @@ Peer& PeerTable::at(const Address& address) {
   if (is_new) {
     entry->second.address = address;
     entry->second.index = addresses_.find(address);
+    if (by_address_.size() == sweep_at_) sweep_.arm({});
   }
   return entry->second;
+}
+
+void PeerTable::forget_idle(const std::unordered_set<const Peer*>& referenced) {
+  for (auto entry = by_address_.begin(); entry != by_address_.end();) {
+    Peer& peer = entry->second;
+    const bool is_idle =
+        !peer.channel && !peer.in<Watched>().attached() && !referenced.contains(&peer);
+    if (is_idle && peer.index < indexed_) by_index_[peer.index] = nullptr;
+    entry = is_idle ? by_address_.erase(entry) : std::next(entry);
+  }
+  sweep_at_ = 2 * by_address_.size() + kFewPeers;
 }
 
 Peer* PeerTable::first_use(fi_addr_t index) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
+#include "base/reactor.hpp"
 #include "protocol/address_table.hpp"
 #include "protocol/peer.hpp"
 
@@ -11,7 +13,8 @@ namespace lazyverbs {
 // The peers that an endpoint has dealt with. Addresses that it never uses cost it nothing.
 class PeerTable final : AddressTable::Observer, Immovable {
  public:
-  explicit PeerTable(AddressTable& addresses) : addresses_(addresses) {
+  // `sweep` is fired when the table has grown enough for forget_idle() to be worth its time.
+  PeerTable(AddressTable& addresses, Timer& sweep) : addresses_(addresses), sweep_(sweep) {
     addresses.add_observer(*this);
   }
   ~PeerTable() { addresses_.remove_observer(*this); }
@@ -25,6 +28,9 @@ class PeerTable final : AddressTable::Observer, Immovable {
   }
   Peer& at(const Address& address);
 
+  // Drops the peers that have no channel, unless they are among `referenced`.
+  void forget_idle(const std::unordered_set<const Peer*>& referenced);
+
   size_t size() const { return by_address_.size(); }
   template <class Visit>
   void for_each(Visit visit) {
@@ -32,6 +38,8 @@ class PeerTable final : AddressTable::Observer, Immovable {
   }
 
  private:
+  static constexpr size_t kFewPeers = 64;
+
   Peer* first_use(fi_addr_t index);
   void on_inserted(fi_addr_t index, const Address& address) noexcept override;
   void on_removed(fi_addr_t index, const Address& address) noexcept override;
@@ -39,6 +47,8 @@ class PeerTable final : AddressTable::Observer, Immovable {
   size_t indexed_ = 0;
   std::vector<Peer*> by_index_;
   AddressTable& addresses_;
+  Timer& sweep_;
+  size_t sweep_at_ = kFewPeers;
   std::unordered_map<Address, Peer, AddressHash> by_address_;
 };
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/outbox.hpp"
+#include "protocol/rendezvous_send.hpp"
 
 namespace lazyverbs {
 
@@ -26,6 +26,12 @@ class QueuedPacket final : public Operation {
   Step issue(Channel& channel) override {
     const Bytes header = Bytes(bytes_).first(header_size_);
     const IoList payload(Bytes(bytes_).subspan(header_size_));
+    const std::optional<Packet> packet = peer().throttles_us ? Packet::parse(header) : std::nullopt;
+    if (packet && packet->header.type == PacketType::Message) {
+      Outbox::hand_over(*this, std::make_unique<RendezvousSend>(outbox(), peer(), payload,
+                                                                packet->label(), receipt_, true));
+      return Step::Finished;
+    }
     const IoSlice all = IoSlice::all_of(payload);
     const bool sent = result_ ? outbox().send_for_ack(peer(), header, all, receipt_, *result_)
                               : channel.send(header, all, receipt_);
@@ -54,7 +60,7 @@ inline bool send_or_queue(Outbox& outbox, Peer& peer, Bytes header, IoSlice payl
     return result != nullptr ? outbox.send_for_ack(peer, header, payload, receipt, *result)
                              : peer.channel->send(header, payload, receipt);
   }
-  if (!Outbox::takes_more(peer)) return false;
+  if (!Outbox::takes_more(peer, true)) return false;
   outbox.submit(std::make_unique<QueuedPacket>(outbox, peer, header, payload, receipt, result));
   return true;
 }

@@ -14,7 +14,10 @@ RendezvousSend::RendezvousSend(Outbox& outbox, Peer& peer, const IoList& payload
   peer.copied_bytes += copy_.size();
 }
 
-RendezvousSend::~RendezvousSend() { peer().copied_bytes -= copy_.size(); }
+RendezvousSend::~RendezvousSend() {
+  peer().copied_bytes -= copy_.size();
+  outbox().note_pinned_for_offer(-pinned_for_offer_);
+}
 
 Operation::Step RendezvousSend::issue(Channel& channel) {
   return offered_ ? supply(channel) : offer(channel);
@@ -38,8 +41,11 @@ void RendezvousSend::prepare_piece(Channel& channel, size_t end) {
 
 Operation::Step RendezvousSend::offer(Channel& channel) {
   // A flooded receiver may leave thousands of offers unmatched, and each would hold its pin.
-  if (pins_.empty() && copy_end_ == 0 && payload_.size() != 0 && !peer().throttles_us) {
+  if (pins_.empty() && copy_end_ == 0 && payload_.size() != 0 && !peer().throttles_us &&
+      outbox().may_pin_for_offer()) {
     prepare_piece(channel, payload_.size());
+    pinned_for_offer_ = next_grant_.size;
+    outbox().note_pinned_for_offer(pinned_for_offer_);
   }
   Preamble preamble(PacketType::Offer, label_, id());
   preamble.append(OfferBody{payload_.size(), next_grant_});

@@ -44,6 +44,7 @@ class RendezvousSend final : public Operation {
   bool offered_ = false;
   bool pulled_ = false;
   uint32_t receiver_id_ = 0;
+  ssize_t pinned_for_offer_ = 0;
 
   // The receiver has been told about the bytes below supplied_, and asked for those below wanted_.
   size_t supplied_ = 0;

@@ -39,8 +39,8 @@ class RmaTransfer final : public Operation {
       if (!probe(channel) || !post_piece(channel)) return Step::Blocked;
     }
     if (notifies_ && !post_notice(channel)) return Step::Blocked;
-    notifies_ = false;
-    if (is_write_ ? !channel.acknowledges_writes() || !started_ : !started_) {
+    // Even an empty transfer completes only once the peer has been reached.
+    if (!started_) {
       const RemoteMemory anywhere{segments_[0].addr, segments_[0].key};
       if (!post(0, [&](Receipt receipt) { return channel.read({}, nullptr, anywhere, receipt); })) {
         return Step::Blocked;
@@ -151,7 +151,7 @@ class RmaTransfer final : public Operation {
   uint64_t data_;
   std::vector<std::byte> copy_;
   const bool is_write_;
-  bool notifies_;
+  const bool notifies_;
   bool started_ = false;
   bool all_posted_ = false;
 
@@ -187,15 +187,15 @@ bool start_rma(Outbox& outbox, Peer& peer, const RmaRequest& request) {
       (request.flags & FI_REMOTE_CQ_DATA) == 0) {
     Channel& channel = *peer.channel;
     const RemoteMemory remote{request.remote[0].addr, request.remote[0].key};
-    if (is_write && channel.acknowledges_writes()) {
+    if (is_write) {
       return channel.write(IoSlice::all_of(request.local), nullptr, remote, receipt);
     }
-    if (!is_write && request.local.first_size() == size) {
+    if (request.local.first_size() == size) {
       return channel.read(request.local.run_at(0, size), nullptr, remote,
                           {receipt.context, receipt.flags | Receipt::kTracked});
     }
   }
-  if (!Outbox::takes_more(peer)) return false;
+  if (!Outbox::takes_more(peer, (request.flags & FI_INJECT) != 0)) return false;
   outbox.submit(std::make_unique<RmaTransfer>(outbox, peer, request, receipt));
   return true;
 }

@@ -18,6 +18,11 @@ class StreamSend final : public Operation {
         wants_ack_(wants_ack) {}
 
   Step issue(Channel& channel) override {
+    if (sent_ == 0 && peer().throttles_us) {
+      Outbox::hand_over(*this, std::make_unique<RendezvousSend>(outbox(), peer(), payload_, label_,
+                                                                receipt_, false));
+      return Step::Finished;
+    }
     while (sent_ < payload_.size()) {
       const IoSlice part{&payload_, sent_, std::min(kMaxPacketPayload, payload_.size() - sent_)};
       if (!send_part(channel, part)) return Step::Blocked;
@@ -73,7 +78,7 @@ bool send_message(Outbox& outbox, Peer& peer, const Outgoing& message) {
     return send_or_queue(outbox, peer, preamble.bytes(), IoSlice::all_of(message.payload), receipt,
                          wants_ack ? &kNoResult : nullptr);
   }
-  if (!Outbox::takes_more(peer)) return false;
+  if (!Outbox::takes_more(peer, (message.flags & FI_INJECT) != 0)) return false;
   if (eager && size <= settings().eager_limit) {
     outbox.submit(std::make_unique<StreamSend>(outbox, peer, message, receipt, wants_ack));
   } else {

@@ -17,23 +17,29 @@ struct Outgoing {
 // The flags with which a send cannot take the express path.
 inline constexpr uint64_t kDeliberateSend = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE;
 
-// The express path: one inline work request, and nothing else. False if it does not apply.
-// A tracked receipt must be one that Outbox::complete() understands.
-[[gnu::always_inline]] inline bool send_express(Peer& peer, const void* payload, size_t size,
-                                                const Label& label, Receipt receipt) {
+// The express path is one inline work request, and nothing else.
+template <bool Tracked>
+[[gnu::always_inline]] inline bool may_send_express(const Peer* peer, size_t size,
+                                                    const Label& label) {
   const size_t data_size = (label.flags & FI_REMOTE_CQ_DATA) != 0 ? sizeof label.data : 0;
-  if (size >= peer.express_room || size + data_size >= peer.express_room) return false;
-  rc::Wire& wire = *peer.wire;
-  if (!wire.sends().has_slot() || (receipt.tracked() && !wire.sends().has_slip())) return false;
+  return peer != nullptr && size < peer->express_room && size + data_size < peer->express_room &&
+         peer->wire->sends().has_slot() && (!Tracked || peer->wire->sends().has_slip());
+}
 
+// Gives a libfabric result. If the device refuses, the caller's next try takes the general path,
+// which meets the same refusal and deals with it.
+template <bool Tracked>
+[[gnu::always_inline]] inline ssize_t send_express(Peer& peer, const void* payload, size_t size,
+                                                   const Label& label, Receipt receipt) {
+  const size_t data_size = (label.flags & FI_REMOTE_CQ_DATA) != 0 ? sizeof label.data : 0;
   const Header header{
       .type = PacketType::Message, .flags = label.header_flags(), .value = label.tag};
+  rc::Wire& wire = *peer.wire;
   std::byte* packet = wire.staging();
   std::memcpy(packet, &header, sizeof header);
   std::memcpy(packet + sizeof header, &label.data, data_size);
-  copy_bytes(packet + sizeof header + data_size, payload, size);
-  // If the device refuses, the general path meets the same refusal and deals with it.
-  return wire.post_staged(sizeof header + data_size + size, receipt) == 0;
+  copy_short(packet + sizeof header + data_size, payload, size);
+  return wire.post_staged<Tracked>(sizeof header + data_size + size, receipt) == 0 ? 0 : -FI_EAGAIN;
 }
 
 // The general path: it picks the protocol by size, completion level and the peer's state.

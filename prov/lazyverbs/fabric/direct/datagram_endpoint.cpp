@@ -28,7 +28,8 @@ int DatagramEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result,
 
 DatagramEndpoint::~DatagramEndpoint() {
   using namespace std::chrono_literals;
-  wait_for(100ms, [this] { return !opened_ || opened_->pipe->flush(); });
+  FlushMark mark;
+  wait_for(100ms, [&] { return !opened_ || opened_->pipe->flush(mark); });
   const Gate::Hold hold(gate());
   opened_.reset();
 }

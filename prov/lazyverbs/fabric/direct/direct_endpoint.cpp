@@ -35,7 +35,7 @@ int DirectEndpoint::check_domain(const Domain& domain, bool for_datagrams) {
 Receipt DirectEndpoint::receipt_for(void* context, uint64_t flags) {
   flags &= kIgnoredFlags | FI_COMPLETION;
   const bool tracked = (flags & FI_COMPLETION) != 0 || context != nullptr;
-  return {context, tracked ? flags | Receipt::kTracked : flags};
+  return {context, tracked ? flags | express_marks(flags) : flags};
 }
 
 int DirectEndpoint::prepare(direct::Buffer& buffer, std::span<const iovec> parts,
@@ -106,19 +106,57 @@ ssize_t DirectEndpoint::receive_general(const fi_msg& message, uint64_t flags) n
   return receive_general({&part, &descriptor, 1, 0, context, 0}, receive_op_flags());
 }
 
-constexpr fi_ops_msg DirectEndpoint::message_table() {
-  return make_table<fi_ops_msg>([](fi_ops_msg& t) {
-    t.recv = [](fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t,
-                void* context) noexcept -> ssize_t {
-      DirectEndpoint& self = of(ep);
-      const Gate::Pass pass(self.gate());
-      if (self.receiving_ != nullptr && size - 1 < kMaxDirectMessage &&
-          self.receiving_->try_post(direct::part_of(buffer, size, descriptor), context,
-                                    self.receive_op_flags() & FI_COMPLETION)) [[likely]] {
-        return 0;
-      }
-      return self.receive_one(buffer, size, descriptor, context);
-    };
+[[gnu::always_inline]] inline ssize_t DirectEndpoint::receive_inside(fid_ep* ep, void* buffer,
+                                                                     size_t size, void* descriptor,
+                                                                     fi_addr_t /*source*/,
+                                                                     void* context) {
+  DirectEndpoint& self = of(ep);
+  direct::Receives* receives = self.receiving_;
+  if (receives == nullptr || size - 1 >= kMaxDirectMessage || !receives->has_room()) [[unlikely]] {
+    return self.receive_one(buffer, size, descriptor, context);
+  }
+  return receives->post_one(direct::part_of(buffer, size, descriptor), context,
+                            self.receive_op_flags() & FI_COMPLETION);
+}
+
+[[gnu::always_inline]] inline ssize_t DirectEndpoint::send_inside(fid_ep* ep, const void* buffer,
+                                                                  size_t size, void* descriptor,
+                                                                  fi_addr_t destination,
+                                                                  void* context) {
+  DirectEndpoint& self = of(ep);
+  direct::Pipe* pipe = self.sending_;
+  if (pipe != nullptr && self.express_receipt_ != 0 && pipe->has_slot<true>()) [[likely]] {
+    const bool inlined = pipe->is_inlined(size);
+    if (inlined || pipe->is_sent_in_place(size)) [[likely]] {
+      return pipe->send<true>(direct::part_of(buffer, size, descriptor),
+                              inlined ? IBV_SEND_INLINE : 0, {context, self.express_receipt_});
+    }
+  }
+  return self.send_one(buffer, size, descriptor, destination, context, self.transmit_flags());
+}
+
+[[gnu::always_inline]] inline ssize_t DirectEndpoint::inject_inside(fid_ep* ep, const void* buffer,
+                                                                    size_t size,
+                                                                    fi_addr_t destination) {
+  DirectEndpoint& self = of(ep);
+  direct::Pipe* pipe = self.sending_;
+  if (pipe == nullptr || !pipe->is_inlined(size) || !pipe->has_slot<false>()) [[unlikely]] {
+    return self.send_one(buffer, size, nullptr, destination, nullptr, FI_INJECT);
+  }
+  return pipe->send<false>(direct::part_of(buffer, size, nullptr), IBV_SEND_INLINE,
+                           {nullptr, FI_MSG | FI_SEND});
+}
+
+void DirectEndpoint::on_flags_changed() {
+  const bool is_ordinary = (transmit_flags() & (FI_FENCE | FI_INJECT)) == 0;
+  express_receipt_ = is_ordinary ? FI_MSG | FI_SEND | express_marks(transmit_flags()) : 0;
+}
+
+void DirectEndpoint::install_message_calls() {
+  static constinit auto table = make_table<fi_ops_msg>([](fi_ops_msg& t) {
+    t.recv = Gate::through<gate_of, receive_inside>;
+    t.send = Gate::through<gate_of, send_inside>;
+    t.inject = Gate::through<gate_of, inject_inside>;
     t.recvv = [](fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t,
                  void* context) {
       const Gate::Pass pass(of(ep).gate());
@@ -129,37 +167,6 @@ constexpr fi_ops_msg DirectEndpoint::message_table() {
       const Gate::Pass pass(of(ep).gate());
       return of(ep).receive_general(*message, flags);
     };
-    t.send = [](fid_ep* ep, const void* buffer, size_t size, void* descriptor,
-                fi_addr_t destination, void* context) noexcept -> ssize_t {
-      DirectEndpoint& self = of(ep);
-      const Gate::Pass pass(self.gate());
-      const uint64_t flags = self.transmit_flags();
-      if (self.sending_ != nullptr && (flags & FI_FENCE) == 0 &&
-          self.sending_->try_send(
-              direct::part_of(buffer, size, descriptor), size, (flags & FI_INJECT) != 0,
-              {context, (flags & FI_COMPLETION) | FI_MSG | FI_SEND | Receipt::kTracked}))
-          [[likely]] {
-        return 0;
-      }
-      return self.send_one(buffer, size, descriptor, destination, context, flags);
-    };
-    t.inject = [](fid_ep* ep, const void* buffer, size_t size,
-                  fi_addr_t destination) noexcept -> ssize_t {
-      DirectEndpoint& self = of(ep);
-      const Gate::Pass pass(self.gate());
-      if (self.sending_ != nullptr &&
-          self.sending_->try_send(direct::part_of(buffer, size, nullptr), size, true,
-                                  {nullptr, FI_MSG | FI_SEND})) [[likely]] {
-        return 0;
-      }
-      return self.send_one(buffer, size, nullptr, destination, nullptr, FI_INJECT);
-    };
-  });
-}
-
-void DirectEndpoint::install_message_calls() {
-  static constinit fi_ops_msg table = [] {
-    fi_ops_msg t = message_table();
     t.sendmsg = [](fid_ep* ep, const fi_msg* message, uint64_t flags) {
       const Gate::Pass pass(of(ep).gate());
       return of(ep).send_general(*message, of(ep).for_transmit(flags));
@@ -184,8 +191,7 @@ void DirectEndpoint::install_message_calls() {
       return of(ep).send_general({&part, nullptr, 1, destination, nullptr, data},
                                  FI_INJECT | FI_REMOTE_CQ_DATA);
     };
-    return t;
-  }();
+  });
   refuse_data_calls(*this, Refusing::Unsupported);
   msg = &table;
 }

@@ -36,13 +36,21 @@ class DirectEndpoint : public Endpoint {
 
  private:
   static DirectEndpoint& of(fid_ep* ep) { return static_cast<DirectEndpoint&>(*ep); }
-  static constexpr fi_ops_msg message_table();
+  static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
+  static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size, void* descriptor,
+                                fi_addr_t source, void* context);
+  static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size, void* descriptor,
+                             fi_addr_t destination, void* context);
+  static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size, fi_addr_t destination);
+  void on_flags_changed() override;
   ssize_t send_general(const fi_msg& message, uint64_t flags) noexcept;
   ssize_t receive_general(const fi_msg& message, uint64_t flags) noexcept;
   ssize_t send_one(const void* buffer, size_t size, void* descriptor, fi_addr_t destination,
                    void* context, uint64_t flags) noexcept;
   ssize_t receive_one(void* buffer, size_t size, void* descriptor, void* context) noexcept;
 
+  // The receipt's flags for a send with the default flags, or zero if those rule out the fast path.
+  uint64_t express_receipt_ = 0;
   const size_t send_depth_;
   const size_t receive_depth_;
 };

@@ -10,10 +10,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A send for which the peer posts no receive never ends, and another library may take the event
-// that ends a drain.
+// A send for which the peer posts no receive never ends.
 constexpr auto kWaitForSends = 1s;
-constexpr auto kWaitForReceives = 500ms;
+// A device that is gone completes nothing, and another library may take the last event.
+constexpr auto kWaitForDrain = 1s;
 
 int refuse_state(const char* complaint) {
   LV_WARN(EP_CTRL, "%s", complaint);
@@ -27,7 +27,7 @@ MsgEndpoint::MsgEndpoint(Domain& domain, const fi_info& info, void* context)
       local_(Address::parse(info.src_addr, info.src_addrlen).value_or(Address())),
       remote_(Address::parse(info.dest_addr, info.dest_addrlen).value_or(Address())),
       data_limit_(kMaxConnectionData),
-      wake_(std::in_place, domain.executor(), [this] { on_wake(); }) {
+      wake_(std::make_unique<Timer>(domain.executor(), [this] { on_wake(); })) {
   static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
     table.getname = Entry<&MsgEndpoint::get_name>::call;
     table.setname = Entry<&MsgEndpoint::set_name>::call;
@@ -60,16 +60,41 @@ int MsgEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void
 
 MsgEndpoint::~MsgEndpoint() {
   finish_sending();
-  wait_for(kWaitForReceives, [this] {
-    const bool was_used = std::exchange(state_, State::Ended) != State::Idle;
+  bool was_used = false;
+  {
+    const Gate::Hold hold(gate());
+    was_used = std::exchange(state_, State::Ended) != State::Idle;
     linked_qp_ = {};
     connection_ = {};
-    return !pipe_ || pipe_->drain() || !was_used;
-  });
+    wake_->cancel();
+    if (pipe_) {
+      // What has already arrived is reported. ofi_rxm also counts on hearing of all the rest.
+      pipe_->hub().catch_up();
+      if (!settings().layering) pipe_->fall_silent();
+      pipe_->stop();
+    }
+  }
+  if (was_used && (shared_context_ != nullptr || settings().layering)) {
+    wait_for(kWaitForDrain, [this] { return pipe_->is_drained(); });
+  }
   const Gate::Hold hold(gate());
+  if (pipe_ && settings().layering) guarded([this] { return pipe_->abandon(), 0; });
   pipe_.reset();
   wake_.reset();
   if (event_queue() != nullptr) event_queue()->forget(&fid);
+}
+
+// ofi_rxm reads its queue right after closing an endpoint, and posts receives to that endpoint for
+// what it finds there. So the memory stays a while, as a fid that refuses them.
+int MsgEndpoint::close() {
+  if (!settings().layering) return Object::close();
+  const Use<Domain> owner(domain());
+  void* memory = this;
+  void* face = static_cast<fid_ep*>(this);
+  this->~MsgEndpoint();
+  refuse_data_calls(*new (face) fid_ep(), Refusing::Unsupported);
+  owner->keep_remains(memory);
+  return 0;
 }
 
 int MsgEndpoint::bind_other(Object& other) {
@@ -96,7 +121,7 @@ size_t* MsgEndpoint::option(int name) {
 }
 
 int MsgEndpoint::open_pipe() {
-  if (pipe_ || !wake_) return 0;
+  if (pipe_) return 0;
   auto shared = shared_context_ != nullptr ? shared_context_->receives() : nullptr;
   if (!shared) return shared.error();
   auto pd = domain().protection().acquire();
@@ -201,10 +226,17 @@ void MsgEndpoint::end(int error, Bytes data) {
     event.data = unwrap_connection_data(data);
   }
   event_queue()->push_first_of(prepared_events_);
+  ended_at_ = Clock::now();
+  wake_->arm(kWaitForDrain);
 }
 
 void MsgEndpoint::on_wake() {
-  if (state_ == State::Idle || state_ == State::Ended) return;
+  if (state_ == State::Idle) return;
+  if (state_ == State::Ended) {
+    const Clock::duration left = kWaitForDrain - (Clock::now() - ended_at_);
+    if (ended_at_ != Clock::time_point()) left > 0s ? wake_->arm(left) : pipe_->abandon();
+    return;
+  }
   AsyncEvents& events = pipe_->events();
   if (events.take(IBV_EVENT_COMM_EST)) connection_->notice_traffic();
   if (pipe_->is_broken() || events.seen(IBV_EVENT_QP_FATAL) ||
@@ -215,16 +247,23 @@ void MsgEndpoint::on_wake() {
 
 // An inject has no completion to wait for, so a program cannot know when it is safe to hang up.
 void MsgEndpoint::finish_sending() {
-  wait_for(kWaitForSends, [this] { return sending_ == nullptr || sending_->flush(); });
+  FlushMark mark;
+  wait_for(kWaitForSends, [&] { return sending_ == nullptr || sending_->flush(mark); });
 }
 
 int MsgEndpoint::shutdown(uint64_t flags) {
   if (flags != 0) return refuse_flags(flags);
   finish_sending();
+  {
+    const Gate::Hold hold(gate());
+    if (state_ == State::Idle) return refuse_state("there is no connection to end; just close it");
+    end(0);
+    cut_off_ = false;
+  }
+  // The manual has every cancellation written before this returns.
+  if (wait_for(kWaitForDrain, [this] { return pipe_->is_drained(); })) return 0;
   const Gate::Hold hold(gate());
-  if (state_ == State::Idle) return refuse_state("there is no connection to end; just close it");
-  end(0);
-  cut_off_ = false;
+  pipe_->abandon();
   return 0;
 }
 
@@ -269,7 +308,7 @@ direct::Pipe* MsgEndpoint::pipe_for(Receipt receipt, int& result) {
   } else {
     // The caller cannot have known, so it ends as if it had been posted a moment earlier.
     pipe_->hub().catch_up();
-    reporter().transmit_failed(receipt.context, receipt.flags & ~Receipt::kTracked, -FI_ECANCELED);
+    pipe_->cancel(receipt);
   }
   return nullptr;
 }

@@ -21,6 +21,7 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
 
   MsgEndpoint(Domain& domain, const fi_info& info, void* context);
 
+  int close() override;
   int on_enable() override;
   int bind_other(Object& other) override;
   size_t* option(int name) override;
@@ -62,7 +63,8 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   size_t data_limit_;
   // For FI_CONNECTED and the terminal event.
   Eq::Events prepared_events_{2};
-  std::optional<Timer> wake_;
+  Clock::time_point ended_at_;
+  std::unique_ptr<Timer> wake_;
   std::unique_ptr<direct::Pipe> pipe_;
   AllocRef connection_;
   QpRef linked_qp_;

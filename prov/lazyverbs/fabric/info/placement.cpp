@@ -96,7 +96,8 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
                                        fi_ep_type type) {
   std::vector<Placement> placements;
   for (const Port& port : ports) {
-    if (type == FI_EP_DGRAM && port.iwarp) continue;
+    // iWARP has no datagrams, and does not retry a send that finds no receive, as RDM needs.
+    if (type != FI_EP_MSG && port.iwarp) continue;
     const size_t before = placements.size();
     for (const PortAddress& interface : port.addresses) {
       if (auto placement = place(port, interface, query, type)) placements.push_back(*placement);
@@ -108,6 +109,7 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
   }
 
   std::vector<Address> routed;
+  routed.reserve(query.destinations.size());
   for (const Address& destination : query.destinations) routed.push_back(source_for(destination));
   std::ranges::stable_sort(placements, {}, [&](const Placement& placement) {
     if (placement.interface == nullptr) return std::tuple(true, true, INT32_MAX);

@@ -26,12 +26,7 @@ class RdmMessages {
  private:
   static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
 
-  [[gnu::always_inline]] static bool try_express(RdmEndpoint& self, const void* buffer, size_t size,
-                                                 fi_addr_t destination, const Label& label,
-                                                 Receipt receipt) {
-    Peer* peer = self.engine().peers().known(destination);
-    return peer != nullptr && send_express(*peer, buffer, size, label, receipt);
-  }
+  static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 
   static ssize_t send_parts(RdmEndpoint& self, Parts parts, fi_addr_t destination,
                             const Label& label, void* context, uint64_t flags) noexcept {
@@ -55,16 +50,24 @@ class RdmMessages {
 
   // `Kind` is the label's flags.
   template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size,
+                                                      uint64_t data, fi_addr_t destination,
+                                                      uint64_t tag) {
+    RdmEndpoint& self = of(ep);
+    Peer* peer = self.engine().peers().known(destination);
+    const Label label{tag, data, Kind};
+    if (!may_send_express<false>(peer, size, label)) [[unlikely]] {
+      return inject_slowly<Kind>(self, buffer, size, destination, tag, data);
+    }
+    return send_express<false>(*peer, buffer, size, label,
+                               {nullptr, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA)});
+  }
+
+  template <uint64_t Kind>
   [[gnu::always_inline]] static ssize_t inject(fid_ep* ep, const void* buffer, size_t size,
                                                uint64_t data, fi_addr_t destination,
                                                uint64_t tag) noexcept {
-    RdmEndpoint& self = of(ep);
-    const Gate::Pass pass(self.gate());
-    const Receipt receipt{nullptr, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA)};
-    if (try_express(self, buffer, size, destination, {tag, data, Kind}, receipt)) [[likely]] {
-      return 0;
-    }
-    return inject_slowly<Kind>(self, buffer, size, destination, tag, data);
+    return Gate::through<gate_of, inject_inside<Kind>>(ep, buffer, size, data, destination, tag);
   }
 
   template <uint64_t Kind>
@@ -77,34 +80,44 @@ class RdmMessages {
   }
 
   template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size,
+                                                    uint64_t data, fi_addr_t destination,
+                                                    uint64_t tag, void* context) {
+    RdmEndpoint& self = of(ep);
+    Peer* peer = self.engine().peers().known(destination);
+    const Label label{tag, data, Kind};
+    if (self.express_receipt_ == 0 || !may_send_express<true>(peer, size, label)) [[unlikely]] {
+      return send_slowly<Kind>(self, buffer, size, destination, tag, data, context);
+    }
+    return send_express<true>(*peer, buffer, size, label,
+                              {context, self.express_receipt_ | (Kind & ~FI_REMOTE_CQ_DATA)});
+  }
+
+  template <uint64_t Kind>
   [[gnu::always_inline]] static ssize_t send(fid_ep* ep, const void* buffer, size_t size,
                                              uint64_t data, fi_addr_t destination, uint64_t tag,
                                              void* context) noexcept {
-    RdmEndpoint& self = of(ep);
-    const Gate::Pass pass(self.gate());
-    const Receipt receipt{context,
-                          self.express_receipt_ | Receipt::kTracked | (Kind & ~FI_REMOTE_CQ_DATA)};
-    if (self.express_receipt_ != 0 &&
-        try_express(self, buffer, size, destination, {tag, data, Kind}, receipt)) [[likely]] {
-      return 0;
-    }
-    return send_slowly<Kind>(self, buffer, size, destination, tag, data, context);
+    return Gate::through<gate_of, send_inside<Kind>>(ep, buffer, size, data, destination, tag,
+                                                     context);
   }
 
   static ssize_t send_general(fid_ep* ep, Parts parts, fi_addr_t destination, Label label,
                               void* context, uint64_t flags) noexcept {
     if ((flags & ~(kSendFlags | kIgnoredFlags)) != 0) return refuse_flags(flags & ~kSendFlags);
     RdmEndpoint& self = of(ep);
-    const uint64_t entry = FI_SEND | label.flags | (flags & FI_COMPLETION);
-    const bool tracked = (flags & FI_COMPLETION) != 0 || context != nullptr;
+    const uint64_t entry = FI_SEND | label.flags;
     label.flags |= flags & FI_REMOTE_CQ_DATA;
     const Gate::Pass pass(self.gate());
-    if (parts.size() == 1 && (flags & kDeliberateSend) == 0 &&
-        try_express(self, parts[0].iov_base, parts[0].iov_len, destination, label,
-                    {context, tracked ? entry | Receipt::kTracked : entry})) {
-      return 0;
+    Peer* peer = self.engine().peers().known(destination);
+    if (parts.size() != 1 || (flags & kDeliberateSend) != 0 ||
+        !may_send_express<true>(peer, parts[0].iov_len, label)) {
+      return send_parts(self, parts, destination, label, context, flags);
     }
-    return send_parts(self, parts, destination, label, context, flags);
+    const auto [buffer, size] = parts[0];
+    if ((flags & FI_COMPLETION) == 0 && context == nullptr) {
+      return send_express<false>(*peer, buffer, size, label, {nullptr, entry});
+    }
+    return send_express<true>(*peer, buffer, size, label, {context, entry | express_marks(flags)});
   }
 
   static ssize_t receive_parts(RdmEndpoint& self, Parts parts, fi_addr_t source, Pattern pattern,
@@ -153,16 +166,23 @@ class RdmMessages {
   }
 
   template <uint64_t Kind>
-  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size,
-                                                fi_addr_t source, uint64_t tag, uint64_t ignore,
-                                                void* context) noexcept {
+  [[gnu::always_inline]] static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size,
+                                                       fi_addr_t source, uint64_t tag,
+                                                       uint64_t ignore, void* context) {
     RdmEndpoint& self = of(ep);
-    const Gate::Pass pass(self.gate());
     if (self.plain_receives_ &&
         try_plain(self, Kind == FI_TAGGED, buffer, size, source, tag, ignore, context)) [[likely]] {
       return 0;
     }
     return receive_slowly<Kind>(self, buffer, size, source, tag, ignore, context);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size,
+                                                fi_addr_t source, uint64_t tag, uint64_t ignore,
+                                                void* context) noexcept {
+    return Gate::through<gate_of, receive_inside<Kind>>(ep, buffer, size, source, tag, ignore,
+                                                        context);
   }
 
   static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, fi_addr_t source,

@@ -56,11 +56,21 @@ void Hub::release(const Demand& demand) {
 }
 
 void Hub::dispatch(int count) noexcept {
-  for (const ibv_wc& completion : std::span(completions_.data(), static_cast<size_t>(count))) {
-    if (Pipe* pipe = pipes_.find(completion.qp_num)) [[likely]] {
-      pipe->complete(completion);
+  const ibv_wc* completion = completions_.data();
+  const ibv_wc* const end = completion + count;
+  // Completions come in runs from one QP.
+  do {
+    const uint32_t qp_number = completion->qp_num;
+    Pipe* const pipe = pipes_.find(qp_number);
+    if (pipe == nullptr) [[unlikely]] {
+      ++completion;
+      continue;
     }
-  }
+    do {
+      pipe->complete(*completion);
+      ++completion;
+    } while (completion != end && completion->qp_num == qp_number);
+  } while (completion != end);
 }
 
 void Hub::catch_up() noexcept {

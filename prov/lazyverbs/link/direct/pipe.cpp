@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/settings.hpp"
 
 namespace lazyverbs::direct {
 namespace {
@@ -18,7 +19,8 @@ uint32_t at_most(size_t wanted, int limit) {
 
 Pipe::Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, QueuePair qp,
            uint32_t depth, uint32_t max_parts)
-    : receives_(plan.shared_receives),
+    : transmit_queue_(plan.reporter.transmit_queue()),
+      receives_(plan.shared_receives),
       reporter_(plan.reporter),
       wake_(plan.wake),
       max_parts_(max_parts),
@@ -77,11 +79,11 @@ Result<std::unique_ptr<Pipe>> Pipe::create(const PdRef& pd, Hubs& hubs, const Pl
 }
 
 Pipe::~Pipe() {
-  closing_ = broken_ = true;
+  broken_ = true;
+  fall_silent();
   events_.reset();
   qp_ = {};
   // Some devices keep a destroyed QP's completions, which point at our records.
-  if (own_receives_) plain_queue_ = nullptr;
   hub_->catch_up();
   hub_->pipes().erase(number_);
   hub_->release(demand_);
@@ -107,7 +109,8 @@ int Pipe::post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt rec
   request.num_sge = static_cast<int>(buffer.part_count);
   const bool fits = buffer.part_count <= max_parts;
   if (!is_read && size <= kCopiedSize) {
-    if (fits && size <= qp_.inline_limit()) {
+    // Some drivers inline only the first part.
+    if (buffer.part_count <= 1 && size <= qp_.inline_limit()) {
       return sends_.post(request, request.send_flags | IBV_SEND_INLINE, receipt);
     }
     return sends_.post_copy(request, {}, IoSlice::all_of(buffer.bytes), receipt);
@@ -120,7 +123,7 @@ int Pipe::post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt rec
   parts[0] = detour->part();
   request.num_sge = 1;
   detours_.push_back(detour.take());
-  receipt.flags |= Receipt::kTracked | kDetoured;
+  receipt.flags = receipt.unmarked_flags() | Receipt::kTracked | Receipt::kPrivate;
   const int error = sends_.post(request, request.send_flags, receipt);
   if (error != 0) detours_.pop_back();
   return error;
@@ -129,7 +132,9 @@ int Pipe::post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt rec
 int Pipe::fetch_word(ibv_send_wr request, void* result, Receipt receipt) {
   if (!sends_.has_room()) hub_->catch_up();
   auto* word = static_cast<std::byte*>(result != nullptr ? result : &unused_result_);
-  return sends_.post_fetch(request, {word, sizeof(uint64_t)}, receipt);
+  const int error = sends_.post_fetch(request, {word, sizeof(uint64_t)}, receipt);
+  if (error == -FI_EAGAIN) hub_->progress();
+  return error;
 }
 
 void Pipe::note_failure(const ibv_wc& completion) {
@@ -139,7 +144,7 @@ void Pipe::note_failure(const ibv_wc& completion) {
     LV_WARN(EP_DATA, "%s: %s; check the keys, ranges and sizes on both sides, and the peer",
             qp_.pd().context().name(), ibv_wc_status_str(completion.status));
   }
-  if (qp_.get()->qp_type == IBV_QPT_UD && !(flushed && !SendQueue::is_send(completion))) {
+  if (qp_.get()->qp_type == IBV_QPT_UD && (!flushed || SendQueue::is_send(completion))) {
     // A datagram QP goes on receiving, and sends again when it is told to.
     if (!flushed && SendQueue::is_send(completion)) qp_.resume_sending();
     return;
@@ -148,18 +153,29 @@ void Pipe::note_failure(const ibv_wc& completion) {
   wake_.arm({});
 }
 
-void Pipe::complete_send(const ibv_wc& completion, SendQueue::Outcome outcome) {
+void Pipe::complete_other(const ibv_wc& completion) noexcept {
+  const bool is_send = SendQueue::is_send(completion);
+  if (abandoned_ && (is_send || own_receives_)) return;
+  if (!is_send) return complete_receive(completion);
+  const SendQueue::Outcome outcome = sends_.retire(completion);
   const bool failed = completion.status != IBV_WC_SUCCESS;
-  const uint64_t flags = outcome.receipt.flags & ~(Receipt::kTracked | kDetoured);
-  if ((outcome.receipt.flags & kDetoured) != 0) {
-    if (!failed && (flags & FI_READ) != 0) detours_.front().scatter(SIZE_MAX);
+  if ((outcome.receipt.flags & Receipt::kPrivate) != 0) {
+    if (!failed && (outcome.receipt.flags & FI_READ) != 0) detours_.front().scatter(SIZE_MAX);
     detours_.pop_front();
   }
   if (failed) note_failure(completion);
-  if (closing_ || !outcome.reported) return;
-  failed ? reporter_.transmit_failed(outcome.receipt.context, flags, error_of(completion.status),
-                                     completion.status)
-         : reporter_.transmitted(outcome.receipt.context, flags);
+  if (outcome.reported)
+    report(outcome.receipt, failed ? error_of(completion.status) : 0, completion.status);
+}
+
+void Pipe::report(Receipt receipt, int error, int device_status) {
+  if (silent_) return;
+  if (error == 0) return reporter_.transmitted(receipt.context, receipt.unmarked_flags());
+  // The verbs provider reports no failed inject, and its clients use any entry's context unchecked.
+  // The end of the connection tells them enough.
+  const bool is_anonymous = receipt.context == nullptr && (receipt.flags & FI_COMPLETION) == 0;
+  if (is_anonymous && (error == -FI_ECANCELED || settings().layering)) return;
+  reporter_.transmit_failed(receipt.context, receipt.unmarked_flags(), error, device_status);
 }
 
 void Pipe::complete_receive(const ibv_wc& completion) {
@@ -177,7 +193,7 @@ void Pipe::complete_receive(const ibv_wc& completion) {
   receives_->finish(record, is_write ? 0 : entry.len);
   if (failed) note_failure(completion);
   // A shared queue's receive is no operation of this endpoint's, and must end all the same.
-  if (closing_ && own_receives_) return;
+  if (silent_ && own_receives_) return;
   failed ? reporter_.receive_failed({.entry = entry,
                                      .error = error_of(completion.status),
                                      .device_status = completion.status})
@@ -189,24 +205,35 @@ void Pipe::stop() {
   qp_.enter_error_state();
 }
 
-bool Pipe::flush() {
+bool Pipe::flush(FlushMark& mark) {
   hub_->catch_up();
   if (broken_ || sends_.idle()) return true;
-  if (flushed_at_ == sends_.posted() || sends_.awaits_last()) return false;
-  ibv_send_wr marker{};
-  marker.opcode = IBV_WR_RDMA_WRITE;
-  const int error = sends_.post(marker, IBV_SEND_SIGNALED, {});
-  if (error == 0) flushed_at_ = sends_.posted();
-  return error != 0 && error != -FI_EAGAIN;
+  // Every datagram is signalled.
+  return qp_.get()->qp_type == IBV_QPT_RC && sends_.flush(mark) != -FI_EAGAIN;
 }
 
-bool Pipe::drain() {
-  if (!std::exchange(closing_, true)) stop();
-  if (own_receives_) return true;
+bool Pipe::is_drained() {
   // Asked before polling, so that the poll takes whatever came ahead of the event.
-  const bool received_all = events_->seen(IBV_EVENT_QP_LAST_WQE_REACHED);
+  const bool took_last_shared = events_->seen(IBV_EVENT_QP_LAST_WQE_REACHED);
   hub_->catch_up();
-  return received_all;
+  const bool received_all = own_receives_ ? own_receives_->is_empty() : took_last_shared;
+  // Unsignalled sends that succeeded are known to be done only through a later one.
+  return abandoned_ || (received_all && (sends_.idle() || sends_.flush(drain_mark_) != -FI_EAGAIN));
+}
+
+void Pipe::abandon() {
+  hub_->catch_up();
+  const auto posted = own_receives_ && !abandoned_ ? own_receives_->outstanding()
+                                                   : std::vector<Receives::Record*>();
+  for (Receives::Record* record : posted) {
+    ibv_wc flushed{};
+    flushed.wr_id = reinterpret_cast<uintptr_t>(record);
+    flushed.status = IBV_WC_WR_FLUSH_ERR;
+    complete_receive(flushed);
+  }
+  sends_.abandon([this](Receipt receipt) { cancel(receipt); });
+  abandoned_ = true;
+  plain_queue_ = nullptr;
 }
 
 }  // namespace lazyverbs::direct

@@ -31,13 +31,18 @@ class Pipe : Immovable {
   Receives& receives() const { return *receives_; }
   AsyncEvents& events() { return *events_; }
 
-  // The fast path of a connected pipe. False if it does not apply.
-  [[gnu::always_inline]] bool try_send(ibv_sge part, size_t size, bool is_inject, Receipt receipt) {
-    const bool inlined = size - 1 < qp_.inline_limit();
-    if (!inlined && (is_inject || size <= kCopiedSize || size > max_message_)) return false;
-    if (!sends_.has_slot() || (receipt.tracked() && !sends_.has_slip())) return false;
+  // The fast path of a connected pipe. It gives a libfabric result; if the device refuses, the
+  // caller's next try takes the general path.
+  bool is_inlined(size_t size) const { return size - 1 < qp_.inline_limit(); }
+  bool is_sent_in_place(size_t size) const { return size > kCopiedSize && size <= max_message_; }
+  template <bool Tracked>
+  bool has_slot() const {
+    return sends_.has_slot() && (!Tracked || sends_.has_slip());
+  }
+  template <bool Tracked>
+  [[gnu::always_inline]] ssize_t send(ibv_sge part, unsigned flags, Receipt receipt) {
     part_ = part;
-    return sends_.post_in_slot(request_, inlined ? IBV_SEND_INLINE : 0, receipt) == 0;
+    return sends_.post_in_slot<Tracked>(request_, flags, receipt) == 0 ? 0 : -FI_EAGAIN;
   }
 
   // These give 0, -FI_EAGAIN if there is no room, or the device's refusal. The request comes with
@@ -53,32 +58,42 @@ class Pipe : Immovable {
   bool is_broken() const { return broken_; }
   void stop();
   // True once the peer has all that was sent, or never will. Call it until then.
-  bool flush();
-  // The endpoint is closing, and hears no more. True once the pipe can go without loss.
-  bool drain();
+  bool flush(FlushMark& mark);
+  // After stop(): true once the device has given back all that was posted.
+  bool is_drained();
+  // After stop(): cancels what the device has not given back, and ignores it from now on.
+  void abandon();
+  // The endpoint is closing, and hears no more.
+  void fall_silent() {
+    silent_ = true;
+    plain_queue_ = nullptr;
+  }
+  // Ends an operation that never reached the device.
+  void cancel(Receipt receipt) { report(receipt, -FI_ECANCELED, 0); }
 
  private:
-  static constexpr uint64_t kDetoured = uint64_t{1} << 62;
-
   Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, QueuePair qp,
        uint32_t depth, uint32_t max_parts);
   int post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt receipt);
-  void complete_send(const ibv_wc& completion, SendQueue::Outcome outcome);
+  void complete_other(const ibv_wc& completion) noexcept;
+  void report(Receipt receipt, int error, int device_status);
   void complete_receive(const ibv_wc& completion);
   void note_failure(const ibv_wc& completion);
 
   ibv_sge part_{};
   ibv_send_wr request_{};
-  // Where an ordinary receive is reported. Null if there is none such.
+  // Where an ordinary receive is reported. Null if nothing is ordinary any more.
   CompletionQueue* plain_queue_ = nullptr;
+  CompletionQueue* transmit_queue_;
   Receives* receives_;
   Reporter& reporter_;
   Timer& wake_;
   size_t max_message_ = 0;
   const uint32_t max_parts_;
   bool broken_ = false;
-  bool closing_ = false;
-  std::optional<uint32_t> flushed_at_;
+  bool silent_ = false;
+  bool abandoned_ = false;
+  FlushMark drain_mark_;
   uint64_t unused_result_ = 0;
 
   std::shared_ptr<Hub> hub_;
@@ -93,23 +108,18 @@ class Pipe : Immovable {
 };
 
 inline void Pipe::complete(const ibv_wc& completion) {
-  const bool succeeded = completion.status == IBV_WC_SUCCESS;
-  if (SendQueue::is_send(completion)) {
-    const SendQueue::Outcome outcome = sends_.retire(completion);
-    if (!succeeded || closing_ || (outcome.receipt.flags & kDetoured) != 0) [[unlikely]] {
-      complete_send(completion, outcome);
-    } else if (outcome.reported) {
-      reporter_.transmitted(outcome.receipt.context, outcome.receipt.flags & ~Receipt::kTracked);
+  CompletionQueue* queue = plain_queue_;
+  if (completion.status == IBV_WC_SUCCESS && queue != nullptr) [[likely]] {
+    if (SendQueue::is_send(completion)) {
+      if (sends_.retire_plain(completion, transmit_queue_)) return;
+    } else if (Receives::Record& record = Receives::Record::of(completion);
+               (completion.wc_flags & IBV_WC_WITH_IMM) == 0 &&
+               (record.flags & Receives::kDetoured) == 0) {
+      receives_->give_back(record);
+      return queue->push({record.context, FI_MSG | FI_RECV, completion.byte_len, nullptr, 0, 0});
     }
-    return;
   }
-  Receives::Record& record = Receives::Record::of(completion);
-  if (!succeeded || plain_queue_ == nullptr || (completion.wc_flags & IBV_WC_WITH_IMM) != 0 ||
-      (record.flags & Receives::kDetoured) != 0) [[unlikely]] {
-    return complete_receive(completion);
-  }
-  receives_->give_back(record);
-  plain_queue_->push({record.context, FI_MSG | FI_RECV, completion.byte_len, nullptr, 0, 0});
+  complete_other(completion);
 }
 
 }  // namespace lazyverbs::direct

@@ -37,10 +37,29 @@ int Receives::post(const Buffer& buffer, void* context, uint64_t flags) {
     flags |= kDetoured;
   }
   ibv_recv_wr request{0, nullptr, parts.data(), static_cast<int>(count)};
-  const int error = submit(request, context, flags);
-  if (error == 0) return 0;
-  detours_.erase(spare_);
+  return submit(request, context, flags);
+}
+
+int Receives::take_back(uint64_t id, int error) noexcept {
+  finish(*reinterpret_cast<Record*>(id), 0);
   return report_refusal(pd_.context().name(), "a receive", error);
+}
+
+bool Receives::is_empty() const {
+  size_t spares = 0;
+  for (const Record* spare = spare_; spare != nullptr; spare = spare->next_spare) ++spares;
+  return spares == records_.size();
+}
+
+std::vector<Receives::Record*> Receives::outstanding() {
+  std::vector<Record*> posted;
+  posted.reserve(records_.size());
+  for (Record& record : records_) posted.push_back(&record);
+  for (const Record* spare = spare_; spare != nullptr; spare = spare->next_spare) {
+    posted[static_cast<size_t>(spare - records_.data())] = nullptr;
+  }
+  std::erase(posted, nullptr);
+  return posted;
 }
 
 void Receives::finish(Record& record, size_t size) {

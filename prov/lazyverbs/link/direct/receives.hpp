@@ -38,11 +38,11 @@ class Receives : Immovable {
   uint32_t depth() const { return static_cast<uint32_t>(records_.size()); }
   uint32_t header_size() const { return header_ ? kDatagramHeader : 0; }
 
-  // The fast path, for one part that is not empty and no datagram. False if it did not post.
-  bool try_post(ibv_sge part, void* context, uint64_t flags) {
-    if (spare_ == nullptr) return false;
+  // The fast path, for one part that is not empty and no datagram: after has_room().
+  bool has_room() const { return spare_ != nullptr; }
+  [[nodiscard, gnu::always_inline]] int post_one(ibv_sge part, void* context, uint64_t flags) {
     part_ = part;
-    return submit(request_, context, flags) == 0;
+    return submit(request_, context, flags);
   }
   // Gives 0, -FI_EAGAIN if there is no room, or the device's refusal.
   [[nodiscard]] int post(const Buffer& buffer, void* context, uint64_t flags);
@@ -50,26 +50,27 @@ class Receives : Immovable {
   // Ends a receive that now holds `size` bytes.
   void finish(Record& record, size_t size);
   void give_back(Record& record) { record.next_spare = std::exchange(spare_, &record); }
+  bool is_empty() const;
+  // Those that the device has not given back.
+  std::vector<Record*> outstanding();
 
  private:
-  int submit(ibv_recv_wr& request, void* context, uint64_t flags) {
-    Record& record = *spare_;
+  [[gnu::always_inline]] int submit(ibv_recv_wr& request, void* context, uint64_t flags) {
+    Record& record = *std::exchange(spare_, spare_->next_spare);
     record.context = context;
     record.flags = flags;
     request.wr_id = reinterpret_cast<uintptr_t>(&record);
-    ibv_recv_wr* refused;
-    const int error = qp_ != nullptr ? ibv_post_recv(qp_, &request, &refused)
-                                     : ibv_post_srq_recv(srq_.get(), &request, &refused);
-    if (error == 0) [[likely]] {
-      spare_ = record.next_spare;
-    }
-    return error;
+    const int error = qp_ != nullptr ? ibv_post_recv(qp_, &request, &refused_)
+                                     : ibv_post_srq_recv(srq_.get(), &request, &refused_);
+    return error == 0 ? 0 : take_back(request.wr_id, error);
   }
+  [[gnu::cold]] int take_back(uint64_t id, int error) noexcept;
 
   Record* spare_ = nullptr;
   ibv_qp* qp_ = nullptr;
   ibv_sge part_{};
   ibv_recv_wr request_{0, nullptr, &part_, 1};
+  ibv_recv_wr* refused_ = nullptr;
   PdRef pd_;
   const uint32_t max_parts_;
   std::vector<Record> records_;

@@ -10,7 +10,7 @@ namespace lazyverbs::rc {
 using namespace std::chrono_literals;
 
 RcChannel::RcChannel(Station& station, Route& route)
-    : Channel(Status::Connecting, !station.environment().protection_domain.port().iwarp),
+    : Channel(Status::Connecting),
       station_(station),
       route_(route),
       timer_(station.environment().executor, [this] { on_timer(); }),
@@ -38,16 +38,13 @@ Result<Pin> RcChannel::pin(Bytes range, PinFor purpose) {
 }
 
 void RcChannel::probe() {
-  if (phase_ == Phase::Open) posted(wire_->post_marker());
+  if (phase_ == Phase::Open) posted(wire_->sends().post_marker());
 }
 
 // The marker goes even when nothing is outstanding: its round trip shows that our acknowledgements
 // have reached the peer, which would otherwise see a delivered message fail as we disconnect.
-bool RcChannel::flush() {
-  if (phase_ != Phase::Open) return true;
-  if (flushed_at_ == wire_->sends().posted()) return wire_->sends().idle();
-  if (posted(wire_->post_marker())) flushed_at_ = wire_->sends().posted();
-  return false;
+bool RcChannel::flush(FlushMark& mark) {
+  return phase_ != Phase::Open || posted(wire_->sends().flush(mark));
 }
 
 void RcChannel::abort(int error) {
@@ -140,10 +137,7 @@ bool RcChannel::drained() {
   events.catch_up();
   if (state == Wire::Drain::Done) return true;
   if (waited < (state == Wire::Drain::Sending ? kWaitForSends : kWaitForReceives)) return false;
-  while (wire_->sends().has_unanswered()) {
-    const SendQueue::Outcome outcome = wire_->sends().abandon_oldest();
-    if (outcome.reported) events.on_receipt(route_, outcome.receipt, error_, 0);
-  }
+  wire_->sends().abandon([&](Receipt receipt) { events.on_receipt(route_, receipt, error_, 0); });
   return true;
 }
 
@@ -163,7 +157,6 @@ void RcChannel::finish() {
   }
   set_status(Status::Connecting);
   used_ = discarding_ = hello_owed_ = false;
-  flushed_at_.reset();
   if (!can_hide) {
     wanted_ = false;
     deadline_ = Clock::now() + settings().connect_timeout;

@@ -23,7 +23,7 @@ class RcChannel final : public Channel, ConnectionOwner {
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
   void want() override { wanted_ = true; }
   void probe() override;
-  bool flush() override;
+  bool flush(FlushMark& mark) override;
   void abort(int error) override;
 
   // Present while the status is Ready.
@@ -80,7 +80,6 @@ class RcChannel final : public Channel, ConnectionOwner {
   bool discarding_ = false;
   bool hello_owed_ = false;
   int error_ = 0;
-  std::optional<uint32_t> flushed_at_;
   Clock::time_point deadline_;
   Clock::time_point phase_started_;
 

@@ -47,21 +47,30 @@ class RcLink final : ConnectionOwner, Immovable {
 };
 
 template <class Events>
-void RcLink::dispatch(int count, Events& events) {
-  const QpTable<Wire>& wires = station_.queues()->wires();
-  for (const ibv_wc& completion : std::span(completions_.data(), static_cast<size_t>(count))) {
-    Wire* wire = wires.find(completion.qp_num);
-    if (wire == nullptr || completion.status != IBV_WC_SUCCESS || !wire->flowing()) [[unlikely]] {
-      dispatch_unusual(completion, wire);
-    } else if (SendQueue::is_send(completion)) {
-      const SendQueue::Outcome outcome = wire->sends().retire(completion);
-      if (outcome.reported) events.on_receipt(wire->route(), outcome.receipt, 0, 0);
-    } else {
-      ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(completion);
-      events.on_packet(wire->route(), {buffer.data(), completion.byte_len});
-      wire->receives().recycle(buffer);
+[[gnu::always_inline]] inline void RcLink::dispatch(int count, Events& events) {
+  const ibv_wc* completion = completions_.data();
+  const ibv_wc* const end = completion + count;
+  CompletionQueue* const transmit_queue = station_.environment().reporter.transmit_queue();
+  // Completions come in runs from one QP, and no wire goes away during a dispatch.
+  do {
+    const uint32_t qp_number = completion->qp_num;
+    Wire* const wire = station_.queues()->wires().find(qp_number);
+    if (wire == nullptr) [[unlikely]] {
+      dispatch_unusual(*completion++, nullptr);
+      continue;
     }
-  }
+    do {
+      const bool is_usual = completion->status == IBV_WC_SUCCESS && wire->flowing();
+      if (is_usual && !SendQueue::is_send(*completion)) [[likely]] {
+        ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(*completion);
+        events.on_packet(wire->route(), {buffer.data(), completion->byte_len});
+        wire->receives().recycle(buffer);
+      } else if (!is_usual || !wire->sends().retire_plain(*completion, transmit_queue)) {
+        dispatch_unusual(*completion, wire);
+      }
+      ++completion;
+    } while (completion != end && completion->qp_num == qp_number);
+  } while (completion != end);
 }
 
 }  // namespace lazyverbs::rc

@@ -23,7 +23,7 @@ SharedQueues::SharedQueues(const LinkEnvironment& environment, PdRef pd, uint32_
       pd_(std::move(pd)),
       send_commons_(pd_, send_entries),
       send_entries_(send_entries),
-      low_water_timer_(environment.executor, [this] { on_low_water(); }) {
+      low_water_timer_(environment.executor, [this] { srq_ ? on_low_water() : look_in(); }) {
   staging_.part.addr = reinterpret_cast<uintptr_t>(staging_.packet.data());
   staging_.request.sg_list = &staging_.part;
   staging_.request.num_sge = 1;
@@ -58,6 +58,7 @@ int SharedQueues::create_srq() {
   const uint32_t room = as_count(limits.max_cqe) - send_entries_;
   if (limits.max_srq <= 0 || std::min(as_count(limits.max_srq_wr), room) < kInitialReceiveBuffers) {
     receive_entries_ = std::min(kOwnReceiveEntries, room);
+    low_water_timer_.arm({});
     return 0;
   }
   receive_entries_ = std::min(
@@ -100,6 +101,12 @@ bool SharedQueues::claim_own_receives() {
   }
   claimed_receives_ += kOwnReceiveDepth;
   return true;
+}
+
+// A QP's own receive queue has no event for running low.
+void SharedQueues::look_in() {
+  using namespace std::chrono_literals;
+  low_water_timer_.arm(environment_.events.catch_up() ? 1ms : 250ms);
 }
 
 void SharedQueues::arm_low_water_event() {

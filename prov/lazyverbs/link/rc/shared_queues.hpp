@@ -60,6 +60,7 @@ class SharedQueues : Immovable {
   int create_cq();
   void arm_low_water_event();
   void on_low_water();
+  void look_in();
 
   const LinkEnvironment& environment_;
   PdRef pd_;

@@ -104,11 +104,6 @@ int Wire::send_hello() {
   return sends_.post(request, 0, {});
 }
 
-int Wire::post_marker() {
-  ibv_send_wr request = request_for(IBV_WR_RDMA_WRITE);
-  return sends_.post(request, IBV_SEND_SIGNALED, {});
-}
-
 void Wire::begin_drain() {
   sends_.close_fast_path();
   if (own_receives_) own_receives_->stop_reposting();
@@ -117,7 +112,7 @@ void Wire::begin_drain() {
 
 Wire::Drain Wire::drain_state() {
   if (!marked_ && !sends_.idle()) {
-    marked_ = post_marker() != -FI_EAGAIN;
+    marked_ = sends_.post_marker() != -FI_EAGAIN;
     sends_.close_fast_path();
   }
   if (!sends_.idle()) return Drain::Sending;

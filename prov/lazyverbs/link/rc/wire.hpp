@@ -32,9 +32,10 @@ class Wire : Immovable {
   // The result is an errno.
   uint32_t inline_limit() const { return qp_.inline_limit(); }
   std::byte* staging() const { return staging_.packet.data(); }
-  [[nodiscard]] int post_staged(size_t size, Receipt receipt) {
+  template <bool Tracked>
+  [[nodiscard, gnu::always_inline]] int post_staged(size_t size, Receipt receipt) {
     staging_.part.length = static_cast<uint32_t>(size);
-    return sends_.post_in_slot(staging_.request, IBV_SEND_INLINE, receipt);
+    return sends_.post_in_slot<Tracked>(staging_.request, IBV_SEND_INLINE, receipt);
   }
 
   [[nodiscard]] int send(Bytes header, IoSlice payload, Receipt receipt);
@@ -42,8 +43,6 @@ class Wire : Immovable {
   [[nodiscard]] int write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt);
   // An empty message, which the peer's link takes as the start of traffic.
   [[nodiscard]] int send_hello();
-  // An empty, signalled write. It needs nothing of the peer, and its completion covers all before.
-  [[nodiscard]] int post_marker();
 
   // Stops all traffic. Poll, and ask drained(), before destroying the wire: adapters discard the
   // completions of a destroyed QP, and shared receive buffers would be lost with them.
