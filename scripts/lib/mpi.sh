@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The MPI libraries that the distribution lacks, and a libfabric for them, from conda-forge.
+# The MPI libraries that the distribution lacks, from conda-forge.
 
 # provide_package VARIABLE PACKAGE VERSION: exports the installation's directory under that name,
 # unless it is set already. Fails if there is none and micromamba is missing.
