@@ -37,6 +37,7 @@ static void find_offers(void) {
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  if (strcmp(probe_variant, "delivery") == 0) hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
   CALL(fi_getinfo, FI_VERSION(1, 17), NULL, NULL, 0, hints, &offers);
   fi_freeinfo(hints);
 }

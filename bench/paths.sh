@@ -18,17 +18,19 @@ RELATIVE_LIMITS=(
 )
 
 PATHS=()
-declare -A PROBE_OF PROVIDER_OF
+declare -A PROBE_OF PROVIDER_OF VARIANT_OF
 
-# add_path NAME PROBE [PROVIDER]: PROBE is a program in bin/ of the build tree; see probe.h.
+# add_path NAME PROBE [PROVIDER [VARIANT]]: PROBE is a program in bin/ of the build tree; see probe.h.
 add_path() {
   PATHS+=("$1")
   PROBE_OF[$1]=$2
   PROVIDER_OF[$1]=${3-}
+  VARIANT_OF[$1]=${4-}
 }
 
 add_path bare-verbs probe_verbs
 add_path lazyverbs probe_tagged lazyverbs
+add_path delivery probe_tagged lazyverbs delivery
 add_path rxm probe_tagged 'verbs;ofi_rxm'
 add_path msg-lazyverbs probe_msg lazyverbs
 add_path msg-verbs probe_msg verbs

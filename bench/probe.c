@@ -9,6 +9,7 @@
 
 enum { WarmUpRounds = 4, DeadlineSeconds = 900 };
 
+const char* probe_variant = "";
 static struct Window window;
 
 void probe_fail(const char* what, const char* why) {
@@ -33,7 +34,8 @@ static void end_phase(const char* name) {
   CALLGRIND_DUMP_STATS_AT(label);
 }
 
-int main(void) {
+int main(int argc, char** argv) {
+  if (argc > 1) probe_variant = argv[1];
   // Ends a probe that lost a message, at no cost to the loops being counted.
   alarm(DeadlineSeconds);
   puts(path_open(&window));

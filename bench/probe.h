@@ -14,6 +14,9 @@ enum {
 
 enum SendKind { Inject, SendWithCompletion };
 
+// The program's argument, for a path that has variants.
+extern const char* probe_variant;
+
 struct Window {
   uint64_t out[WindowSize], in[WindowSize];
 };

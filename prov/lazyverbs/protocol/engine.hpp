@@ -33,6 +33,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   const Address& name() const { return rc_.name(); }
 
   PeerTable& peers() { return peers_; }
+  Outbox& outbox() { return outbox_; }
   Receiver& receiver() { return receiver_; }
 
   // These give a libfabric result.

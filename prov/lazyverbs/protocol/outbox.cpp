@@ -18,8 +18,6 @@ using Step = Operation::Step;
 // For each peer.
 constexpr uint32_t kMaxOperations = 16384;
 constexpr size_t kMaxCopiedBytes = size_t{16} << 20;
-constexpr size_t kMaxAwaitedBytes = size_t{2} << 20;
-constexpr size_t kBytesPerAnswer = 128;
 // A transfer weighs one for each 128 KiB, so two full pieces or sixteen packets are in flight.
 constexpr uint32_t kMaxBulkLoad = 16;
 constexpr size_t kBytesPerLoad = size_t{128} << 10;
@@ -158,19 +156,13 @@ bool Outbox::send_for_ack(Peer& peer, Bytes header, IoSlice payload, Receipt rec
                           const IoList& result) {
   if (!awaited_acks_.reserve()) throw std::bad_alloc();
   // The answer says more than the device's completion would, so none is asked for.
-  if (peer.awaited_bytes >= kMaxAwaitedBytes || !peer.channel->send(header, payload, {})) {
-    return false;
-  }
-  AwaitedAck& awaited = awaited_acks_.take();
-  awaited.receipt = receipt;
-  awaited.result = result;
-  peer.awaited_acks.push_back(awaited);
-  peer.awaited_bytes += kBytesPerAnswer + result.size();
-  watch(peer);
+  if (!may_await(peer) || !peer.channel->send(header, payload, {})) return false;
+  await(peer, receipt) = result;
+  peer.awaited_bytes += result.size();
   return true;
 }
 
-void Outbox::answer_oldest(Peer& peer, int error) {
+[[gnu::always_inline]] inline void Outbox::answer_oldest(Peer& peer, int error) {
   AwaitedAck& awaited = peer.awaited_acks.pop_front();
   peer.awaited_bytes -= kBytesPerAnswer + awaited.result.size();
   error == 0 ? complete(awaited.receipt) : report_failure(peer, awaited.receipt, error, 0);

@@ -58,6 +58,20 @@ class Outbox : Immovable {
   bool send_for_ack(Peer& peer, Bytes header, IoSlice payload, Receipt receipt,
                     const IoList& result = {});
 
+  // The two halves of that, for a caller that posts the packet itself.
+  bool may_await(const Peer& peer) const {
+    return awaited_acks_.has_spare() && peer.awaited_bytes < kMaxAwaitedBytes;
+  }
+  IoList& await(Peer& peer, Receipt receipt) {
+    AwaitedAck& awaited = awaited_acks_.take();
+    awaited.receipt = receipt;
+    awaited.result.assign(nullptr, 0);
+    peer.awaited_acks.push_back(awaited);
+    peer.awaited_bytes += kBytesPerAnswer;
+    watch(peer);
+    return awaited.result;
+  }
+
   // Offers may wait long, so they pin only a share of what the process may lock.
   bool may_pin_for_offer() const { return pinned_for_offers_ < offer_pin_limit_; }
   void note_pinned_for_offer(ssize_t bytes) { pinned_for_offers_ += bytes; }
@@ -103,6 +117,8 @@ class Outbox : Immovable {
  private:
   friend class Operation;
   static constexpr unsigned kLoadShift = 32;
+  static constexpr size_t kMaxAwaitedBytes = size_t{2} << 20;
+  static constexpr size_t kBytesPerAnswer = 128;
 
   static uint32_t load_of(size_t size);
   static void update_express(Peer& peer);

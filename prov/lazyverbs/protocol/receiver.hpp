@@ -87,10 +87,12 @@ class Receiver : Immovable {
 inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
   constexpr uint32_t kTagged = Header::kTagged << 8;
   constexpr uint32_t kHasData = Header::kHasData << 8;
+  constexpr uint32_t kWantsAck = Header::kWantsAck << 8;
   if (packet.size() < sizeof(Header)) return false;
   uint32_t type_and_flags = 0;
   std::memcpy(&type_and_flags, packet.data(), sizeof type_and_flags);
-  if ((type_and_flags & ~(kTagged | kHasData)) != static_cast<uint32_t>(PacketType::Message)) {
+  if ((type_and_flags & ~(kTagged | kHasData | kWantsAck)) !=
+      static_cast<uint32_t>(PacketType::Message)) {
     return false;
   }
 
@@ -116,6 +118,7 @@ inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
   auto* receive = static_cast<PostedReceive*>(chosen->find_receive(&peer, tag));
   if (receive == nullptr || size >= receive->plain_room) return false;
   Matcher::remove(*receive);
+  if ((type_and_flags & kWantsAck) != 0) acks_.owe(peer);
   void* buffer = receive->buffer.base();
   queue_->push({receive->context, flags, size, buffer, data, tag}, peer.index);
   receives_.pool().give_back(*receive);

@@ -80,15 +80,9 @@ int DatagramEndpoint::get_name(void* buffer, size_t* room) {
 
 int DatagramEndpoint::look_up(direct::DatagramName& name) {
   const Address remote = name.service_address();
-  const auto [entry, is_new] = opened_->lookups.try_emplace(remote);
-  int error = 0;
-  if (is_new) {
-    error = guarded([&, &lookup = entry->second] {
-      return lookup.start(domain().fabric().runtime().connections(), domain().executor(),
-                          opened_->pipe->qp(), local_, remote);
-    });
-  }
-  Result<direct::DatagramName> found = error == 0 ? entry->second.result() : Failure{error};
+  const auto entry = opened_->lookups.try_emplace(remote).first;
+  auto found = entry->second.advance(domain().fabric().runtime().connections(), domain().executor(),
+                                     opened_->pipe->qp(), local_, remote);
   if (found.error() == -FI_EAGAIN) return -FI_EAGAIN;
   opened_->lookups.erase(entry);
   if (found) {

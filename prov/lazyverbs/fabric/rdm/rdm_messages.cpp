@@ -28,6 +28,14 @@ class RdmMessages {
 
   static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 
+  // MPICH asks for this level on every send.
+  [[gnu::always_inline]] static bool may_send_for_ack(RdmEndpoint& self, const Peer* peer,
+                                                      size_t size, const Label& label,
+                                                      uint64_t flags) {
+    return (flags & (kDeliberateSend | FI_COMPLETION)) == (FI_DELIVERY_COMPLETE | FI_COMPLETION) &&
+           may_send_express<false>(peer, size, label) && self.engine().outbox().may_await(*peer);
+  }
+
   static ssize_t send_parts(RdmEndpoint& self, Parts parts, fi_addr_t destination,
                             const Label& label, void* context, uint64_t flags) noexcept {
     IoList payload;
@@ -74,9 +82,14 @@ class RdmMessages {
   [[gnu::noinline]] static ssize_t send_slowly(RdmEndpoint& self, const void* buffer, size_t size,
                                                fi_addr_t destination, uint64_t tag, uint64_t data,
                                                void* context) noexcept {
+    const Label label{tag, data, Kind};
+    Peer* peer = self.engine().peers().known(destination);
+    if (may_send_for_ack(self, peer, size, label, self.transmit_flags())) {
+      return send_express_for_ack(self.engine().outbox(), *peer, buffer, size, label,
+                                  {context, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA) | FI_COMPLETION});
+    }
     const iovec part{const_cast<void*>(buffer), size};
-    return send_parts(self, {&part, 1}, destination, {tag, data, Kind}, context,
-                      self.transmit_flags());
+    return send_parts(self, {&part, 1}, destination, label, context, self.transmit_flags());
   }
 
   template <uint64_t Kind>
@@ -109,6 +122,10 @@ class RdmMessages {
     label.flags |= flags & FI_REMOTE_CQ_DATA;
     const Gate::Pass pass(self.gate());
     Peer* peer = self.engine().peers().known(destination);
+    if (parts.size() == 1 && may_send_for_ack(self, peer, parts[0].iov_len, label, flags)) {
+      return send_express_for_ack(self.engine().outbox(), *peer, parts[0].iov_base,
+                                  parts[0].iov_len, label, {context, entry | FI_COMPLETION});
+    }
     if (parts.size() != 1 || (flags & kDeliberateSend) != 0 ||
         !may_send_express<true>(peer, parts[0].iov_len, label)) {
       return send_parts(self, parts, destination, label, context, flags);

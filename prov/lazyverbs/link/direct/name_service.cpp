@@ -22,13 +22,19 @@ int NameServer::listen(ConnectionManager& manager, const Executor& executor, con
 
 void NameServer::on_request(QueueRef request) { request->reject(bytes_of(Answer{.name = name_})); }
 
-int NameLookup::start(ConnectionManager& manager, const Executor& executor, const QueuePair& qp,
-                      const Address& local, const Address& remote) {
+Result<DatagramName> NameLookup::advance(ConnectionManager& manager, const Executor& executor,
+                                         const QueuePair& qp, const Address& local,
+                                         const Address& remote) {
+  if (name_) return *name_;
+  if (!ask_at_ || Clock::now() < *ask_at_) return Failure{error_};
   auto connection = manager.create(executor, *this, RDMA_PS_UDP);
-  if (!connection) return connection.error();
+  if (!connection) return connection.failure();
+  linked_qp_ = (*connection)->link(qp);
   connection_ = connection.take();
-  linked_qp_ = connection_->link(qp);
-  return connection_->connect(local.with_port(0), remote, {}, settings().connect_timeout);
+  const int error =
+      connection_->connect(local.with_port(0), remote, {}, settings().connect_timeout);
+  ask_at_.reset();
+  return Failure{error != 0 ? error : -FI_EAGAIN};
 }
 
 void NameLookup::on_ended(int error, Bytes data) {
@@ -37,12 +43,16 @@ void NameLookup::on_ended(int error, Bytes data) {
                        std::memcmp(data.data(), &answer, offsetof(Answer, name)) == 0;
   if (is_ours) std::memcpy(static_cast<void*>(&answer), data.data(), sizeof answer);
   if (answer.name.is_resolved()) name_ = answer.name;
-  error_ = error == -FI_ETIMEDOUT || error == -FI_EHOSTUNREACH ? error : -FI_ECONNREFUSED;
-}
-
-Result<DatagramName> NameLookup::result() const {
-  if (name_) return *name_;
-  return Failure{error_};
+  // Programs that use datagrams do not wait for their peers to start.
+  using namespace std::chrono_literals;
+  const auto patience = std::min<Clock::duration>(5s, settings().connect_timeout);
+  if (error == -FI_ETIMEDOUT || error == -FI_EHOSTUNREACH) {
+    error_ = error;
+  } else if (Clock::now() - started_ < patience) {
+    ask_at_ = Clock::now() + 100ms;
+  } else {
+    error_ = -FI_ECONNREFUSED;
+  }
 }
 
 }  // namespace lazyverbs::direct

@@ -25,15 +25,17 @@ class NameServer final : ConnectionOwner, Immovable {
 
 class NameLookup final : ConnectionOwner, Immovable {
  public:
-  [[nodiscard]] int start(ConnectionManager& manager, const Executor& executor, const QueuePair& qp,
-                          const Address& local, const Address& remote);
-  // -FI_EAGAIN until the answer comes, or FI_LAZYVERBS_CONNECT_TIMEOUT has passed.
-  Result<DatagramName> result() const;
+  // Gives -FI_EAGAIN until the answer comes, or FI_LAZYVERBS_CONNECT_TIMEOUT has passed.
+  Result<DatagramName> advance(ConnectionManager& manager, const Executor& executor,
+                               const QueuePair& qp, const Address& local, const Address& remote);
 
  private:
   void on_established(Bytes data) override { on_ended(-FI_ECONNREFUSED, data); }
   void on_ended(int error, Bytes data) override;
 
+  const Clock::time_point started_ = Clock::now();
+  // When to ask, unless a question is on its way.
+  std::optional<Clock::time_point> ask_at_ = started_;
   std::optional<DatagramName> name_;
   int error_ = -FI_EAGAIN;
   AllocRef connection_;
