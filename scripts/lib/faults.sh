@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# What scripts/faults and scripts/soak share.
+
+# build_fault_tests SANITIZE TARGET...: sets $tree.
+build_fault_tests() {
+  ensure_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  if [[ -n $1 ]]; then
+    tree=${checkout:?}/build/asan && build_tree asan --enable-sanitizers
+  else
+    tree=$checkout/build/release && build_tree release
+  fi
+  step "Building the fault tests"
+  quietly "$tree/make-tests.log" flock "$tree/build.lock" \
+    make -C "$tree" -j"$(nproc)" bin/fault-tests "${@:2}"
+}
+
+# run_tests NAME=VALUE... PROGRAM ARG...: on a device, one test at a time.
+run_tests() {
+  # Leaks are found after a test has passed. Criterion then ignores an exit status, but not a signal.
+  # Hiding the kernel's symbols from libfabric 1.17 saves each process in the guest two seconds.
+  # shellcheck disable=SC2016  # The inner shell expands these.
+  ASAN_OPTIONS=abort_on_error=1:verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS} \
+    on_rdma_device bash -c '[[ $HOSTNAME != guest ]] || mount --bind /dev/null /proc/kallsyms
+      exec env "$@" --jobs 1' - "$@" 2>&1 | sed -u '/Running thread [0-9]* was not suspended/d'
+}
+
+# print_counts LOG: adds up the figures that the tests have printed.
+print_counts() {
+  awk '$1 == "count:" { number = $2; $1 = $2 = ""; total[$0] += number }
+    END { for (name in total) printf "%9d%s\n", total[name], name }' "$1" | sort -k 2
+}

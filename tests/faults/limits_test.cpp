@@ -1,0 +1,128 @@
+// A limit gives an error that names it and its remedy, and the same call works once there is room.
+#include <criterion/criterion.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "faults/support/audit.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/support/nursery.hpp"
+#include "support/log_capture.hpp"
+#include "support/ports.hpp"
+#include "support/rdma_cgroup.hpp"
+
+using namespace faults;
+
+namespace {
+
+struct Setting {
+  const RdmaCgroup* group;
+  Board& board;
+
+  // The test runs the peers, which no limit binds.
+  [[nodiscard]] Contact next_peer() const {
+    const uint64_t asked = ++board.stage;
+    wait_until("a peer", [&] { return board.stage > asked; });
+    return board.contact;
+  }
+};
+
+template <void (*kBody)(const Setting&)>
+void in_a_limited_process(const RdmaCgroup* group) {
+  Nursery nursery;
+  const auto body = [](Board& board) {
+    const Setting setting{static_cast<const RdmaCgroup*>(board.order.job), board};
+    if (setting.group != nullptr) setting.group->join();
+    const Audit audit;
+    capture_log();
+    kBody(setting);
+    audit.expect_nothing_held();
+  };
+  Child child(nursery, body, {.job = group});
+  std::list<Echo> peers;
+  for (Board& board = child.board(); !child.has_ended();) {
+    wait_until("the child", [&] { return child.has_ended() || board.stage % 2 == 1; });
+    if (child.has_ended()) break;
+    board.contact = peers.emplace_back().contact();
+    ++board.stage;
+  }
+  CHECK_EQ(child.wait(), 0);
+}
+
+void expect_refusal(const Target& target, const char* what, const char* remedy) {
+  take_log();
+  expect_failure(target, kEager);
+  const std::string log = take_log();
+  const Note note(log);
+  const size_t found = log.find(what);
+  CHECK(found != std::string::npos);
+  CHECK(log.find(remedy, found) < log.find('\n', found));
+}
+
+void refuse_a_context(const Setting& setting) {
+  const std::string& full_device = test_port(1).device;
+  setting.group->forbid_contexts(full_device);
+  const Contact peer = setting.next_peer();
+  Site refused({.host = host_of(1)});
+  Site other;
+  const Target target(refused, peer);
+  expect_refusal(target, "refused a context", "rdma.max");
+  expect_success(Target(other, peer), kRendezvous);
+  CHECK_EQ(open_contexts(), 1);
+  setting.group->allow_contexts(full_device);
+  expect_success(target, kRendezvous);
+}
+
+void refuse_a_queue_pair(const Setting& setting) {
+  Site site;
+  const Target connected(site, setting.next_peer());
+  const Target refused(site, setting.next_peer());
+  expect_success(connected, kEager);
+  setting.group->forbid_objects(test_port(0).device);
+  expect_refusal(refused, "refused a queue pair", "rdma.max");
+  // Nothing can be registered either, so this is copied.
+  expect_success(connected, kRendezvous);
+  setting.group->allow_objects(test_port(0).device);
+  expect_success(refused, kRendezvous);
+}
+
+void limit_locked_memory(rlim_t bytes) {
+  rlimit limit{};
+  CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
+  limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
+  CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+}
+
+void refuse_locked_memory(const Setting& setting) {
+  // Root is otherwise exempt. Threads made later inherit this.
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2] = {};
+  CHECK_EQ(syscall(SYS_capset, &header, none), 0);
+  Site site;
+  const Target target(site, setting.next_peer());
+  for (const rlim_t bytes : {0U, 65536U}) {
+    limit_locked_memory(bytes);
+    expect_refusal(target, "refused", "ulimit -l");
+  }
+  limit_locked_memory(RLIM_INFINITY);
+  expect_success(target, kEager);
+  limit_locked_memory(pinned_bytes());
+  for (const Protocol& protocol : {kPieces, kLargeRma}) expect_success(target, protocol);
+}
+
+}  // namespace
+
+Test(limits, no_context_on_one_device) {
+  if (test_port(0).device == test_port(1).device) skip("needs two devices");
+  const RdmaCgroup group;
+  in_a_limited_process<refuse_a_context>(&group);
+}
+
+Test(limits, no_further_queue_pair) {
+  require_device();
+  const RdmaCgroup group;
+  in_a_limited_process<refuse_a_queue_pair>(&group);
+}
+
+Test(limits, too_little_locked_memory) { in_a_limited_process<refuse_locked_memory>(nullptr); }

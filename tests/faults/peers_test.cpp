@@ -1,0 +1,116 @@
+// Peers that die, and come back.
+#include <criterion/criterion.h>
+#include <unistd.h>
+
+#include "faults/support/audit.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/support/nursery.hpp"
+#include "support/transfer.hpp"
+
+using namespace faults;
+
+namespace {
+
+const Message kArriving[] = {{.size = kInlineSize, .tag = 1, .seed = 1},
+                             {.size = kStream.size, .tag = 2, .seed = 2}};
+
+// Returns how many calls the peer makes for one errand, from accepting the connection on.
+uint64_t reach_a_new_peer(Nursery& nursery, Target& target, const Protocol& protocol) {
+  const EchoProcess peer(nursery, target.contact.name.port());
+  target.contact = peer.contact();
+  expect_success(target, protocol);
+  return peer.board().fault.seen;
+}
+
+void kill_at(Nursery& nursery, Target& target, const Protocol& protocol, uint64_t nth) {
+  const Note note("killed at call", nth);
+  EchoProcess victim(nursery, target.contact.name.port(), nth);
+  target.contact = victim.contact();
+  Errand errand(target, protocol);
+  const int error = finish(errand, [&] { return victim.has_ended(); });
+  CHECK(error == 0 || victim.board().fault.has_struck);
+}
+
+// The target's processor has no part in RMA, so only time can choose the moment.
+void kill_in_flight(Nursery& nursery, Target& target, const Protocol& protocol, uint64_t polls) {
+  const Note note("killed after polls", polls);
+  EchoProcess victim(nursery, target.contact.name.port());
+  target.contact = victim.contact();
+  expect_success(target, kInline);
+  Errand errand(target, protocol);
+  for (uint64_t i = 0; i < polls; ++i) poll_all();
+  victim.kill();
+  finish(errand, [] { return true; });
+}
+
+void send_and_linger(Board& board) {
+  Node node({.port = 1});
+  wait_until("the test's address", [&] { return board.stage == 1; });
+  const fi_addr_t peer = node.insert(board.contact.name);
+  board.contact.name = node.name();
+  for (const Message& message : kArriving) Send(node, peer, message).expect_done();
+  const Send offered(node, peer, {.size = kRendezvousSize, .tag = 3});
+  Send(node, peer, {.tag = 4}).expect_done();
+  for (;;) pause();
+}
+
+}  // namespace
+
+Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
+  Nursery nursery;
+  const Audit audit;
+  uint64_t kills = 0;
+  {
+    Site site;
+    const EchoProcess bystander(nursery);
+    const Target steady(site, bystander.contact());
+    Target target(site, EchoProcess(nursery).contact());
+    for (const uint64_t index : choose(std::size(kProtocols), 2)) {
+      const Protocol& protocol = kProtocols[index - 1];
+      const Note note(protocol.name);
+      const auto check_aftermath = [&] {
+        expect_failure(target, protocol);
+        expect_success(steady, protocol);
+        ++kills;
+      };
+      const uint64_t calls = reach_a_new_peer(nursery, target, protocol);
+      check_aftermath();
+      for (const uint64_t nth : choose(calls, 2)) {
+        kill_at(nursery, target, protocol, nth);
+        check_aftermath();
+      }
+      for (const uint64_t polls : choose(6, 1)) {
+        kill_in_flight(nursery, target, protocol, polls);
+        check_aftermath();
+      }
+    }
+    CHECK_EQ(site.completed, site.posted);
+  }
+  report_count("peers killed", kills);
+  audit.expect_no_trace();
+}
+
+Test(peers, a_restart_that_nothing_has_noticed_is_reached) {
+  Nursery nursery;
+  Site site;
+  Target target(site, EchoProcess(nursery).contact());
+  for (const Protocol& protocol : {kEager, kLargeRma, kRendezvous}) {
+    reach_a_new_peer(nursery, target, protocol);
+  }
+}
+
+Test(peers, what_had_arrived_outlives_its_sender) {
+  Nursery nursery;
+  Node node;
+  Child sender(nursery, send_and_linger);
+  sender.board().contact.name = node.name();
+  sender.board().stage = 1;
+  Receive(node, {.tag = 4}).expect({.tag = 4});
+  sender.kill();
+  Send(node, node.insert(sender.board().contact.name), {.size = kRendezvousSize}).expect_error();
+
+  for (const Message& message : kArriving) {
+    Receive(node, {.size = message.size, .tag = message.tag}).expect(message);
+  }
+  CHECK(Receive(node, {.size = kRendezvousSize, .tag = 3}).await().error != 0);
+}

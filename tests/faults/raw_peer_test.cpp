@@ -1,0 +1,240 @@
+// A peer that breaks the protocol loses its own connection, and reaches only what it was granted.
+#include <criterion/criterion.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
+
+#include <utility>
+
+#include "faults/support/audit.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/support/raw_peer.hpp"
+#include "support/log_capture.hpp"
+
+using namespace faults;
+using wire::Header;
+using wire::Refusal;
+using wire::Type;
+
+namespace {
+
+Outcome await_outcome(Site& site, Ticket ticket) {
+  std::optional<Outcome> outcome;
+  wait_until("a completion", [&] {
+    outcome = site.take(ticket);
+    return outcome.has_value();
+  });
+  return outcome.value_or(Outcome());
+}
+
+Ticket post_send(Site& site, const RawPeer& peer, const char* bytes, size_t size) {
+  const Address name = peer.name();
+  const fi_addr_t index = site.insert(&name);
+  const auto send = [&](void* context) {
+    return fi_tsend(site.ep(), bytes, size, nullptr, index, 0, context);
+  };
+  Ticket ticket = nullptr;
+  insist("fi_tsend", [&] { return site.post(ticket, send); });
+  return ticket;
+}
+
+void expect_heard(Site& site, RawConnection& connection) {
+  constexpr uint64_t kTag = 9;
+  char bytes[8] = "";
+  Ticket ticket = nullptr;
+  const auto receive = [&](void* context) {
+    return fi_trecv(site.ep(), bytes, sizeof bytes, nullptr, FI_ADDR_UNSPEC, kTag, 0, context);
+  };
+  CHECK_EQ(site.post(ticket, receive), 0);
+  const Header header{.type = Type::Message, .flags = wire::kTagged, .value = kTag};
+  CHECK_EQ(connection.send(pack(header) + "hello"), IBV_WC_SUCCESS);
+  CHECK_EQ(-await_outcome(site, ticket).error, 0);
+  CHECK_EQ(bytes, "hello");
+}
+
+void expect_refused(const Site& site, const wire::Handshake& request, Refusal why) {
+  const RawConnection connection(site.name(), pack(request));
+  CHECK(!connection.is_accepted());
+  CHECK_EQ(unpack<wire::Handshake>(connection.reply()).refusal, why);
+}
+
+struct Offence {
+  const char* name;
+  std::vector<std::string> packets;
+};
+
+std::vector<Offence> offences() {
+  const std::string start = pack(Header{.type = Type::Start, .id = 10}) + "half";
+  constexpr uint32_t kFetchSumOfOneWord = 1U | FI_SUM << 8U | FI_UINT64 << 16U | 1U << 24U;
+  const Header atomic{.type = Type::Atomic, .id = kFetchSumOfOneWord};
+  std::vector<Offence> all = {
+      {"a short header", {"\x01"}},
+      {"no type", {pack(Header{})}},
+      {"an unknown type", {pack(Header{.type = Type{200}})}},
+      {"an unknown flag", {pack(Header{.type = Type::Message, .flags = 0x80})}},
+      {"a field that is not zero", {pack(Header{.type = Type::Message, .zero = 1})}},
+      {"missing CQ data", {pack(Header{.type = Type::Message, .flags = wire::kHasData})}},
+      {"an oversized packet", {pack(Header{.type = Type::Message}) + std::string(9000, 'x')}},
+      {"a huge Start", {pack(Header{.type = Type::Start, .id = UINT32_MAX})}},
+      {"a Start below its body", {pack(Header{.type = Type::Start, .id = 1}) + "more"}},
+      {"a Start in a message", {start, start}},
+      {"More past the end", {start, pack(Header{.type = Type::More}) + "far too many bytes"}},
+      {"a short Offer", {pack(Header{.type = Type::Offer}, uint64_t{1})}},
+      {"a grant beyond its Offer",
+       {pack(Header{.type = Type::Offer}, uint64_t{1}, wire::Grant{.size = 2})}},
+      {"an unknown atomic", {pack(Header{.type = Type::Atomic, .id = 0xffff})}},
+      {"a huge atomic", {pack(atomic, uint64_t{0}, uint64_t{1} << 61U, uint64_t{0})}},
+      {"an atomic without operands", {pack(atomic, uint64_t{0}, uint64_t{1}, uint64_t{0})}}};
+  for (const Type type : {Type::More, Type::Pull, Type::Grant, Type::Data, Type::Release,
+                          Type::Done, Type::Ack, Type::Result}) {
+    all.push_back({"an answer to nothing", {pack(Header{.type = type, .id = 1}, wire::Grant{})}});
+  }
+  return all;
+}
+
+// A message in the middle of a page's worth of other bytes, offered to a raw peer.
+class OfferedMessage {
+ public:
+  explicit OfferedMessage(Site& site)
+      : connection(peer_.connect(site)),
+        site_(site),
+        send_(post_send(site, peer_, &memory_[kMargin], kRendezvous.size)) {
+    const std::string offer = connection->receive();
+    CHECK_EQ(unpack<Header>(offer).type, Type::Offer);
+    id_ = unpack<Header>(offer).id;
+    grant = unpack<wire::Grant>(offer, sizeof(Header) + sizeof(uint64_t));
+    CHECK_EQ(grant.size, kRendezvous.size);
+    std::string bytes;
+    CHECK_EQ(connection->read(grant, bytes), IBV_WC_SUCCESS);
+    CHECK(bytes == memory_.substr(kMargin, kRendezvous.size));
+  }
+  ~OfferedMessage() {
+    connection.reset();
+    if (send_ != nullptr) CHECK(await_outcome(site_, send_).error != 0);
+    CHECK(memory_ == pattern(1, memory_.size()));
+  }
+
+  void finish() {
+    CHECK_EQ(connection->send(pack(Header{.type = Type::Done, .id = id_})), IBV_WC_SUCCESS);
+    CHECK_EQ(-await_outcome(site_, std::exchange(send_, nullptr)).error, 0);
+  }
+
+  void expect_unreadable(uint64_t address, uint32_t size) {
+    std::string bytes;
+    CHECK_EQ(connection->read({address, grant.key, size}, bytes), IBV_WC_REM_ACCESS_ERR);
+  }
+
+ private:
+  static constexpr size_t kMargin = 100;
+  std::string memory_ = pattern(1, kRendezvous.size + (2 * kMargin));
+  RawPeer peer_;
+
+ public:
+  std::unique_ptr<RawConnection> connection;
+  wire::Grant grant;
+
+ private:
+  Site& site_;
+  Ticket send_;
+  uint32_t id_ = 0;
+};
+
+}  // namespace
+
+Test(raw_peer, malformed_requests_are_refused) {
+  Site site;
+  const RawPeer peer;
+  for (const char* request : {"", "LZV", "LZVD\x01", "GET / HTTP/1.0"}) {
+    const Note note(request);
+    CHECK(!RawConnection(site.name(), request).is_accepted());
+  }
+  wire::Handshake handshake = peer.handshake();
+  handshake.version = 2;
+  expect_refused(site, handshake, Refusal::Version);
+
+  // The listener is on the wildcard address, and so hears this too.
+  Address elsewhere = peer.name();
+  elsewhere.v4.sin_port = site.name().v4.sin_port;
+  if (host_of(0) != host_of(1)) {
+    const RawConnection astray(elsewhere, pack(peer.handshake()));
+    CHECK_EQ(unpack<wire::Handshake>(astray.reply()).refusal, Refusal::WrongAddress);
+  }
+  expect_heard(site, *peer.connect(site));
+}
+
+Test(raw_peer, a_malformed_acceptance_fails_the_send) {
+  Site site;
+  const RawPeer peer;
+  for (const std::string& answer : {std::string("hello"), pack(wire::Handshake{.version = 2})}) {
+    Ticket send = post_send(site, peer, "", 0);
+    const RawConnection connection(peer, answer);
+    CHECK_EQ(-await_outcome(site, send).error, -FI_ECONNREFUSED);
+  }
+}
+
+Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
+  Site site;
+  const RawPeer peer;
+  // The peer answers while its own request, the seventh, is still on its way.
+  Ticket send = post_send(site, peer, "", 0);
+  RawConnection connection(peer, pack(peer.handshake(7)));
+  CHECK_EQ(-await_outcome(site, send).error, 0);
+  for (const uint64_t delayed : {7U, 6U}) {
+    expect_refused(site, peer.handshake(delayed), Refusal::Stale);
+    expect_heard(site, connection);
+    CHECK(!connection.is_disconnected());
+  }
+  // A later one means that the peer has given the connection up.
+  expect_heard(site, *peer.connect(site, 8));
+  wait_until("the old connection to end", [&] { return connection.is_disconnected(); });
+}
+
+Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
+  const Audit audit;
+  capture_log();
+  {
+    Site site;
+    const Echo bystander;
+    const Target steady(site, bystander.contact());
+    const RawPeer peer;
+    const std::vector<Offence> all = offences();
+    const std::vector<uint64_t> chosen = choose(all.size(), 8);
+    expect_success(steady, kEager);
+    for (const uint64_t nth : chosen) {
+      const Offence& offence = all[nth - 1];
+      const Note note(offence.name);
+      const std::unique_ptr<RawConnection> connection = peer.connect(site, nth);
+      expect_heard(site, *connection);
+      take_log();
+      // The device's verdict may come before or after the disconnection.
+      for (const std::string& packet : offence.packets) connection->send(packet);
+      wait_until("the disconnection", [&] { return connection->is_disconnected(); });
+      expect_success(steady, kEager);
+      const std::string log = take_log();
+      CHECK(offence.packets.back().size() > 8320 || log.find("malformed") != std::string::npos);
+      CHECK(log.find(":" + std::to_string(steady.contact.name.port()) + " ") == std::string::npos);
+    }
+    report_count("malformed packets", chosen.size());
+  }
+  audit.expect_nothing_held();
+}
+
+// A refused access ends the connection, so each gets a message of its own.
+Test(raw_peer, a_grant_reaches_only_its_bytes_and_only_until_done) {
+  Site site;
+  {
+    OfferedMessage message(site);
+    message.expect_unreadable(message.grant.address - 1, 1);
+  }
+  {
+    OfferedMessage message(site);
+    message.expect_unreadable(message.grant.address + message.grant.size, 1);
+  }
+  {
+    OfferedMessage message(site);
+    const wire::Grant word{message.grant.address + 8, message.grant.key, 8};
+    CHECK_EQ(message.connection->write(word), IBV_WC_REM_ACCESS_ERR);
+  }
+  OfferedMessage message(site);
+  message.finish();
+  message.expect_unreadable(message.grant.address, 1);
+}

@@ -1,0 +1,179 @@
+// Mixed, checked traffic while connections come and go and peers are killed. scripts/soak sets
+// LAZYVERBS_SOAK_SECONDS and LAZYVERBS_SOAK_CYCLES.
+#include <criterion/criterion.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "faults/support/audit.hpp"
+#include "faults/support/conversation.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/support/nursery.hpp"
+#include "support/files.hpp"
+#include "support/random.hpp"
+
+using namespace faults;
+
+namespace {
+
+// Keeps an echo in another process busy. One of its lanes is left for visitors.
+class Customer {
+ public:
+  Customer(Nursery& nursery, Site& site)
+      : nursery_(nursery),
+        process_(std::make_unique<EchoProcess>(nursery)),
+        target_(site, process_->contact()) {}
+
+  [[nodiscard]] const EchoProcess& process() const { return *process_; }
+
+  // Returns whether anything is under way.
+  bool tend(Random& random, bool starts_more) {
+    bool is_busy = false;
+    for (size_t lane = 1; lane < kLanes; ++lane) {
+      std::unique_ptr<Errand>& errand = errands_[lane];
+      if (errand && errand->is_over()) {
+        CHECK_EQ(-errand->error(), 0);
+        errand.reset();
+        ++succeeded;
+      }
+      if (!errand && starts_more) {
+        Protocol protocol = kProtocols[random.below(std::size(kProtocols))];
+        if (protocol.way != Way::Atomic) protocol.size -= random.below(protocol.size / 4);
+        errand = std::make_unique<Errand>(target_, protocol, lane);
+      }
+      is_busy = is_busy || errand;
+    }
+    return is_busy;
+  }
+
+  void kill_and_restart() {
+    process_.reset();
+    for (std::unique_ptr<Errand>& errand : errands_) {
+      if (errand) ++(finish(*errand, [] { return true; }) == 0 ? succeeded : failed);
+      errand.reset();
+    }
+    expect_failure(target_, kSmallRma);
+    process_ = std::make_unique<EchoProcess>(nursery_, target_.contact.name.port());
+    target_.contact = process_->contact();
+  }
+
+  uint64_t succeeded = 0;
+  uint64_t failed = 0;
+
+ private:
+  Nursery& nursery_;
+  std::unique_ptr<EchoProcess> process_;
+  Target target_;
+  std::array<std::unique_ptr<Errand>, kLanes> errands_;
+};
+
+size_t resident_bytes(pid_t process) {
+  const std::string status = read_file("/proc/" + std::to_string(process) + "/status");
+  constexpr std::string_view kLabel = "RssAnon:";
+  return std::stoul(status.substr(status.find(kLabel) + kLabel.size())) * kKiB;
+}
+
+// Flat means that the last quarter's median is hardly above the second's. The first is warm-up.
+struct Gauge {
+  const char* name;
+  size_t tolerance;
+  std::vector<size_t> samples{};
+
+  [[nodiscard]] size_t median_of_quarter(size_t quarter) const {
+    const auto length = static_cast<ptrdiff_t>(samples.size() / 4);
+    const auto start = samples.begin() + (static_cast<ptrdiff_t>(quarter) * length);
+    std::vector<size_t> part(start, start + length);
+    std::sort(part.begin(), part.end());
+    return part.at(part.size() / 2);
+  }
+
+  void expect_flat() const {
+    const Note note(name);
+    std::fprintf(stderr, "%s, by quarter: %zu %zu %zu %zu\n", name, median_of_quarter(0),
+                 median_of_quarter(1), median_of_quarter(2), median_of_quarter(3));
+    CHECK_LE(median_of_quarter(3), median_of_quarter(1) + tolerance);
+  }
+};
+
+class Gauges {
+ public:
+  void sample(pid_t peer) {
+    const size_t values[] = {wrapper::held_heap_bytes(), pinned_bytes(), open_descriptors(),
+                             resident_bytes(getpid()), resident_bytes(peer)};
+    for (size_t i = 0; i < std::size(values); ++i) all_[i].samples.push_back(values[i]);
+  }
+  [[nodiscard]] size_t samples() const { return all_[0].samples.size(); }
+  void expect_flat() const {
+    for (const Gauge& gauge : all_) gauge.expect_flat();
+  }
+
+ private:
+  Gauge all_[5] = {{"the provider's heap in bytes", 64 * kKiB},
+                   {"pinned bytes", 2 * kMiB},
+                   {"descriptors", 0},
+                   {"resident bytes", 8 * kMiB},
+                   {"a peer's resident bytes", 8 * kMiB}};
+};
+
+void visit(const EchoProcess& peer, Random& random) {
+  Site visitor;
+  expect_success(Target(visitor, peer.contact()), kProtocols[random.below(std::size(kProtocols))]);
+}
+
+void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
+  constexpr uint64_t kSamples = 80;
+  // Pools are still growing in a shorter run.
+  constexpr double kShortestJudgedRun = 120;
+  Random random(seed());
+  Site site;
+  Site msg_client({.type = FI_EP_MSG});
+  Site msg_server({.host = host_of(1), .type = FI_EP_MSG});
+  Conversation talk(msg_client, msg_server);
+  Customer steady(nursery, site);
+  Customer mortal(nursery, site);
+  Gauges gauges;
+  uint64_t cycles = 0;
+  uint64_t kills = 0;
+  const double start = seconds_now();
+  const auto is_due = [&](uint64_t done, uint64_t total) {
+    return static_cast<double>(done) * seconds <
+           (seconds_now() - start) * static_cast<double>(total);
+  };
+  while (cycles < wanted_cycles || seconds_now() - start < seconds) {
+    const uint64_t before = site.completed;
+    steady.tend(random, true);
+    mortal.tend(random, true);
+    wait_until("traffic", [&] { return site.completed != before; });
+    if (gauges.samples() < kSamples && is_due(gauges.samples(), kSamples)) {
+      gauges.sample(steady.process().pid());
+    }
+    if (cycles == wanted_cycles || !is_due(cycles, wanted_cycles)) continue;
+    ++cycles % 2 == 0 ? CHECK(talk.attempt()) : visit(steady.process(), random);
+    if (kills != 0 && !random.one_in(10)) continue;
+    // What has ended so far had no reason to fail.
+    mortal.tend(random, true);
+    for (uint64_t polls = random.below(20); polls != 0; --polls) poll_all();
+    mortal.kill_and_restart();
+    ++kills;
+  }
+  wait_until("the last errands",
+             [&] { return !steady.tend(random, false) && !mortal.tend(random, false); });
+  CHECK_EQ(site.completed, site.posted);
+  report_count("completions in the soak", site.completed);
+  report_count("checked exchanges in the soak", steady.succeeded + mortal.succeeded);
+  report_count("exchanges that a kill ended in the soak", mortal.failed);
+  report_count("connection cycles in the soak", cycles);
+  report_count("peers killed in the soak", kills);
+  if (seconds >= kShortestJudgedRun) gauges.expect_flat();
+}
+
+}  // namespace
+
+Test(soak, mixed_traffic_with_cycles_and_kills) {
+  Nursery nursery;
+  const Audit audit;
+  soak(nursery, static_cast<double>(number_from("LAZYVERBS_SOAK_SECONDS", 3)),
+       number_from("LAZYVERBS_SOAK_CYCLES", 4));
+  audit.expect_no_trace();
+}

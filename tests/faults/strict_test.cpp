@@ -1,0 +1,137 @@
+// Strict mode catches what it claims to, and the provider keeps to both profiles.
+#include "faults/wrapper/strict.hpp"
+
+#include <criterion/criterion.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "faults/support/audit.hpp"
+#include "faults/support/conversation.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/support/nursery.hpp"
+#include "faults/support/raw_peer.hpp"
+#include "support/files.hpp"
+
+using namespace faults;
+namespace strict = wrapper::strict;
+
+namespace {
+
+constexpr uint32_t kDepth = 4;
+constexpr uint32_t kInlineBytes = 8;
+
+// A queue pair under the rules, in the error state, where every request completes at once.
+class Culprit {
+ public:
+  explicit Culprit(int cq_entries) {
+    ibv_context* context = id_.get()->verbs;
+    pd_.reset(ibv_alloc_pd(context));
+    cq_.reset(ibv_create_cq(context, 64, nullptr, nullptr, 0));
+    CHECK(pd_ && cq_);
+    const ibv_qp_cap exact{kDepth, kDepth, 1, 1, kInlineBytes};
+    ibv_qp_init_attr wanted{nullptr, cq_.get(), cq_.get(), nullptr, exact, IBV_QPT_RC, 0};
+    qp.reset(ibv_create_qp(pd_.get(), &wanted));
+    CHECK(qp != nullptr);
+    strict::add_cq(cq_.get(), cq_entries);
+    strict::add_qp(qp.get(), exact);
+    ibv_qp_attr attributes{};
+    attributes.qp_state = IBV_QPS_INIT;
+    attributes.port_num = id_.get()->port_num;
+    constexpr int kToInit = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    CHECK_EQ(ibv_modify_qp(qp.get(), &attributes, kToInit), 0);
+    attributes.qp_state = IBV_QPS_ERR;
+    CHECK_EQ(ibv_modify_qp(qp.get(), &attributes, IBV_QP_STATE), 0);
+  }
+
+  void send(uint32_t times, uint32_t size = 1, int parts = 1) const {
+    char bytes[16] = {};
+    const ibv_sge part{reinterpret_cast<uintptr_t>(bytes), size, 0};
+    ibv_sge list[] = {part, part};
+    ibv_send_wr request{};
+    request.opcode = IBV_WR_SEND;
+    request.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED;
+    request.sg_list = list;
+    request.num_sge = parts;
+    ibv_send_wr* refused = nullptr;
+    for (; times != 0; --times) CHECK_EQ(ibv_post_send(qp.get(), &request, &refused), 0);
+  }
+
+  [[nodiscard]] bool poll() const {
+    ibv_wc completion{};
+    return ibv_poll_cq(cq_.get(), 1, &completion) == 1;
+  }
+
+ private:
+  RawId id_;
+  Raw<ibv_pd, ibv_dealloc_pd> pd_;
+  Raw<ibv_cq, ibv_destroy_cq> cq_;
+
+ public:
+  Raw<ibv_qp, ibv_destroy_qp> qp;
+};
+
+struct Breach {
+  const char* complaint;
+  void (*commit)();
+};
+
+constexpr Breach kBreaches[] = {{"send queue of 4 overflows", [] { Culprit(16).send(kDepth + 1); }},
+                                {"would overrun a CQ", [] { Culprit(2).send(3); }},
+                                {"9 inline bytes", [] { Culprit(16).send(1, kInlineBytes + 1); }},
+                                {"2 SGEs", [] { Culprit(16).send(1, 1, 2); }}};
+
+void commit_breach(Board& board) {
+  const rlimit no_core{};
+  CHECK_EQ(setrlimit(RLIMIT_CORE, &no_core), 0);
+  setenv("LAZYVERBS_STRICT", "mlx5", 1);
+  dup2(static_cast<int>(board.order.number), STDERR_FILENO);
+  static_cast<const Breach*>(board.order.job)->commit();
+}
+
+void keep_the_rules(Board& board) {
+  setenv("LAZYVERBS_STRICT", static_cast<const char*>(board.order.job), 1);
+  const Audit audit;
+  {
+    Culprit lawful(16);
+    lawful.send(kDepth);
+    wait_until("a completion", [&] { return lawful.poll(); });
+    lawful.send(1);
+    lawful.qp.reset();
+    CHECK(!lawful.poll());
+
+    Site client;
+    const Echo echo;
+    const Target target(client, echo.contact());
+    for (const Protocol& protocol : kProtocols) expect_success(target, protocol);
+    Site msg_site({.type = FI_EP_MSG});
+    CHECK(Conversation(msg_site, msg_site).attempt());
+  }
+  audit.expect_nothing_held();
+}
+
+}  // namespace
+
+Test(strict, a_breach_aborts_and_says_why) {
+  const int errors = memfd_create("errors", 0);
+  Nursery nursery;
+  for (const Breach& breach : kBreaches) {
+    Child child(nursery, commit_breach, {.job = &breach, .number = static_cast<uint64_t>(errors)});
+    const int status = child.wait();
+    const std::string said = read_file("/proc/self/fd/" + std::to_string(errors));
+    const Note note(said);
+    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+    CHECK(said.find(breach.complaint) != std::string::npos);
+  }
+}
+
+Test(strict, every_protocol_works_under_each_profile) {
+  Nursery nursery;
+  for (const char* profile : {"mlx5", "irdma"}) {
+    const Note note(profile);
+    CHECK_EQ(Child(nursery, keep_the_rules, {.job = profile}).wait(), 0);
+  }
+}

@@ -1,0 +1,43 @@
+#include "faults/support/audit.hpp"
+
+#include "faults/support/site.hpp"
+#include "faults/wrapper/control.hpp"
+#include "support/files.hpp"
+
+namespace faults {
+namespace {
+
+size_t thread_count() { return find_paths("/proc/self/task/*").size(); }
+
+}  // namespace
+
+size_t open_descriptors() { return find_paths("/proc/self/fd/*").size() - (2 * open_contexts()); }
+
+Audit::Audit() {
+  load_provider();
+  wrapper::watch_heap();
+  descriptors_ = open_descriptors();
+  threads_ = thread_count();
+}
+
+void Audit::expect_nothing_held(Where where) const {
+  const Note note(where);
+  CHECK_EQ(wrapper::held_objects(), "");
+  CHECK_EQ(open_descriptors(), descriptors_);
+  CHECK_EQ(pinned_bytes(), 0);
+}
+
+void Audit::expect_no_trace(Where where) const {
+  const Note note(where);
+  expect_nothing_held();
+  wait_until("the provider's threads to end", [&] { return thread_count() <= threads_; });
+  const Resources left = ResourceCounter().count();
+  CHECK_EQ(left.pds, 0);
+  CHECK_EQ(left.qps, 0);
+  CHECK_EQ(left.cqs, 0);
+  CHECK_EQ(left.srqs, 0);
+  CHECK_EQ(left.regions, 0);
+  CHECK_EQ(left.cm_ids, 0);
+}
+
+}  // namespace faults

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "faults/support/site.hpp"
+
+namespace faults {
+
+// An FI_EP_MSG listener and one connection to it, which may fail at any step and be tried again.
+// The two sites may be the same.
+class Conversation {
+ public:
+  struct End {
+    explicit End(Site& owner);
+    void close();
+
+    Site& site;
+    std::string memory;
+    Owned<fid_mr> region;
+    Owned<fid_ep> endpoint;
+  };
+
+  Conversation(Site& client_site, Site& server_site);
+  ~Conversation();
+
+  // With new endpoints: connects, and checks a message each way, a write and a read. False after
+  // any error, and as soon as `is_interrupted` holds.
+  bool attempt(Callback<bool()> is_interrupted);
+  bool attempt();
+
+  // Posts a receive, a send and a read on each end of a connection, and does not wait.
+  void leave_work_in_flight();
+
+  End client;
+  End server;
+  Owned<fid_pep> listener;
+
+ private:
+  bool connect();
+  bool accept(const Event& request);
+  bool is_connected(const End& end);
+  bool send(End& from, End& to);
+  bool write_and_read();
+  bool succeeds(End& end, Ticket ticket);
+  bool wait(const char* what, Callback<bool()> is_done);
+
+  int attempts_ = 0;
+  const Callback<bool()>* is_interrupted_ = nullptr;
+};
+
+}  // namespace faults

@@ -1,0 +1,59 @@
+#include "faults/support/echo.hpp"
+
+#include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
+
+namespace faults {
+
+uint64_t return_address(const Address& name) {
+  return uint64_t{name.v4.sin_addr.s_addr} << 16U | name.v4.sin_port;
+}
+
+Echo::Echo(const SiteOptions& options) : memory_(kLanes * kLaneSize), site_(options) {
+  site_.register_memory(region_, memory_.data(), memory_.size());
+}
+
+Contact Echo::contact() const {
+  return {site_.name(), reinterpret_cast<uintptr_t>(memory_.data()), fi_mr_key(region_.get())};
+}
+
+bool Echo::poll() {
+  bool happened = false;
+  if (site_.ep() == nullptr) return false;
+  for (Slot& slot : slots_) happened |= serve(slot);
+  return happened;
+}
+
+bool Echo::serve(Slot& slot) {
+  if (const std::optional<Outcome> sent = site_.take(slot.send)) errors_ += sent->error != 0;
+  if (const std::optional<Outcome> received = site_.take(slot.receive)) {
+    errors_ += received->error != 0;
+    if (received->error == 0) slot.unanswered = received;
+  }
+  if (slot.send != nullptr || slot.receive != nullptr) return false;
+  const auto receive = [&](void* context) {
+    return fi_trecv(site_.ep(), slot.bytes.get(), kLargestMessage, nullptr, FI_ADDR_UNSPEC, 0,
+                    ~uint64_t{0}, context);
+  };
+  const ssize_t status =
+      slot.unanswered ? answer(slot, *slot.unanswered) : site_.post(slot.receive, receive);
+  if (status == 0) slot.unanswered.reset();
+  return status == 0;
+}
+
+// The address is kept only for the call, so that clients may come and go for ever.
+ssize_t Echo::answer(Slot& slot, const Outcome& message) {
+  sockaddr_in sender{};
+  sender.sin_family = AF_INET;
+  sender.sin_addr.s_addr = static_cast<uint32_t>(message.data >> 16U);
+  sender.sin_port = static_cast<uint16_t>(message.data);
+  fi_addr_t index = site_.insert(&sender);
+  const ssize_t status = site_.post(slot.send, [&](void* context) {
+    return fi_tsend(site_.ep(), slot.bytes.get(), message.size, nullptr, index, message.tag,
+                    context);
+  });
+  insist("fi_av_remove", [&] { return fi_av_remove(site_.av.get(), &index, 1, 0); });
+  return status;
+}
+
+}  // namespace faults

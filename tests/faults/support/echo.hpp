@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "faults/support/site.hpp"
+
+namespace faults {
+
+constexpr size_t kLargestMessage = 700000;
+constexpr size_t kLargestAccess = 200000;
+
+// So many errands can use one echo at a time. Each has a part of its region: bytes, then a word.
+constexpr size_t kLanes = 4;
+constexpr size_t kLaneSize = kLargestAccess + sizeof(uint64_t);
+
+// How to reach an echo. Plain bytes, so that it can come from another process.
+struct Contact {
+  Address name;
+  uint64_t memory = 0;
+  uint64_t key = 0;
+};
+
+// An IPv4 name as CQ data, which tells an echo where to answer.
+uint64_t return_address(const Address& name);
+
+// An RDM endpoint that sends every tagged message back, and offers a region.
+class Echo : public Polled {
+ public:
+  explicit Echo(const SiteOptions& options = {.host = host_of(1)});
+
+  [[nodiscard]] Contact contact() const;
+  // After one of these, an answer may never come.
+  [[nodiscard]] uint64_t mishaps() const { return errors_ + site_.drops; }
+  Site& site() { return site_; }
+  bool poll() override;
+
+ private:
+  struct Slot {
+    std::unique_ptr<char[]> bytes{new char[kLargestMessage]};
+    Ticket receive = nullptr;
+    Ticket send = nullptr;
+    std::optional<Outcome> unanswered;
+  };
+
+  bool serve(Slot& slot);
+  ssize_t answer(Slot& slot, const Outcome& message);
+
+  // The memory outlives the endpoint.
+  std::array<Slot, kLanes> slots_;
+  std::vector<char> memory_;
+  Site site_;
+  Owned<fid_mr> region_;
+  uint64_t errors_ = 0;
+};
+
+}  // namespace faults

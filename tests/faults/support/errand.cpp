@@ -1,0 +1,132 @@
+#include "faults/support/errand.hpp"
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include "support/transfer.hpp"
+
+namespace faults {
+
+Errand::Errand(const Target& target, const Protocol& protocol, size_t lane)
+    : target_(target),
+      protocol_(protocol),
+      address_(target.contact.memory + (lane * kLaneSize) +
+               (protocol.way == Way::Atomic ? kLargestAccess : 0)),
+      serial_(fresh_seed()),
+      out_(pattern(serial_, protocol.size)),
+      in_(protocol.size, {}, 0) {}
+
+bool Errand::is_over() const {
+  return first_ == nullptr && second_ == nullptr && (started_ == 2 || error_ != 0);
+}
+
+void Errand::give_up() {
+  if (!is_over()) note(FI_ECANCELED);
+}
+
+void Errand::note(int error) {
+  if (error == 0 || error_ != 0) return;
+  error_ = error;
+  if (protocol_.way == Way::Message && first_ != nullptr) {
+    CHECK_EQ(fi_cancel(target_.site.endpoint.fid(), first_), 0);
+  }
+}
+
+ssize_t Errand::post_first(void* context) {
+  fid_ep* ep = target_.site.ep();
+  const uint64_t key = target_.contact.key;
+  if (protocol_.way == Way::Message) {
+    return fi_trecv(ep, in_.start(), out_.size(), nullptr, FI_ADDR_UNSPEC, serial_, 0, context);
+  }
+  if (protocol_.way == Way::Rma) {
+    return fi_write(ep, out_.data(), out_.size(), nullptr, target_.index, address_, key, context);
+  }
+  return fi_fetch_atomic(ep, &serial_, 1, nullptr, &words_[0], nullptr, target_.index, address_,
+                         key, FI_UINT64, FI_SUM, context);
+}
+
+ssize_t Errand::post_second(void* context) {
+  fid_ep* ep = target_.site.ep();
+  const uint64_t key = target_.contact.key;
+  if (protocol_.way == Way::Message) {
+    return fi_tsenddata(ep, out_.data(), out_.size(), nullptr, return_address(target_.site.name()),
+                        target_.index, serial_, context);
+  }
+  if (protocol_.way == Way::Rma) {
+    return fi_read(ep, in_.start(), out_.size(), nullptr, target_.index, address_, key, context);
+  }
+  return fi_fetch_atomic(ep, &serial_, 1, nullptr, &words_[1], nullptr, target_.index, address_,
+                         key, FI_UINT64, FI_ATOMIC_READ, context);
+}
+
+void Errand::verify(const Outcome& answer) const {
+  const Note doing(protocol_.name);
+  if (protocol_.way == Way::Message) CHECK_EQ(answer.size, out_.size());
+  if (protocol_.way == Way::Atomic) return CHECK_EQ(words_[1], words_[0] + serial_);
+  in_.expect(out_);
+}
+
+bool Errand::poll() {
+  Site& site = target_.site;
+  if (site.ep() == nullptr) return false;
+  const bool is_message = protocol_.way == Way::Message;
+  if (const std::optional<Outcome> outcome = site.take(first_)) {
+    if (is_message && outcome->error == 0) verify(*outcome);
+    note(outcome->error);
+  }
+  if (const std::optional<Outcome> outcome = site.take(second_)) {
+    if (!is_message && outcome->error == 0) verify(*outcome);
+    note(outcome->error);
+  }
+  if (error_ != 0 || started_ == 2 || (first_ != nullptr && !is_message)) return false;
+  const ssize_t status = site.post(started_ == 0 ? first_ : second_, [this](void* context) {
+    return started_ == 0 ? post_first(context) : post_second(context);
+  });
+  if (status == -FI_EAGAIN) return false;
+  if (status == 0) ++started_;
+  note(static_cast<int>(-status));
+  return true;
+}
+
+int finish(Errand& errand, Callback<bool()> is_hopeless, Where where) {
+  const auto is_over = [&] {
+    if (is_hopeless()) errand.give_up();
+    return errand.is_over();
+  };
+  wait_until("an errand to end", is_over, where);
+  return errand.error();
+}
+
+void expect_success(const Target& target, const Protocol& protocol, Where where) {
+  const Note caller(where);
+  const Note note(protocol.name);
+  Errand errand(target, protocol);
+  CHECK_EQ(-finish(errand, [] { return false; }), 0);
+}
+
+void expect_failure(const Target& target, const Protocol& protocol, Where where) {
+  const Note caller(where);
+  const Note note(protocol.name);
+  Errand errand(target, protocol);
+  CHECK(finish(errand, [] { return false; }) != 0);
+}
+
+int attempt(const Target& target, const Echo& echo, const Protocol& protocol, Where where) {
+  const Note note(protocol.name);
+  Site& site = target.site;
+  const uint64_t mishaps = echo.mishaps() + site.drops;
+  Errand errand(target, protocol);
+  const auto is_over = [&] {
+    if (echo.mishaps() + site.drops != mishaps) errand.give_up();
+    return errand.is_over() || site.is_overrun;
+  };
+  wait_until("an errand to end", is_over, where);
+  if (!site.is_overrun) return errand.error();
+  // Nothing else will say when the buffers are free.
+  site.endpoint.close();
+  return FI_EOVERRUN;
+}
+
+}  // namespace faults

@@ -1,0 +1,122 @@
+// One call or allocation fails. The error is clean, nothing leaks, and the same objects then work.
+#include <criterion/criterion.h>
+
+#include "faults/support/conversation.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/support/sweep.hpp"
+#include "support/transfer.hpp"
+
+using namespace faults;
+using wrapper::Fault;
+using wrapper::Points;
+
+namespace {
+
+// The second try may still meet the connection that the fault has doomed.
+void persist(Callback<bool()> succeeds) {
+  for (int tries = 1; !succeeds(); ++tries) {
+    CHECK(wrapper::has_failed_a_call());
+    CHECK_LE(tries, 2);
+  }
+}
+
+void run_errands(Site& client, Echo& echo, std::initializer_list<Protocol> protocols) {
+  const Target target(client, echo.contact());
+  for (const Protocol& protocol : protocols) {
+    // An endpoint that has lost a completion is closed.
+    persist([&] { return client.ep() == nullptr || attempt(target, echo, protocol) == 0; });
+  }
+}
+
+void rdm_from_the_start(Fault& fault) {
+  wrapper::arm(&fault);
+  Site client;
+  Echo echo;
+  run_errands(client, echo, {kInline, kEager, kStream});
+}
+
+void once_connected(Fault& fault, std::initializer_list<Protocol> protocols) {
+  Site client;
+  Echo echo;
+  run_errands(client, echo, {kInline});
+  wrapper::arm(&fault);
+  run_errands(client, echo, protocols);
+}
+
+void rendezvous(Fault& fault) { once_connected(fault, {kRendezvous, kPieces}); }
+void rma(Fault& fault) { once_connected(fault, {kSmallRma, kLargeRma}); }
+void atomics(Fault& fault) { once_connected(fault, {kAtomic}); }
+
+void automatic_progress(Fault& fault) {
+  Site client({.progress = FI_PROGRESS_AUTO});
+  Echo echo({.host = host_of(1), .progress = FI_PROGRESS_AUTO});
+  wrapper::arm(&fault);
+  run_errands(client, echo, {kEager, kRendezvous});
+}
+
+void msg(Fault& fault) {
+  wrapper::arm(&fault);
+  Site client({.type = FI_EP_MSG});
+  Site server({.host = host_of(1), .type = FI_EP_MSG});
+  Conversation conversation(client, server);
+  persist([&] { return conversation.attempt(); });
+}
+
+int await_error(Site& site, Ticket ticket) {
+  std::optional<Outcome> outcome;
+  wait_until("a datagram's completion", [&] {
+    outcome = site.take(ticket);
+    return outcome || site.is_overrun;
+  });
+  return outcome ? outcome->error : 0;
+}
+
+void datagrams(Fault& fault) {
+  constexpr size_t kSize = 600;
+  std::string out = pattern(fresh_seed(), kSize);
+  std::string in(kSize, '\0');
+  wrapper::arm(&fault);
+  Site sender({.type = FI_EP_DGRAM});
+  Site receiver({.host = host_of(1), .type = FI_EP_DGRAM});
+  Owned<fid_mr> out_region;
+  Owned<fid_mr> in_region;
+  sender.register_memory(out_region, out.data(), kSize);
+  receiver.register_memory(in_region, in.data(), kSize);
+  char name[FI_NAME_MAX];
+  size_t size = sizeof name;
+  insist("fi_getname", [&] { return fi_getname(receiver.endpoint.fid(), name, &size); });
+  const fi_addr_t peer = sender.insert(name);
+
+  const auto receive = [&](void* context) {
+    return fi_recv(receiver.ep(), in.data(), kSize, fi_mr_desc(in_region.get()), 0, context);
+  };
+  const auto send = [&](void* context) {
+    return fi_send(sender.ep(), out.data(), kSize, fi_mr_desc(out_region.get()), peer, context);
+  };
+  Ticket receiving = nullptr;
+  Ticket sending = nullptr;
+  insist("fi_recv", [&] { return receiver.post(receiving, receive); });
+  persist([&] {
+    return retry_while_busy([&] { return sender.post(sending, send); }) == 0 &&
+           await_error(sender, sending) == 0;
+  });
+  CHECK_EQ(-await_error(receiver, receiving), 0);
+  CHECK(in == out);
+}
+
+template <Points kPoints>
+constexpr Sweep kRdm[] = {{"RDM from the start", rdm_from_the_start, kPoints, 6},
+                          {"rendezvous", rendezvous, kPoints, 2},
+                          {"RMA", rma, kPoints, 1},
+                          {"atomics", atomics, kPoints, 1},
+                          {"automatic progress", automatic_progress, kPoints, 2}};
+
+template <Points kPoints>
+constexpr Sweep kDirect[] = {{"MSG", msg, kPoints, 8}, {"DGRAM", datagrams, kPoints, 4}};
+
+}  // namespace
+
+Test(sweeps, rdm_calls) { run_sweeps(kRdm<Points::Calls>); }
+Test(sweeps, rdm_allocations) { run_sweeps(kRdm<Points::Allocations>); }
+Test(sweeps, msg_and_dgram_calls) { run_sweeps(kDirect<Points::Calls>); }
+Test(sweeps, msg_and_dgram_allocations) { run_sweeps(kDirect<Points::Allocations>); }

@@ -1,0 +1,50 @@
+// What a test can ask of the wrapper over libibverbs and librdmacm. It acts only on the plugin's
+// own calls. A program that preloads the wrapper has these variables instead:
+//
+//   LAZYVERBS_FAIL_CALL=N, LAZYVERBS_FAIL_ALLOCATION=N, LAZYVERBS_STRICT=mlx5|irdma
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+namespace wrapper {
+
+// Calls are those that can fail: releasing and polling are left out.
+enum class Points : uint8_t { Calls, Allocations };
+
+enum class Action : uint8_t {
+  Fail,
+  // The process dies there.
+  Kill,
+  // The call is held up, so that another thread can be next at the provider's gate.
+  Stall,
+};
+
+// Holds no pointer, so that it can be shared with a process that it may end.
+struct Fault {
+  Points points = Points::Calls;
+  Action action = Action::Fail;
+  uint64_t nth = 0;  // From 1. With 0, points are only counted.
+  std::atomic<uint64_t> seen = 0;
+  std::atomic<bool> has_struck = false;
+  char where[96] = "";  // The call, and its offset in the plugin for addr2line.
+};
+
+// The fault must outlive the plugin's threads. Null disarms.
+void arm(Fault* fault);
+
+// Whether the armed fault has made a call fail.
+bool has_failed_a_call();
+
+// From now on the plugin's heap blocks are held objects too. The plugin must be loaded.
+void watch_heap();
+
+// The verbs objects, ids and blocks that the plugin holds: a line for each origin, with a count.
+std::string held_objects();
+size_t held_heap_bytes();
+
+// Soft-RoCE never fails as a whole, so this makes a port's going down look like that.
+void report_port_errors_as_fatal();
+
+}  // namespace wrapper

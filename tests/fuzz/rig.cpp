@@ -1,0 +1,168 @@
+#include "fuzz/rig.hpp"
+
+#include "fuzz/targets.hpp"
+
+namespace fuzz {
+namespace {
+
+Reporter& bound(Reporter& reporter, CompletionQueue& queue) {
+  REQUIRE(reporter.bind(queue, FI_TRANSMIT | FI_RECV) == 0);
+  return reporter;
+}
+
+}  // namespace
+
+bool FakeChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
+  REQUIRE(header.size() <= kMaxPacketHeader && payload.size <= kMaxPacketPayload);
+  if (!has_room || status() != Status::Ready) return false;
+  std::array<std::byte, kMaxPacket> bytes;
+  copy_bytes(bytes.data(), header.data(), header.size());
+  payload.copy_to(bytes.data() + header.size());
+  std::optional<Packet> packet = Packet::parse({bytes.data(), header.size() + payload.size});
+  if (!packet) give_up("what the engine sends can be parsed");
+  OfferBody offer;
+  if (packet->header.type == PacketType::Offer) {
+    sender_id = packet->header.id;
+    REQUIRE(packet->take(offer));
+  }
+  if (packet->header.type == PacketType::Grant) REQUIRE(packet->take(offer.first));
+  if (packet->header.type == PacketType::Pull) REQUIRE(packet->take(receiver_id));
+  REQUIRE(offer.first.size == 0 || rig_.is_being_sent(offer.first));
+  posted.push_back({receipt});
+  return true;
+}
+
+Result<Pin> FakeChannel::pin(Bytes range, PinFor /*purpose*/) {
+  REQUIRE(range.size() <= max_transfer());
+  if (!can_pin) return Failure{-FI_ENOMEM};
+  return Pin();
+}
+
+bool FakeChannel::read(MutableBytes into, const Pin* pin, RemoteMemory /*from*/, Receipt receipt) {
+  REQUIRE(receipt.tracked() && (pin != nullptr || into.size() <= kMaxPacketPayload));
+  if (!has_room || status() != Status::Ready) return false;
+  posted.push_back({receipt, into});
+  return true;
+}
+
+bool FakeChannel::write(IoSlice from, const Pin* pin, RemoteMemory /*to*/, Receipt receipt) {
+  REQUIRE(pin != nullptr || from.size <= kMaxPacketPayload);
+  if (!has_room || status() != Status::Ready) return false;
+  std::array<std::byte, kMaxPacketPayload> copy;
+  if (pin == nullptr) from.copy_to(copy.data());
+  posted.push_back(
+      {receipt, {}, pin != nullptr ? from.list->run_at(from.offset, from.size) : MutableBytes()});
+  return true;
+}
+
+Rig::Rig()
+    : open_region_(kRegionSize),
+      read_only_region_(kRegionSize),
+      engine_({executor_, protection_, connections_, addresses_, regions_, bound(reporter_, queue_),
+               false, false}) {
+  regions_.insert(kOpenKey, open_region_.data(), kRegionSize);
+  regions_.insert(kReadOnlyKey, read_only_region_.data(), kRegionSize);
+  for (size_t index = 0; index < kPeers; ++index) {
+    addresses_.insert(Address::wildcard(AF_INET).with_port(static_cast<uint16_t>(index + 1)));
+    peer(index).channel = std::make_unique<FakeChannel>(*this);
+  }
+}
+
+Rig::~Rig() {
+  for (size_t index = 0; index < kPeers; ++index) lose(index);
+  for (size_t left = pending_.size(); left != 0; --left) cancel(0);
+  REQUIRE(pending_.empty());
+  REQUIRE(read_only_region_ == std::vector<std::byte>(kRegionSize));
+}
+
+uint64_t Rig::region_address(uint64_t key) const {
+  return reinterpret_cast<uintptr_t>((key == kOpenKey ? open_region_ : read_only_region_).data());
+}
+
+bool Rig::feed(size_t index, Bytes packet) {
+  // A block of its own, so that reading past the end is seen.
+  const std::vector<std::byte> exact(packet.begin(), packet.end());
+  engine_.on_packet(peer(index), exact);
+  const bool survives = peer(index).is_ready();
+  if (!survives) lose(index);
+  settle();
+  return survives;
+}
+
+void Rig::complete_oldest(size_t index, int error) {
+  if (channel(index).posted.empty()) return;
+  const FakeChannel::Posted oldest = channel(index).posted.front();
+  channel(index).posted.pop_front();
+  if (!oldest.into.empty()) std::memset(oldest.into.data(), 1, oldest.into.size());
+  const std::vector<std::byte> touched(oldest.from.begin(), oldest.from.end());
+  if (oldest.receipt.tracked() || (error != 0 && oldest.receipt.flags != 0)) {
+    engine_.on_receipt(peer(index), oldest.receipt, error, 0);
+  }
+  if (error == 0) settle();
+}
+
+void Rig::lose(size_t index) {
+  channel(index).abort(-FI_ECONNRESET);
+  while (!channel(index).posted.empty()) complete_oldest(index, -FI_ECONNRESET);
+  peer(index).channel.reset();
+  engine_.on_lost(peer(index), -FI_ECONNRESET);
+  peer(index).channel = std::make_unique<FakeChannel>(*this);
+  settle();
+}
+
+void Rig::cancel(size_t nth) {
+  if (pending_.empty()) return;
+  engine_.cancel(std::next(pending_.begin(), static_cast<ptrdiff_t>(nth % pending_.size()))->first);
+  settle();
+}
+
+void* Rig::take_claim() {
+  if (claims_.empty()) return nullptr;
+  void* context = claims_.back();
+  claims_.pop_back();
+  return context;
+}
+
+bool Rig::is_being_sent(const Grant& grant) const {
+  for (const auto& [context, work] : pending_) {
+    const uint64_t offset = grant.address - reinterpret_cast<uintptr_t>(work.buffer.data());
+    if (work.kind == Kind::Send && offset < work.buffer.size()) {
+      return grant.size <= work.buffer.size() - offset;
+    }
+  }
+  return false;
+}
+
+void Rig::settle() {
+  engine_.catch_up();
+  // Only a peer's own packet may cost it its connection.
+  for (size_t index = 0; index < kPeers; ++index) REQUIRE(peer(index).is_ready());
+  while (!queue_.empty()) {
+    Completion entry{};
+    if (const std::optional<FailedCompletion> failure = queue_.take_error()) {
+      note_completion(failure->entry, failure->error);
+    } else {
+      REQUIRE(queue_.read(&entry, 1) == 1);
+      note_completion(entry, 0);
+    }
+  }
+}
+
+void Rig::note_completion(const Completion& entry, int error) {
+  if (entry.op_context == nullptr) {
+    return REQUIRE((entry.flags & (FI_REMOTE_WRITE | FI_REMOTE_READ)) != 0);
+  }
+  const auto found = pending_.find(entry.op_context);
+  REQUIRE(found != pending_.end());
+  const Work& work = found->second;
+  if (error == 0) ++successes_;
+  if (entry.buf != nullptr) {
+    const auto offset =
+        static_cast<size_t>(static_cast<std::byte*>(entry.buf) - work.buffer.data());
+    REQUIRE(offset <= work.buffer.size() && entry.len <= work.buffer.size() - offset);
+  }
+  if (work.kind == Kind::Claim && error == 0) claims_.push_back(work.context);
+  if (work.kind != Kind::MultiReceive || (entry.flags & FI_MULTI_RECV) != 0) pending_.erase(found);
+}
+
+}  // namespace fuzz

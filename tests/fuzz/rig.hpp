@@ -1,0 +1,115 @@
+// An RDM engine whose peers are played by the caller. It needs no device and no thread.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "protocol/engine.hpp"
+
+namespace fuzz {
+
+using namespace lazyverbs;
+
+class Rig;
+
+// Holds on to what is posted as a device would, and touches its memory only at the end.
+class FakeChannel final : public Channel {
+ public:
+  struct Posted {
+    Receipt receipt;
+    MutableBytes into{};
+    Bytes from{};
+  };
+
+  explicit FakeChannel(const Rig& rig) : Channel(Status::Ready), rig_(rig) {}
+
+  bool send(Bytes header, IoSlice payload, Receipt receipt) override;
+  Result<Pin> pin(Bytes range, PinFor purpose) override;
+  size_t max_transfer() const override { return 2 * kMaxPacketPayload; }
+  bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
+  bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
+  bool flush(FlushMark& /*mark*/) override { return posted.empty(); }
+  void abort(int /*error*/) override { set_status(Status::Failing); }
+
+  std::deque<Posted> posted;
+  bool has_room = true;
+  bool can_pin = true;
+  // What a peer would remember: the latest operations of the engine's that it was told of.
+  uint32_t sender_id = 0;
+  uint32_t receiver_id = 0;
+
+ private:
+  const Rig& rig_;
+};
+
+// Each operation's buffer is freed at its completion, so that a sanitizer sees any later use.
+class Rig {
+ public:
+  static constexpr size_t kPeers = 2;
+  static constexpr size_t kRegionSize = 256;
+  static constexpr uint64_t kOpenKey = region_key::make(1, FI_REMOTE_READ | FI_REMOTE_WRITE);
+  static constexpr uint64_t kReadOnlyKey = region_key::make(2, FI_REMOTE_READ);
+
+  enum class Kind : uint8_t { Plain, Send, MultiReceive, Claim };
+  struct Work {
+    void* context;
+    Kind kind;
+    std::vector<std::byte> buffer;
+  };
+
+  Rig();
+  // Loses the peers and cancels the receives. Every operation must then have ended, once.
+  ~Rig();
+
+  Engine& engine() { return engine_; }
+  Peer& peer(size_t index) { return *engine_.peers().at(index); }
+  FakeChannel& channel(size_t index) { return static_cast<FakeChannel&>(*peer(index).channel); }
+  [[nodiscard]] uint64_t region_address(uint64_t key) const;
+
+  // Calls `post`, which gives a libfabric result, for a new operation.
+  template <class Post>
+  void start(Kind kind, size_t size, Post post, void* context = nullptr) {
+    if (context == nullptr) context = reinterpret_cast<void*>(++last_context_);
+    Work& work = pending_[context] = {context, kind, std::vector<std::byte>(size)};
+    if (post(work) != 0) pending_.erase(context);
+    settle();
+  }
+
+  // Returns false if the packet cost the connection. The peer then has a new one.
+  bool feed(size_t index, Bytes packet);
+  void complete_oldest(size_t index, int error);
+  void lose(size_t index);
+  void cancel(size_t nth);
+  // The context of a message that was claimed and not yet received, or null.
+  void* take_claim();
+
+  [[nodiscard]] bool is_being_sent(const Grant& grant) const;
+  [[nodiscard]] size_t successes() const { return successes_; }
+
+ private:
+  void settle();
+  void note_completion(const Completion& entry, int error);
+
+  std::map<void*, Work> pending_;
+  std::vector<void*> claims_;
+  uintptr_t last_context_ = 0;
+  size_t successes_ = 0;
+  std::vector<std::byte> open_region_;
+  std::vector<std::byte> read_only_region_;
+
+  Reactor reactor_;
+  Executor executor_{reactor_, std::make_shared<Gate>(Gate::Callers::Concurrent)};
+  Device device_{reactor_};
+  ProtectionDomain protection_{device_, Port(), executor_, [](int /*error*/) {}};
+  ConnectionManager connections_{reactor_};
+  AddressTable addresses_;
+  RegionTable regions_;
+  CompletionQueue queue_{sizeof(Completion)};
+  Reporter reporter_;
+  Engine engine_;
+};
+
+// Runs the program that the bytes spell. Returns how many operations succeeded.
+size_t run_program(const uint8_t* bytes, size_t size);
+
+}  // namespace fuzz

@@ -1,0 +1,64 @@
+// The fuzz targets on seeded inputs, and the floods that are too long for a fuzzer.
+#include <criterion/criterion.h>
+
+#include "fuzz/rig.hpp"
+#include "fuzz/targets.hpp"
+#include "support/check.hpp"
+#include "support/random.hpp"
+
+using namespace lazyverbs;
+using support::Random;
+
+namespace {
+
+std::vector<uint8_t> random_bytes(Random& random, size_t size) {
+  std::vector<uint8_t> bytes(size);
+  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random.next());
+  return bytes;
+}
+
+// Returns how many the engine took before it dropped the connection.
+size_t flood(Bytes packet, size_t most) {
+  fuzz::Rig rig;
+  size_t taken = 0;
+  while (taken < most && rig.feed(0, packet)) ++taken;
+  CHECK(rig.feed(1, packet));
+  return taken;
+}
+
+}  // namespace
+
+Test(fuzz, handshakes) {
+  Random random(1);
+  for (int i = 0; i < 20000; ++i) {
+    std::vector<uint8_t> bytes = random_bytes(random, random.below(57));
+    copy_bytes(bytes.data(), "LZVR\x01", std::min<size_t>(bytes.size(), random.below(6)));
+    CHECK_EQ(fuzz_handshake(bytes.data(), bytes.size()), 0);
+  }
+}
+
+Test(fuzz, packets) {
+  constexpr size_t kPrograms = 1000;
+  size_t successes = 0;
+  for (uint64_t seed = 0; seed < kPrograms; ++seed) {
+    Random random(seed);
+    const std::vector<uint8_t> bytes = random_bytes(random, 1000);
+    successes += fuzz::run_program(bytes.data(), bytes.size());
+  }
+  // Otherwise the programs would show only that everything can fail.
+  CHECK_LE(kPrograms, successes);
+}
+
+Test(fuzz, a_peer_that_ignores_the_throttle_loses_its_connection) {
+  constexpr size_t kPerMiB = (size_t{1} << 20U) / kMaxPacketPayload;
+  std::vector<std::byte> packet(sizeof(Header) + kMaxPacketPayload);
+  packet[0] = static_cast<std::byte>(PacketType::Message);
+  const size_t taken = flood(packet, 200 * kPerMiB);
+  CHECK_LE(64 * kPerMiB, taken);
+  CHECK_LE(taken, (32 + 64) * kPerMiB);
+}
+
+Test(fuzz, a_peer_with_too_many_unmatched_offers_loses_its_connection) {
+  Preamble offer({.type = PacketType::Offer});
+  CHECK_EQ(flood(offer.append(OfferBody{.size = 1}).bytes(), 100000), 65537);
+}
