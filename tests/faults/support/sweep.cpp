@@ -1,5 +1,6 @@
 #include "faults/support/sweep.hpp"
 
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 
@@ -32,6 +33,9 @@ void sweep_the_rest(Board& board) {
   const uint64_t only = number_from("LAZYVERBS_POINT", 0);
   for (const uint64_t nth : only != 0 ? std::vector{only} : choose(count, sweep.share)) {
     if (nth <= board.order.number) continue;
+    if (is_full_run() && nth % 20 == 1) {
+      std::fprintf(stderr, "%s: point %" PRIu64 " of %" PRIu64 "\n", sweep.name, nth, count);
+    }
     run_once(sweep, board.fault, nth, audit);
     board.tally += board.fault.has_struck ? 1 : 0;
   }
