@@ -7,11 +7,12 @@
 namespace lazyverbs {
 namespace {
 
-constexpr uint8_t kRetries = 7;
+// Not 7, which Soft-RoCE takes to mean for ever.
+constexpr uint8_t kRetries = 6;
 constexpr uint8_t kRetryForEverIfReceiverNotReady = 7;
 // 0.64 ms. The connection manager's default of 655 ms would stall a sender that outruns a receiver.
 constexpr uint8_t kReceiverNotReadyDelay = 12;
-// About a second, so that a silent peer is given up after about nine.
+// About a second, so that a silent peer is given up after about eight.
 constexpr uint8_t kAckTimeout = 18;
 
 uint8_t at_most(uint8_t value, int limit) {

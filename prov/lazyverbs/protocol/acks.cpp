@@ -11,7 +11,7 @@ void Acks::pay(Peer& peer) noexcept {
   try {
     outbox_.send_control(peer, ack);
   } catch (const std::bad_alloc&) {
-    peer.channel->abort(-FI_ENOMEM);
+    outbox_.abort_for_memory(peer);
   }
 }
 

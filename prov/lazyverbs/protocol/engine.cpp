@@ -143,11 +143,7 @@ void Engine::on_other_packet(Peer& peer, Bytes bytes) noexcept {
             peer.address.text().c_str());
     peer.channel->abort(-FI_EIO);
   } catch (const std::bad_alloc&) {
-    LV_WARN(EP_DATA, "no memory for a message from %s, which is dropped; post receives earlier",
-            peer.address.text().c_str());
-    outbox_.reporter().receive_failed(
-        {.entry = {nullptr, FI_RECV, 0, nullptr, 0, 0}, .error = -FI_ENOMEM, .source = peer.index});
-    peer.channel->abort(-FI_ENOMEM);
+    outbox_.abort_for_memory(peer);
   }
 }
 

@@ -88,6 +88,15 @@ void Outbox::report_failure(Peer& peer, Receipt receipt, int error, int device_s
   reporter_.transmit_failed(receipt.context, receipt.unmarked_flags(), error, device_status);
 }
 
+void Outbox::abort_for_memory(Peer& peer) noexcept {
+  LV_WARN(EP_DATA,
+          "no memory to serve %s, whose latest messages may be lost; post receives earlier",
+          peer.address.text().c_str());
+  reporter_.receive_failed(
+      {.entry = {nullptr, FI_RECV, 0, nullptr, 0, 0}, .error = -FI_ENOMEM, .source = peer.index});
+  peer.channel->abort(-FI_ENOMEM);
+}
+
 bool Outbox::takes_more(Peer& peer, bool copies) {
   // What is queued on a failing channel would fail with it, though it never had a chance.
   if (peer.channel && peer.channel->status() == Channel::Status::Failing) return false;
@@ -212,7 +221,7 @@ void Outbox::on_unusual_receipt(Peer& peer, Receipt receipt, int error,
     apply(*operation, operation->on_receipt());
   } catch (const std::bad_alloc&) {
     operation->error_ = -FI_ENOMEM;
-    peer.channel->abort(-FI_ENOMEM);
+    abort_for_memory(peer);
   }
 }
 
@@ -257,7 +266,7 @@ void Outbox::settle() noexcept {
     try {
       done = peer.is_ready() && issue(peer);
     } catch (const std::bad_alloc&) {
-      peer.channel->abort(-FI_ENOMEM);
+      abort_for_memory(peer);
     }
     ++next;
     update_express(peer);

@@ -39,6 +39,9 @@ class Outbox : Immovable {
   }
   void report_failure(Peer& peer, Receipt receipt, int error, int device_status);
 
+  // Gives up the peer's channel. What it had sent may be lost too, and the application is told so.
+  void abort_for_memory(Peer& peer) noexcept;
+
   // Whether a new operation may go to the channel now, without overtaking another.
   static bool is_clear(Peer& peer) { return peer.is_ready() && peer.lane(Lane::Ordered).empty(); }
   // False if the caller should get -FI_EAGAIN rather than queue more.

@@ -30,7 +30,7 @@ void RendezvousReceive::begin(Outbox& outbox, PostedReceives& receives, PostedRe
     outbox.adopt(std::move(operation));
   } catch (const std::bad_alloc&) {
     // Only losing the channel tells the sender.
-    peer.channel->abort(-FI_ENOMEM);
+    outbox.abort_for_memory(peer);
     receives.finish(receive, arrival, -FI_ENOMEM);
   }
 }
