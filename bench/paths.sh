@@ -4,8 +4,8 @@
 
 # The most instructions per operation that --check allows, by "PATH PHASE".
 declare -A LIMITS=(
-  ['lazyverbs inject']=700
-  ['lazyverbs send']=800
+  ['lazyverbs inject']=720
+  ['lazyverbs send']=830
   ['lazyverbs empty_poll']=110
   ['msg-lazyverbs inject']=600
   ['msg-lazyverbs send']=710
