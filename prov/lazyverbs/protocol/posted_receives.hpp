@@ -40,7 +40,6 @@ class PostedReceives : Immovable {
            !reporter_.counts(FI_RECV) && !report_unknown_sources_;
   }
 
-  size_t min_multi_receive() const { return min_multi_receive_; }
   void set_min_multi_receive(size_t size) { min_multi_receive_ = size; }
 
   // Gives the receive that takes a message of `size` bytes, out of the matcher or carved from a

@@ -15,7 +15,6 @@ class RcLink final : ConnectionOwner, Immovable {
 
   // Opens no device. Port 0 picks a free one.
   [[nodiscard]] int listen(const Address& local);
-  void stop_listening() { listener_ = {}; }
   const Address& name() const { return station_.name(); }
 
   // Gives the route a channel, which starts connecting.
