@@ -21,7 +21,7 @@ class FakeChannel final : public Channel {
     Bytes from{};
   };
 
-  explicit FakeChannel(const Rig& rig) : Channel(Status::Ready), rig_(rig) {}
+  explicit FakeChannel(const Rig& rig) : Channel(Kind::Loopback, Status::Ready), rig_(rig) {}
 
   bool send(Bytes header, IoSlice payload, Receipt receipt) override;
   Result<Pin> pin(Bytes range, PinFor purpose) override;
@@ -97,6 +97,7 @@ class Rig {
   std::vector<std::byte> open_region_;
   std::vector<std::byte> read_only_region_;
 
+  shm::Pulse pulse_;
   Reactor reactor_;
   Executor executor_{reactor_, std::make_shared<Gate>(Gate::Callers::Concurrent)};
   Device device_{reactor_};

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "support/info.hpp"
+#include "support/ports.hpp"
 
 namespace {
 
@@ -30,6 +31,11 @@ void prepare_environment() {
   // Before 1.18.1 the built-in verbs provider opens every device, unless a setting is invalid.
   if (fi_version() < FI_VERSION(1, 19) && !support::is_testing_other_provider()) {
     setenv("FI_VERBS_TX_SIZE", "-1", 1);
+  }
+  if (support::is_testing_shared_memory()) {
+    setenv("FI_LAZYVERBS_DEVICES", "none", 1);
+  } else {
+    setenv("FI_LAZYVERBS_SHM", "0", 1);
   }
   // Debian's libfabric links PSM, whose signal handlers would hide a crash and write files.
   setenv("IPATH_NO_BACKTRACE", "1", 1);

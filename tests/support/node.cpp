@@ -12,7 +12,10 @@ constexpr uint64_t kMarkerTag = 0x4d41524b45520000;
 
 std::string local_host(const NodeOptions& options) {
   const bool is_ipv6 = options.address_format == FI_SOCKADDR_IN6;
-  if (is_testing_other_provider() && active_ports().empty()) return is_ipv6 ? "::1" : "127.0.0.1";
+  if (is_testing_other_provider() ? active_ports().empty()
+                                  : is_testing_shared_memory() && options.type == FI_EP_RDM) {
+    return is_ipv6 ? "::1" : "127.0.0.1";
+  }
   const Port& port = test_port(options.port);
   return is_ipv6 ? port.ipv6 : port.ipv4;
 }

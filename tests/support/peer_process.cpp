@@ -43,7 +43,7 @@ void Channel::meet(Where where) {
 
 PeerProcess::PeerProcess(Callback<void(Channel&)> body) {
   // The child cannot skip the test.
-  if (!is_testing_other_provider()) require_device();
+  if (!is_testing_other_provider() && !is_testing_shared_memory()) require_device();
   check_libfabric_is_untouched();
   int sockets[2];
   CHECK_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);

@@ -5,6 +5,7 @@
 #include "support/address.hpp"
 #include "support/check.hpp"
 #include "support/files.hpp"
+#include "support/info.hpp"
 
 namespace support {
 namespace {
@@ -57,8 +58,15 @@ const std::vector<Port>& active_ports() {
   return kPorts;
 }
 
+bool is_testing_shared_memory() {
+  if (is_testing_other_provider()) return false;
+  const char* link = std::getenv("LAZYVERBS_TEST_LINK");
+  return link != nullptr ? std::string_view(link) == "shm" : active_ports().empty();
+}
+
 void require_device() {
   if (active_ports().empty()) skip("no active RDMA port with an IP address: see scripts/test");
+  if (is_testing_shared_memory()) skip("needs a device, and this run is over shared memory");
 }
 
 const Port& test_port(size_t index) {
@@ -71,6 +79,7 @@ const Port& test_port(size_t index) {
 }
 
 void require_ipv6() {
+  if (is_testing_shared_memory()) return;
   if (test_port(0).ipv6.empty() || test_port(1).ipv6.empty()) {
     skip("the RDMA ports have no global IPv6 address");
   }

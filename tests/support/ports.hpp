@@ -19,7 +19,11 @@ struct Port {
 // Those that are active and have an IPv4 address.
 const std::vector<Port>& active_ports();
 
-// Skips the test unless there is one.
+// Whether RDM tests run over shared memory, in the node-local domain, and not over verbs.
+// LAZYVERBS_TEST_LINK=shm or verbs chooses; by default a machine without a device does.
+bool is_testing_shared_memory();
+
+// Skips the test unless there is one, and verbs is the link under test.
 void require_device();
 
 // One of the ports that can reach the first. The index wraps, so one device serves any test.

@@ -19,7 +19,10 @@ Completion nth_completion(uint64_t n) {
 class Model final : ProgressSource {
  public:
   Model(size_t entry_size, uint64_t seed)
-      : entry_size_(entry_size), random_(seed), queue_(entry_size) {
+      : ProgressSource([](ProgressSource& self) noexcept { static_cast<Model&>(self).drive(); }),
+        entry_size_(entry_size),
+        random_(seed),
+        queue_(entry_size) {
     queue_.attach(*this);
   }
 
@@ -39,7 +42,7 @@ class Model final : ProgressSource {
     bool failed;
   };
 
-  void progress() noexcept override {
+  void drive() noexcept {
     driven_ = true;
     if (random_.one_in(2)) produce(random_.below(6));
   }

@@ -27,9 +27,15 @@ std::optional<Address> Address::parse(const void* socket_address, size_t size) {
   return address;
 }
 
+Address Address::loopback(int family) {
+  Address address = wildcard(family);
+  address.ip_ = family == AF_INET ? Ip{IN_LOOPBACKNET, 0, 0, 1}
+                                  : Ip{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+  return address;
+}
+
 bool Address::is_loopback() const {
-  constexpr Ip kIpv6Loopback = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
-  return family_ == AF_INET ? ip_[0] == IN_LOOPBACKNET : ip_ == kIpv6Loopback;
+  return family_ == AF_INET ? ip_[0] == IN_LOOPBACKNET : ip_ == loopback(AF_INET6).ip_;
 }
 
 Address Address::with_port(uint16_t port) const {

@@ -36,6 +36,7 @@ class Address {
     address.family_ = static_cast<uint16_t>(family);
     return address;
   }
+  static Address loopback(int family);
   static size_t socket_size(int family) {
     return family == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
   }

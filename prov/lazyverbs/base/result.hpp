@@ -4,6 +4,7 @@
 #include <rdma/fi_errno.h>
 
 #include <cerrno>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -15,6 +16,16 @@ struct Failure {
 
 // For calls that report through errno. Some rdma-core paths fail without setting it.
 inline int last_error() { return errno > 0 ? -errno : -FI_EIO; }
+
+// For a step that gives an error, where nothing may throw.
+template <class Step>
+int without_exceptions(Step step) {
+  try {
+    return step();
+  } catch (const std::bad_alloc&) {
+    return -FI_ENOMEM;
+  }
+}
 
 template <class T>
 class [[nodiscard]] Result {

@@ -89,8 +89,10 @@ struct Definition {
 };
 
 constexpr std::array kDefinitions = {
-    Definition{"devices", "Devices to offer", "device or domain names, separated by commas", "all",
-               read_devices},
+    Definition{"devices", "Devices to offer",
+               "device or domain names, separated by commas; or none, for one domain that reaches "
+               "only this node",
+               "all", read_devices},
     Definition{"connect_timeout",
                "How long a peer may stay unreachable before its operations end in error, and how "
                "long closing an endpoint waits for its last messages",
@@ -107,6 +109,10 @@ constexpr std::array kDefinitions = {
                "keep theirs",
                "64k to 1024G bytes", "32M",
                read_size<&Settings::unexpected_limit, 64 * kKiB, 1024 * kGiB>},
+    Definition{"shm", "Use shared memory between endpoints on one node", "0 or 1", "1",
+               read_switch<&Settings::shared_memory>},
+    Definition{"cma", "Copy large messages within a node straight from the sender's memory",
+               "0 or 1", "1", read_switch<&Settings::cross_process_copy>},
     Definition{"layering", "Let utility providers such as ofi_rxm run over the MSG endpoint",
                "0 or 1", "0", read_switch<&Settings::layering>},
 };
@@ -167,6 +173,8 @@ std::optional<bool> parse_switch(std::string_view text) {
   if (is_one_of({"0", "off", "no", "n", "false"})) return false;
   return std::nullopt;
 }
+
+bool Settings::selects_no_device() const { return same_word(devices, "none"); }
 
 bool Settings::selects(std::string_view device, std::string_view domain) const {
   if (devices.empty() || same_word(devices, "all")) return true;

@@ -16,8 +16,12 @@ struct Settings {
   size_t rndv_chunk = size_t{1} << 20;
   size_t max_receive_buffers = 1024;
   size_t unexpected_limit = size_t{32} << 20;
+  bool shared_memory = true;
+  bool cross_process_copy = true;
   bool layering = false;
 
+  // Whether to offer a node-local domain in place of the devices.
+  bool selects_no_device() const;
   bool selects(std::string_view device, std::string_view domain) const;
 };
 

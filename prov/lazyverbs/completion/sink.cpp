@@ -4,22 +4,25 @@
 
 namespace lazyverbs {
 
+Sink::AllSources::AllSources()
+    : ProgressSource([](ProgressSource& self) noexcept {
+        for (ProgressSource* source : static_cast<AllSources&>(self).each) source->progress();
+      }) {}
+
+void Sink::AllSources::prepare_to_sleep() noexcept {
+  for (ProgressSource* source : each) source->prepare_to_sleep();
+}
+
 void Sink::attach(ProgressSource& source) {
-  if (std::ranges::count(sources_, &source) == 0) sources_.push_back(&source);
-  sole_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
+  if (std::ranges::count(all_.each, &source) == 0) all_.each.push_back(&source);
+  choose_driven();
 }
 
 void Sink::detach(ProgressSource& source) {
-  std::erase(sources_, &source);
-  sole_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
+  std::erase(all_.each, &source);
+  choose_driven();
 }
 
-void Sink::progress_all() {
-  for (ProgressSource* source : sources_) source->progress();
-}
-
-void Sink::prepare_to_sleep() {
-  for (ProgressSource* source : sources_) source->prepare_to_sleep();
-}
+void Sink::choose_driven() { driven_ = all_.each.size() == 1 ? all_.each.front() : &all_; }
 
 }  // namespace lazyverbs

@@ -9,12 +9,20 @@ namespace lazyverbs {
 // Something that produces completions when it is driven. Called under the domain's gate.
 class ProgressSource {
  public:
-  virtual void progress() noexcept = 0;
+  void progress() noexcept { poll_(*this); }
   // Makes its descriptors report the next event, then handles everything that came before.
   virtual void prepare_to_sleep() noexcept = 0;
 
  protected:
+  // Not a virtual function, so that a source can pick the one that does no more than it now needs.
+  using Poll = void (*)(ProgressSource&) noexcept;
+
+  explicit ProgressSource(Poll poll) : poll_(poll) {}
   ~ProgressSource() = default;
+  void poll_with(Poll poll) { poll_ = poll; }
+
+ private:
+  Poll poll_;
 };
 
 // What completion queues and counters share: reading one drives its sources, and waiting on one
@@ -26,21 +34,21 @@ class Sink : Immovable {
   void attach(ProgressSource& source);
   void detach(ProgressSource& source);
 
-  void progress() {
-    // One source is the rule, and a loop would cost an empty poll a tenth more.
-    if (sole_source_ != nullptr) [[likely]] {
-      sole_source_->progress();
-    } else {
-      progress_all();
-    }
-  }
-  void prepare_to_sleep();
+  void progress() { driven_->progress(); }
+  void prepare_to_sleep() { all_.prepare_to_sleep(); }
 
  private:
-  void progress_all();
+  struct AllSources final : ProgressSource {
+    AllSources();
+    void prepare_to_sleep() noexcept override;
+    std::vector<ProgressSource*> each;
+  };
 
-  ProgressSource* sole_source_ = nullptr;
-  std::vector<ProgressSource*> sources_;
+  void choose_driven();
+
+  AllSources all_;
+  // One source is the rule, and a loop would cost an empty poll a tenth more.
+  ProgressSource* driven_ = &all_;
   Waiter waiter_;
 };
 

@@ -144,6 +144,16 @@ void append_ports(ibv_device& device, const std::vector<PortAddress>& addresses,
 
 }  // namespace
 
+Port node_local_port() {
+  Port port;
+  port.device_name = port.domain_name = "local";
+  port.link_layer = "shared memory";
+  port.active = port.node_local = true;
+  port.addresses = {{Address::loopback(AF_INET), 8, "lo"},
+                    {Address::loopback(AF_INET6), 128, "lo"}};
+  return port;
+}
+
 std::vector<Port> list_ports() {
   std::vector<Port> ports;
   const DeviceList devices(ibv_get_device_list(nullptr));

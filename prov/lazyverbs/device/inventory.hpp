@@ -26,6 +26,8 @@ struct Port {
   std::string domain_name;
   bool active = false;
   bool iwarp = false;
+  // Not a device at all: it stands for shared memory.
+  bool node_local = false;
   std::string link_layer;
   std::string link_address;
   size_t bits_per_second = 0;
@@ -44,5 +46,8 @@ struct Port {
 
 // Every port of every device, sorted by name. A device that cannot be read is left out.
 std::vector<Port> list_ports();
+
+// The port of a machine that is to do without devices. Its addresses are only names.
+Port node_local_port();
 
 }  // namespace lazyverbs

@@ -59,6 +59,11 @@ int Mr::enrol(const iovec& range, uint64_t access) {
   if (range.iov_len == 0 || (!direct && (access & kRemoteAccess) == 0)) return 0;
 
   const Gate::Hold hold(domain_->gate());
+  if (domain_->port().node_local) {
+    key = domain_->regions().unused_key(access);
+    expose(range);
+    return 0;
+  }
   auto pd = domain_->protection().acquire();
   if (!pd) return pd.error();
   auto registration =
@@ -67,14 +72,19 @@ int Mr::enrol(const iovec& range, uint64_t access) {
   const ibv_mr& region = *registration->get();
   mem_desc = reinterpret_cast<void*>(uintptr_t{region.lkey});
   key = direct ? region.rkey : region_key::make(region.rkey, access);
-  if (!direct) domain_->regions().insert(key, range.iov_base, range.iov_len);
+  if (!direct) expose(range);
   registration_ = registration.take();
   return 0;
 }
 
+void Mr::expose(const iovec& range) {
+  domain_->regions().insert(key, range.iov_base, range.iov_len);
+  is_exposed_ = true;
+}
+
 Mr::~Mr() {
   if (Eq* events = domain_->registration_events()) events->forget(&fid);
-  if (!registration_) return;
+  if (!registration_ && !is_exposed_) return;
   const Gate::Hold hold(domain_->gate());
   domain_->regions().erase(key);
   registration_ = {};

@@ -18,9 +18,12 @@ class Mr final : public ObjectWith<fid_mr> {
   int bind(::fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
   int enrol(const iovec& range, uint64_t access);
+  void expose(const iovec& range);
 
   Use<Domain> domain_;
   Registration registration_;
+  // It is in the domain's table.
+  bool is_exposed_ = false;
 };
 
 }  // namespace lazyverbs

@@ -4,6 +4,8 @@
 
 #include <mutex>
 
+#include "base/unshared_descriptor.hpp"
+
 namespace lazyverbs {
 namespace {
 
@@ -13,6 +15,7 @@ constinit Runtime* current = nullptr;
 
 // A child has no service thread, so it leaves its parent's runtime alone and makes its own.
 void handle_forks() {
+  UnsharedDescriptor::handle_forks();
   pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
                  [] {
                    current = nullptr;

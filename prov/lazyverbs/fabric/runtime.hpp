@@ -4,6 +4,7 @@
 
 #include "cm/connection_manager.hpp"
 #include "device/device.hpp"
+#include "link/shm/pulse.hpp"
 
 namespace lazyverbs {
 
@@ -23,12 +24,14 @@ class Runtime : Immovable {
   Reactor& reactor() { return reactor_; }
   DeviceTable& devices() { return devices_; }
   ConnectionManager& connections() { return connections_; }
+  shm::Pulse& pulse() { return pulse_; }
 
  private:
   Runtime() = default;
   ~Runtime() { reactor_.stop(); }
 
   size_t references_ = 0;
+  shm::Pulse pulse_;
   Reactor reactor_;
   DeviceTable devices_{reactor_};
   ConnectionManager connections_{reactor_};

@@ -29,6 +29,7 @@ struct RemoteMemory {
 // next progress. No call on a channel calls back into its user.
 class Channel : Immovable {
  public:
+  enum class Kind : uint8_t { Loopback, SharedMemory, Verbs };
   enum class Status : uint8_t {
     // on_ready or on_lost follows.
     Connecting,
@@ -39,6 +40,7 @@ class Channel : Immovable {
 
   virtual ~Channel() = default;
 
+  Kind kind() const { return kind_; }
   Status status() const { return status_; }
 
   // Copies the packet, whose header is never empty.
@@ -67,10 +69,11 @@ class Channel : Immovable {
   virtual void abort(int error) = 0;
 
  protected:
-  explicit Channel(Status status) : status_(status) {}
+  Channel(Kind kind, Status status) : kind_(kind), status_(status) {}
   void set_status(Status status) { status_ = status; }
 
  private:
+  const Kind kind_;
   Status status_;
 };
 
@@ -84,12 +87,16 @@ struct Route {
 class LinkEvents {
  public:
   virtual Route& route_to(const Address& address) = 0;
+  // From now on, that link must be polled.
+  virtual void on_link_opened() noexcept = 0;
   virtual void on_ready(Route& route) noexcept = 0;
   virtual void on_packet(Route& route, Bytes packet) noexcept = 0;
   virtual void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept = 0;
   // Comes after the channel's last packet and receipt. The route then has no channel, or one that
   // is connecting afresh.
   virtual void on_lost(Route& route, int error) noexcept = 0;
+  // In place of that: the peer is out of reach of shared memory, and nothing has been sent.
+  virtual void on_not_local(Route& route, int error) noexcept = 0;
   // Polls until all that has happened so far is handled. False if there was nothing.
   virtual bool catch_up() noexcept = 0;
 

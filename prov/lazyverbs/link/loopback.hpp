@@ -12,7 +12,7 @@ namespace lazyverbs {
 class Loopback final : public Channel {
  public:
   Loopback(Route& route, LinkEvents& events, const RegionTable& regions)
-      : Channel(Status::Ready), route_(route), events_(events), regions_(regions) {}
+      : Channel(Kind::Loopback, Status::Ready), route_(route), events_(events), regions_(regions) {}
 
   bool send(Bytes header, IoSlice payload, Receipt receipt) override;
   Result<Pin> pin(Bytes /*range*/, PinFor /*purpose*/) override { return Pin(); }

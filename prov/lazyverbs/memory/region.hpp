@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/immovable.hpp"
+#include "base/random.hpp"
 
 namespace lazyverbs {
 
@@ -37,6 +38,13 @@ class RegionTable : Immovable {
  public:
   void insert(uint64_t key, const void* base, size_t size) {
     regions_[key] = {reinterpret_cast<uintptr_t>(base), size};
+  }
+  // For a region that no device knows. Random, so that one domain's keys do not fit another's.
+  uint64_t unused_key(uint64_t access) const {
+    for (;;) {
+      const uint64_t key = region_key::make(static_cast<uint32_t>(random_word()), access);
+      if (!regions_.contains(key)) return key;
+    }
   }
   void erase(uint64_t key) { regions_.erase(key); }
 

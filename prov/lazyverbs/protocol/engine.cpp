@@ -3,14 +3,17 @@
 #include <new>
 
 #include "base/log.hpp"
+#include "base/settings.hpp"
 #include "protocol/fence.hpp"
 
 namespace lazyverbs {
 
 Engine::Engine(const EngineParts& parts)
-    : rc_({parts.executor, parts.protection_domain, parts.reporter, *this,
-           parts.automatic_progress},
-          parts.connections),
+    : ProgressSource(poll_links<false, false>),
+      environment_{parts.executor, parts.protection_domain, parts.reporter, *this,
+                   parts.automatic_progress},
+      rc_(environment_, parts.connections),
+      shm_(environment_, parts.regions, parts.pulse),
       sweep_(parts.executor, [this] { forget_idle_peers(); }),
       peers_(parts.addresses, sweep_),
       outbox_(parts.executor, parts.reporter, *this),
@@ -26,19 +29,39 @@ Engine::~Engine() {
   });
 }
 
+int Engine::listen(const Address& local) {
+  if (const int error = has_verbs() ? rc_.listen(local) : 0) return error;
+  const Address& wanted = has_verbs() ? name() : local;
+  const int error = settings().shared_memory ? shm_.listen(wanted) : 0;
+  if (error == 0) return 0;
+  LV_WARN(EP_CTRL,
+          "%s cannot listen for peers on this node: %s; choose a free port, or raise ulimit -n",
+          wanted.text().c_str(), describe(error));
+  // They can still come through the device.
+  return has_verbs() ? 0 : error;
+}
+
 void Engine::dial(Peer& peer) {
-  if (peer.address != name()) return rc_.dial(peer);
-  auto channel = std::make_unique<Loopback>(peer, *this, regions_);
-  loopback_ = channel.get();
-  peer.channel = std::move(channel);
+  if (peer.address == name()) {
+    auto channel = std::make_unique<Loopback>(peer, *this, regions_);
+    loopback_ = channel.get();
+    peer.channel = std::move(channel);
+  } else if (!shm_.is_listening() || !shm_.dial(peer, !has_verbs())) {
+    rc_.dial(peer);
+  }
 }
 
 template <class Attempt>
 int Engine::transmit(fi_addr_t index, uint64_t flags, Attempt attempt) {
   Peer* peer = peers_.at(index);
   if (peer == nullptr) return -FI_EINVAL;
+  // No completion makes a sender on this link poll, and it must hear if it is throttled. The
+  // express path comes here once for each lap of the ring.
+  if (peer->conduit != nullptr && shm_.board().has_news()) handle_records();
+  bool needs_fence = (flags & FI_FENCE) != 0;
   const auto try_once = [&] {
-    return ((flags & FI_FENCE) == 0 || Fence::raise(outbox_, *peer)) && attempt(*peer);
+    needs_fence = needs_fence && !Fence::raise(outbox_, *peer);
+    return !needs_fence && attempt(*peer);
   };
   bool accepted = try_once();
   if (!accepted) {
@@ -86,16 +109,38 @@ void Engine::cancel(const void* context) {
   settle();
 }
 
-void Engine::handle(int completions) noexcept {
-  rc_.dispatch(completions, *this);
-  if (acks_.any_owed() || outbox_.has_work() || loopback_ != nullptr) settle();
+template <bool Verbs, bool SharedMemory>
+void Engine::poll_links(ProgressSource& source) noexcept {
+  auto& self = static_cast<Engine&>(source);
+  if (SharedMemory && self.shm_.board().has_news()) self.handle_records();
+  if (const int count = Verbs ? self.rc_.poll() : 0; count > 0) self.handle_completions(count);
+}
+
+void Engine::on_link_opened() noexcept {
+  if (!shm_.board().is_open()) return poll_with(poll_links<true, false>);
+  poll_with(rc_.is_open() ? poll_links<true, true> : poll_links<false, true>);
+}
+
+inline bool Engine::is_unsettled() {
+  return acks_.any_owed() || outbox_.has_work() || loopback_ != nullptr ||
+         shm_.board().owes_receipts();
+}
+
+void Engine::handle_completions(int count) noexcept {
+  rc_.dispatch(count, *this);
+  if (is_unsettled()) settle();
+}
+
+void Engine::handle_records() noexcept {
+  shm_.board().dispatch(*this);
+  if (is_unsettled()) settle();
 }
 
 void Engine::settle() noexcept {
   do {
     acks_.pay_all();
     if (outbox_.has_work()) outbox_.settle();
-  } while (loopback_ != nullptr && loopback_->poll());
+  } while (shm_.board().deliver_receipts() || (loopback_ != nullptr && loopback_->poll()));
 }
 
 bool Engine::catch_up() noexcept {
@@ -103,27 +148,49 @@ bool Engine::catch_up() noexcept {
   for (unsigned polls = rc_.polls_to_catch_up(); polls != 0; --polls) {
     const int count = rc_.poll();
     if (count <= 0) break;
-    handle(count);
+    handle_completions(count);
     found = true;
+  }
+  shm::Switchboard& board = shm_.board();
+  for (unsigned polls = board.is_open() ? shm::Switchboard::kDispatchesToCatchUp : 0;
+       polls != 0 && board.has_news(); --polls) {
+    handle_records();
   }
   settle();
   return found;
 }
 
 void Engine::prepare_to_sleep() noexcept {
-  rc_.rearm();
+  // Under automatic progress the service thread does the waiting.
+  if (!environment_.automatic_progress) {
+    rc_.rearm();
+    shm_.board().rearm();
+  }
   catch_up();
 }
 
 void Engine::on_ready(Route& route) noexcept {
   auto& peer = static_cast<Peer&>(route);
-  peer.wire = &static_cast<rc::RcChannel&>(*peer.channel).wire();
-  // The express path counts nothing.
-  if (peer.wire->inline_limit() >= sizeof(Header) && !outbox_.reporter().counts(FI_SEND)) {
-    peer.inline_room = peer.wire->inline_limit() - sizeof(Header) + 1;
+  if (peer.channel->kind() == Channel::Kind::SharedMemory) {
+    peer.conduit = &static_cast<shm::ShmChannel&>(*peer.channel).conduit();
+  } else {
+    peer.wire = &static_cast<rc::RcChannel&>(*peer.channel).wire();
+    if (const size_t limit = peer.wire->inline_limit(); limit >= sizeof(Header)) {
+      peer.inline_room = limit - sizeof(Header) + 1;
+    }
   }
   outbox_.on_ready(peer);
-  outbox_.settle();
+  settle();
+}
+
+void Engine::on_not_local(Route& route, int error) noexcept {
+  if (has_verbs()) {
+    error = without_exceptions([&] {
+      rc_.dial(route);
+      return 0;
+    });
+  }
+  if (error != 0) on_lost(route, error);
 }
 
 void Engine::on_lost(Route& route, int error) noexcept {

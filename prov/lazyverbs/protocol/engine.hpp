@@ -2,7 +2,9 @@
 
 #include "link/loopback.hpp"
 #include "link/rc/rc_link.hpp"
+#include "link/shm/shm_link.hpp"
 #include "protocol/atomics.hpp"
+#include "protocol/express.hpp"
 #include "protocol/peer_table.hpp"
 #include "protocol/receiver.hpp"
 #include "protocol/rma.hpp"
@@ -15,6 +17,7 @@ struct EngineParts {
   Executor executor;
   ProtectionDomain& protection_domain;
   ConnectionManager& connections;
+  shm::Pulse& pulse;
   AddressTable& addresses;
   const RegionTable& regions;
   Reporter& reporter;
@@ -29,8 +32,9 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   explicit Engine(const EngineParts& parts);
   ~Engine();
 
-  [[nodiscard]] int listen(const Address& local) { return rc_.listen(local); }
-  const Address& name() const { return rc_.name(); }
+  // Port 0 picks a free one.
+  [[nodiscard]] int listen(const Address& local);
+  const Address& name() const { return has_verbs() ? rc_.name() : shm_.name(); }
 
   PeerTable& peers() { return peers_; }
   Outbox& outbox() { return outbox_; }
@@ -47,15 +51,14 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   // Closing begins with the first call, and is safe once one gives true.
   bool wind_down();
 
-  void progress() noexcept override {
-    if (const int count = rc_.poll(); count > 0) handle(count);
-  }
   void prepare_to_sleep() noexcept override;
   bool catch_up() noexcept override;
 
   Route& route_to(const Address& address) override { return peers_.at(address); }
+  void on_link_opened() noexcept override;
   void on_ready(Route& route) noexcept override;
   void on_lost(Route& route, int error) noexcept override;
+  void on_not_local(Route& route, int error) noexcept override;
   [[gnu::always_inline]] void on_packet(Route& route, Bytes packet) noexcept override {
     auto& peer = static_cast<Peer&>(route);
     if (!receiver_.on_plain_message(peer, packet)) [[unlikely]] {
@@ -68,7 +71,12 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
 
  private:
   void dial(Peer& peer) override;
-  [[gnu::noinline]] void handle(int completions) noexcept;
+  bool has_verbs() const { return !environment_.protection_domain.port().node_local; }
+  template <bool Verbs, bool SharedMemory>
+  static void poll_links(ProgressSource& source) noexcept;
+  [[gnu::noinline]] void handle_completions(int count) noexcept;
+  [[gnu::noinline]] void handle_records() noexcept;
+  bool is_unsettled();
   void on_other_packet(Peer& peer, Bytes bytes) noexcept;
   void forget_idle_peers();
   bool dispatch(Peer& peer, Packet& packet);
@@ -78,8 +86,10 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   template <class Attempt>
   int transmit(fi_addr_t index, uint64_t flags, Attempt attempt);
 
-  // The peers' channels refer to the link, so it is declared first.
+  // The peers' channels refer to the links, so those are declared first.
+  const LinkEnvironment environment_;
   rc::RcLink rc_;
+  shm::ShmLink shm_;
   Timer sweep_;
   PeerTable peers_;
   Outbox outbox_;

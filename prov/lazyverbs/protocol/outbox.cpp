@@ -137,8 +137,11 @@ void Outbox::mark_stalled(Peer& peer) {
   if (peer.is_ready() && !peer.in<Stalled>().attached()) stalled_.push_back(peer);
 }
 
-void Outbox::update_express(Peer& peer) {
-  peer.express_room = is_clear(peer) && !peer.throttles_us ? peer.inline_room : 0;
+void Outbox::update_express(Peer& peer) const {
+  // The express paths count nothing.
+  const bool is_allowed = is_clear(peer) && !peer.throttles_us && !reporter_.counts(FI_SEND);
+  peer.express_room = is_allowed ? peer.inline_room : 0;
+  peer.express_conduit = is_allowed ? peer.conduit : nullptr;
 }
 
 void Outbox::set_throttled(Peer& peer, bool throttled) {
@@ -316,6 +319,7 @@ void Outbox::on_lost(Peer& peer, int error) noexcept {
   peer.failure_logged = peer.throttles_us = false;
   peer.express_room = peer.inline_room = 0;
   peer.wire = nullptr;
+  peer.express_conduit = peer.conduit = nullptr;
 }
 
 void Outbox::discard(Peer& peer) noexcept {

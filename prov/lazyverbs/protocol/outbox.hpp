@@ -124,7 +124,7 @@ class Outbox : Immovable {
   static constexpr size_t kBytesPerAnswer = 128;
 
   static uint32_t load_of(size_t size);
-  static void update_express(Peer& peer);
+  void update_express(Peer& peer) const;
   static void apply(Operation& operation, Operation::Step step);
   void on_unusual_receipt(Peer& peer, Receipt receipt, int error, int device_status) noexcept;
   void answer_oldest(Peer& peer, int error);

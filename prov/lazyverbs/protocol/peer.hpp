@@ -11,6 +11,9 @@ namespace lazyverbs {
 namespace rc {
 class Wire;
 }
+namespace shm {
+class Conduit;
+}
 class Operation;
 struct Peer;
 struct PostedReceive;
@@ -64,8 +67,11 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
   // A payload smaller than this may go straight to `wire`. Zero when order or flow control forbid.
   size_t express_room = 0;
   rc::Wire* wire = nullptr;
-  // What express_room is when nothing forbids it.
+  // Where a message to this node may go straight. Null when order or flow control forbid.
+  shm::Conduit* express_conduit = nullptr;
+  // What those two are when nothing forbids.
   size_t inline_room = 0;
+  shm::Conduit* conduit = nullptr;
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   // Counts lost channels. What the peer offered on an earlier one can no longer be fetched.
   uint32_t session = 0;

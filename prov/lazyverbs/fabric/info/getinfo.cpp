@@ -69,7 +69,16 @@ class Answer {
     LV_INFO(CORE, "no port %s %s of the hints; see fi_info -p lazyverbs -v", relation, what);
   }
 
-  void append(const Offer& offer, const Placement& placement) {
+  // Open MPI asks for FI_REMOTE_COMM even for a job on one node, so those who ask still get it.
+  void keep_to_this_node(Offer& offer) const {
+    const uint64_t asked =
+        hints_.caps | (hints_.domain_attr != nullptr ? hints_.domain_attr->caps : 0);
+    offer.caps &= asked | ~FI_REMOTE_COMM;
+    offer.domain.caps &= asked | ~FI_REMOTE_COMM;
+  }
+
+  void append(Offer offer, const Placement& placement) {
+    if (placement.port->node_local) keep_to_this_node(offer);
     const uint32_t format = format_for(offer.endpoint.type, hints_.addr_format, placement.source);
     OwnedInfo entry = make_entry(offer, placement, format);
     entry->handle = hints_.handle;

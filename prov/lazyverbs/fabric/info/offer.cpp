@@ -1,7 +1,7 @@
 #include "fabric/info/offer.hpp"
 
 #include "link/channel.hpp"
-#include "link/rc/handshake.hpp"
+#include "link/wire_version.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -52,7 +52,7 @@ void describe_rdm(Offer& offer) {
 
   fi_ep_attr& endpoint = offer.endpoint;
   endpoint.protocol = kRdmProtocol;
-  endpoint.protocol_version = rc::kWireVersion;
+  endpoint.protocol_version = kWireVersion;
   endpoint.max_msg_size = SSIZE_MAX;
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size =
       SSIZE_MAX;

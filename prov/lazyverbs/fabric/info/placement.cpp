@@ -44,6 +44,7 @@ std::optional<Placement> place(const Port& port, const PortAddress& interface,
   if (has_source) placement.source = type == FI_EP_MSG ? *source : own.with_port(source->port());
   if (has_destination) {
     const bool is_this_node = destination->is_loopback() || destination->is_wildcard();
+    if (port.node_local && !is_this_node) return std::nullopt;
     placement.destination = is_this_node ? own.with_port(destination->port()) : *destination;
   }
   return placement;
@@ -74,10 +75,17 @@ std::optional<AddressQuery> read_addresses(const char* node, const char* service
 }
 
 std::vector<Port> usable_ports() {
+  if (settings().selects_no_device()) {
+    if (settings().shared_memory) return {node_local_port()};
+    LV_WARN(CORE, "FI_LAZYVERBS_DEVICES=none and FI_LAZYVERBS_SHM=0 leave no link; unset one");
+    return {};
+  }
   std::vector<Port> ports = list_ports();
   if (ports.empty()) {
-    LV_INFO(CORE,
-            "this machine has no RDMA device; see `rdma link`, and install ibverbs-providers");
+    LV_INFO(
+        CORE,
+        "this machine has no RDMA device; see `rdma link` and install ibverbs-providers, or for "
+        "a job on one node set FI_LAZYVERBS_DEVICES=none");
     return ports;
   }
   std::erase_if(ports, [](const Port& port) {
@@ -98,6 +106,7 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
   for (const Port& port : ports) {
     // iWARP has no datagrams, and does not retry a send that finds no receive, as RDM needs.
     if (type != FI_EP_MSG && port.iwarp) continue;
+    if (type != FI_EP_RDM && port.node_local) continue;
     const size_t before = placements.size();
     for (const PortAddress& interface : port.addresses) {
       if (auto placement = place(port, interface, query, type)) placements.push_back(*placement);

@@ -53,10 +53,11 @@ int RdmEndpoint::on_enable() {
     LV_WARN(EP_CTRL, "the endpoint has no address vector; bind one");
     return -FI_ENOAV;
   }
+  Runtime& runtime = domain().fabric().runtime();
   Engine& started = engine_.emplace(
-      EngineParts{domain().executor(), domain().protection(),
-                  domain().fabric().runtime().connections(), av_->table(), domain().regions(),
-                  reporter(), domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0});
+      EngineParts{domain().executor(), domain().protection(), runtime.connections(),
+                  runtime.pulse(), av_->table(), domain().regions(), reporter(),
+                  domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0});
   const int error = guarded([&] {
     reporter().attach(started);
     return started.listen(local_);

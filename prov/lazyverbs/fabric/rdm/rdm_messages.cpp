@@ -28,14 +28,6 @@ class RdmMessages {
 
   static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 
-  // MPICH asks for this level on every send.
-  [[gnu::always_inline]] static bool may_send_for_ack(RdmEndpoint& self, const Peer* peer,
-                                                      size_t size, const Label& label,
-                                                      uint64_t flags) {
-    return (flags & (kDeliberateSend | FI_COMPLETION)) == (FI_DELIVERY_COMPLETE | FI_COMPLETION) &&
-           may_send_express<false>(peer, size, label) && self.engine().outbox().may_await(*peer);
-  }
-
   static ssize_t send_parts(RdmEndpoint& self, Parts parts, fi_addr_t destination,
                             const Label& label, void* context, uint64_t flags) noexcept {
     IoList payload;
@@ -48,12 +40,62 @@ class RdmMessages {
         [&] { return self.engine().send(destination, {payload, label, context, flags}); });
   }
 
+  // Either express path, for any flags. Nothing if the message needs the general path.
+  [[gnu::always_inline]] static std::optional<ssize_t> try_express(RdmEndpoint& self, Peer& peer,
+                                                                   Express message, void* context,
+                                                                   uint64_t flags) {
+    const uint64_t entry = FI_SEND | (message.label.flags & ~FI_REMOTE_CQ_DATA);
+    if ((flags & kDeliberateSend) == 0) {
+      if (message.fits_conduit(peer)) {
+        message.publish(peer);
+        if ((flags & FI_COMPLETION) != 0)
+          self.reporter().transmit_queue()->push({context, entry, 0, nullptr, 0, 0});
+        return 0;
+      }
+      if (!message.fits_wire<true>(peer)) return std::nullopt;
+      return (flags & FI_COMPLETION) == 0 && context == nullptr
+                 ? message.post<false>(peer, {nullptr, entry})
+                 : message.post<true>(peer, {context, entry | express_marks(flags)});
+    }
+
+    // MPICH asks for this level on every send. It completes with the peer's Ack, so goes
+    // unsignalled.
+    Outbox& outbox = self.engine().outbox();
+    if ((flags & (kDeliberateSend | FI_COMPLETION)) != (FI_DELIVERY_COMPLETE | FI_COMPLETION) ||
+        !outbox.may_await(peer)) {
+      return std::nullopt;
+    }
+    message.more_flags = Header::kWantsAck;
+    if (message.fits_conduit(peer)) {
+      message.publish(peer);
+    } else if (!message.fits_wire<false>(peer)) {
+      return std::nullopt;
+    } else if (const ssize_t result = message.post<false>(peer, {})) {
+      return result;
+    }
+    outbox.await(peer, {context, entry | FI_COMPLETION});
+    return 0;
+  }
+
   template <uint64_t Kind>
   [[gnu::noinline]] static ssize_t inject_slowly(RdmEndpoint& self, const void* buffer, size_t size,
-                                                 fi_addr_t destination, uint64_t tag,
-                                                 uint64_t data) noexcept {
+                                                 uint64_t data, fi_addr_t destination,
+                                                 uint64_t tag) noexcept {
     const iovec part{const_cast<void*>(buffer), size};
     return send_parts(self, {&part, 1}, destination, {tag, data, Kind}, nullptr, kInjectOnly);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t inject_locally(RdmEndpoint& self, const void* buffer,
+                                                  size_t size, uint64_t data, fi_addr_t destination,
+                                                  uint64_t tag) noexcept {
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{buffer, size, {tag, data, Kind}};
+    if (peer == nullptr || !message.fits_conduit(*peer)) [[unlikely]] {
+      return inject_slowly<Kind>(self, buffer, size, data, destination, tag);
+    }
+    message.publish(*peer);
+    return 0;
   }
 
   // `Kind` is the label's flags.
@@ -62,13 +104,12 @@ class RdmMessages {
                                                       uint64_t data, fi_addr_t destination,
                                                       uint64_t tag) {
     RdmEndpoint& self = of(ep);
-    Peer* peer = self.engine().peers().known(destination);
-    const Label label{tag, data, Kind};
-    if (!may_send_express<false>(peer, size, label)) [[unlikely]] {
-      return inject_slowly<Kind>(self, buffer, size, destination, tag, data);
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{buffer, size, {tag, data, Kind}};
+    if (peer == nullptr || !message.fits_wire<false>(*peer)) [[unlikely]] {
+      return inject_locally<Kind>(self, buffer, size, data, destination, tag);
     }
-    return send_express<false>(*peer, buffer, size, label,
-                               {nullptr, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA)});
+    return message.post<false>(*peer, {nullptr, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA)});
   }
 
   template <uint64_t Kind>
@@ -80,13 +121,13 @@ class RdmMessages {
 
   template <uint64_t Kind>
   [[gnu::noinline]] static ssize_t send_slowly(RdmEndpoint& self, const void* buffer, size_t size,
-                                               fi_addr_t destination, uint64_t tag, uint64_t data,
+                                               uint64_t data, fi_addr_t destination, uint64_t tag,
                                                void* context) noexcept {
     const Label label{tag, data, Kind};
-    Peer* peer = self.engine().peers().known(destination);
-    if (may_send_for_ack(self, peer, size, label, self.transmit_flags())) {
-      return send_express_for_ack(self.engine().outbox(), *peer, buffer, size, label,
-                                  {context, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA) | FI_COMPLETION});
+    if (Peer* peer = self.engine().peers().known(destination)) {
+      const auto result =
+          try_express(self, *peer, {buffer, size, label}, context, self.transmit_flags());
+      if (result) return *result;
     }
     const iovec part{const_cast<void*>(buffer), size};
     return send_parts(self, {&part, 1}, destination, label, context, self.transmit_flags());
@@ -97,12 +138,13 @@ class RdmMessages {
                                                     uint64_t data, fi_addr_t destination,
                                                     uint64_t tag, void* context) {
     RdmEndpoint& self = of(ep);
-    Peer* peer = self.engine().peers().known(destination);
-    const Label label{tag, data, Kind};
-    if (self.express_receipt_ == 0 || !may_send_express<true>(peer, size, label)) [[unlikely]] {
-      return send_slowly<Kind>(self, buffer, size, destination, tag, data, context);
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{buffer, size, {tag, data, Kind}};
+    if (self.express_receipt_ == 0 || peer == nullptr || !message.fits_wire<true>(*peer))
+        [[unlikely]] {
+      return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
     }
-    return send_express<true>(*peer, buffer, size, label,
+    return message.post<true>(*peer,
                               {context, self.express_receipt_ | (Kind & ~FI_REMOTE_CQ_DATA)});
   }
 
@@ -118,23 +160,13 @@ class RdmMessages {
                               void* context, uint64_t flags) noexcept {
     if ((flags & ~(kSendFlags | kIgnoredFlags)) != 0) return refuse_flags(flags & ~kSendFlags);
     RdmEndpoint& self = of(ep);
-    const uint64_t entry = FI_SEND | label.flags;
     label.flags |= flags & FI_REMOTE_CQ_DATA;
     const Gate::Pass pass(self.gate());
-    Peer* peer = self.engine().peers().known(destination);
-    if (parts.size() == 1 && may_send_for_ack(self, peer, parts[0].iov_len, label, flags)) {
-      return send_express_for_ack(self.engine().outbox(), *peer, parts[0].iov_base,
-                                  parts[0].iov_len, label, {context, entry | FI_COMPLETION});
+    if (Peer* peer = parts.size() == 1 ? self.engine().peers().known(destination) : nullptr) {
+      const Express message{parts[0].iov_base, parts[0].iov_len, label};
+      if (const auto result = try_express(self, *peer, message, context, flags)) return *result;
     }
-    if (parts.size() != 1 || (flags & kDeliberateSend) != 0 ||
-        !may_send_express<true>(peer, parts[0].iov_len, label)) {
-      return send_parts(self, parts, destination, label, context, flags);
-    }
-    const auto [buffer, size] = parts[0];
-    if ((flags & FI_COMPLETION) == 0 && context == nullptr) {
-      return send_express<false>(*peer, buffer, size, label, {nullptr, entry});
-    }
-    return send_express<true>(*peer, buffer, size, label, {context, entry | express_marks(flags)});
+    return send_parts(self, parts, destination, label, context, flags);
   }
 
   static ssize_t receive_parts(RdmEndpoint& self, Parts parts, fi_addr_t source, Pattern pattern,

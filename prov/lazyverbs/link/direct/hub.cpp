@@ -10,7 +10,10 @@ namespace lazyverbs::direct {
 
 // Claims already keep the CQ from overrunning, so the send queues need no budget of their own.
 Hub::Hub(const PdRef& pd, VerbsCq cq, uint32_t entries)
-    : cq_(std::move(cq)), send_commons_(pd, INT32_MAX), entries_(entries) {}
+    : ProgressSource(poll_and_dispatch),
+      cq_(std::move(cq)),
+      send_commons_(pd, INT32_MAX),
+      entries_(entries) {}
 
 Result<std::shared_ptr<Hub>> Hub::create(const PdRef& pd, const Reporter& reporter,
                                          uint32_t entries) {
@@ -53,6 +56,11 @@ void Hub::release(const Demand& demand) {
   if (--users->second != 0) return;
   shared_users_.erase(users);
   claimed_ -= demand.shared;
+}
+
+void Hub::poll_and_dispatch(ProgressSource& source) noexcept {
+  auto& hub = static_cast<Hub&>(source);
+  if (const int count = hub.poll(); count > 0) hub.dispatch(count);
 }
 
 void Hub::dispatch(int count) noexcept {

@@ -41,9 +41,6 @@ class Hub final : public ProgressSource, Immovable {
   SendCommons& send_commons() { return send_commons_; }
   QpTable<Pipe>& pipes() { return pipes_; }
 
-  void progress() noexcept override {
-    if (const int count = poll(); count > 0) dispatch(count);
-  }
   void prepare_to_sleep() noexcept override;
   // Polls until all that has happened so far is handled.
   void catch_up() noexcept;
@@ -51,6 +48,7 @@ class Hub final : public ProgressSource, Immovable {
  private:
   static constexpr int kBatch = 16;
 
+  static void poll_and_dispatch(ProgressSource& source) noexcept;
   int poll() { return ibv_poll_cq(cq_.get(), kBatch, completions_.data()); }
   [[gnu::noinline]] void dispatch(int count) noexcept;
 

@@ -5,14 +5,12 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/address.hpp"
 #include "base/bytes.hpp"
-#include "base/log.hpp"
+#include "link/wire_version.hpp"
 
 namespace lazyverbs::rc {
 
 inline constexpr uint32_t kHandshakeMagic = 0x52565a4c;  // "LZVR"
-inline constexpr uint8_t kWireVersion = 1;
 
 enum class Refusal : uint8_t {
   None = 0,
@@ -50,11 +48,6 @@ inline std::optional<Handshake> parse_handshake(Bytes data) {
   if (handshake.magic != kHandshakeMagic) return std::nullopt;
   if (handshake.version == kWireVersion && data.size() < sizeof handshake) return std::nullopt;
   return handshake;
-}
-
-inline void log_version_mismatch(const Address& peer, const Handshake& handshake) {
-  LV_WARN(EP_CTRL, "%s speaks wire protocol %u and we speak %u; run one release on all nodes",
-          peer.text().c_str(), handshake.version, kWireVersion);
 }
 
 }  // namespace lazyverbs::rc

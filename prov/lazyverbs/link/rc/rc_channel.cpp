@@ -10,7 +10,7 @@ namespace lazyverbs::rc {
 using namespace std::chrono_literals;
 
 RcChannel::RcChannel(Station& station, Route& route)
-    : Channel(Status::Connecting),
+    : Channel(Kind::Verbs, Status::Connecting),
       station_(station),
       route_(route),
       timer_(station.environment().executor, [this] { on_timer(); }),

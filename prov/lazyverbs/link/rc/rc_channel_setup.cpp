@@ -1,6 +1,5 @@
 // How an RcChannel comes by its connection.
 #include <algorithm>
-#include <new>
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
@@ -14,15 +13,6 @@ using namespace std::chrono_literals;
 constexpr auto kPauseAfterRefusal = 200ms;
 // The winner's request is already on its way; this only covers its failing.
 constexpr auto kWaitForWinner = 2s;
-
-template <class Step>
-int without_exceptions(Step step) {
-  try {
-    return step();
-  } catch (const std::bad_alloc&) {
-    return -FI_ENOMEM;
-  }
-}
 
 }  // namespace
 
@@ -142,7 +132,7 @@ void RcChannel::on_dial_failed(int error, Bytes data) {
   error_ = error;
   const std::optional<Handshake> reply = parse_handshake(data);
   if (reply && reply->version != kWireVersion) {
-    log_version_mismatch(route_.address, *reply);
+    log_version_mismatch(route_.address, reply->version);
     return stop_dialing(-FI_ENOPROTOOPT);
   }
   const Refusal refusal = reply ? reply->refusal : Refusal::None;

@@ -29,7 +29,7 @@ void RcLink::on_request(QueueRef request) {
   }
   const Address peer = source.with_port(handshake->port);
   if (handshake->version != kWireVersion) {
-    log_version_mismatch(peer, *handshake);
+    log_version_mismatch(peer, handshake->version);
     return station_.refuse(request, Refusal::Version);
   }
   if (request->local_address() != name() || peer == name()) {
@@ -39,6 +39,9 @@ void RcLink::on_request(QueueRef request) {
   }
   Route& route = station_.environment().events.route_to(peer);
   if (!route.channel) route.channel = std::make_unique<RcChannel>(station_, route);
+  // A channel in shared memory hears by itself if its peer has gone, so the next try finds none.
+  if (route.channel->kind() != Channel::Kind::Verbs)
+    return station_.refuse(request, Refusal::Stale);
   static_cast<RcChannel&>(*route.channel).consider(std::move(request), *handshake);
 }
 
@@ -78,10 +81,7 @@ unsigned RcLink::polls_to_catch_up() const {
 }
 
 void RcLink::rearm() const {
-  // Under automatic progress the service thread does the waiting.
-  if (station_.queues() != nullptr && !station_.environment().automatic_progress) {
-    station_.queues()->cq().rearm();
-  }
+  if (is_open()) station_.queues()->cq().rearm();
 }
 
 }  // namespace lazyverbs::rc

@@ -10,8 +10,8 @@ namespace lazyverbs::rc {
 // The routes that hold its channels must be destroyed first.
 class RcLink final : ConnectionOwner, Immovable {
  public:
-  RcLink(LinkEnvironment environment, ConnectionManager& manager)
-      : station_(std::move(environment), manager) {}
+  RcLink(const LinkEnvironment& environment, ConnectionManager& manager)
+      : station_(environment, manager) {}
 
   // Opens no device. Port 0 picks a free one.
   [[nodiscard]] int listen(const Address& local);
@@ -20,11 +20,10 @@ class RcLink final : ConnectionOwner, Immovable {
   // Gives the route a channel, which starts connecting.
   void dial(Route& route);
 
+  // Whether it has a device to poll. That comes with the first connection, and stays.
+  bool is_open() const { return station_.cq() != nullptr; }
   // Takes a batch of completions from the device, to be passed to dispatch().
-  int poll() {
-    ibv_cq* cq = station_.cq();
-    return cq != nullptr ? ibv_poll_cq(cq, kBatch, completions_.data()) : 0;
-  }
+  int poll() { return ibv_poll_cq(station_.cq(), kBatch, completions_.data()); }
   // A template, so that the user's handlers are inlined.
   template <class Events>
   void dispatch(int count, Events& events);

@@ -74,8 +74,7 @@ int SharedQueues::create_srq() {
 }
 
 int SharedQueues::create_cq() {
-  const bool waitable =
-      environment_.automatic_progress || environment_.reporter.can_be_waited_for();
+  const bool waitable = environment_.is_waited_for();
   auto cq = VerbsCq::create(pd_, cq_entries(), waitable);
   if (!cq) return cq.error();
   cq_ = cq.take();

@@ -3,8 +3,8 @@
 #include <array>
 #include <optional>
 
-#include "completion/reporter.hpp"
 #include "device/verbs_cq.hpp"
+#include "link/environment.hpp"
 #include "link/qp_table.hpp"
 #include "link/rc/receive_queue.hpp"
 #include "link/send_queue.hpp"
@@ -12,16 +12,6 @@
 namespace lazyverbs::rc {
 
 class Wire;
-
-// What an endpoint's links are built on.
-struct LinkEnvironment {
-  Executor executor;
-  ProtectionDomain& protection_domain;
-  // Its waiters wake for the link's traffic.
-  Reporter& reporter;
-  LinkEvents& events;
-  bool automatic_progress;
-};
 
 // The device resources that all of an endpoint's connections share. The first one creates them.
 class SharedQueues : Immovable {

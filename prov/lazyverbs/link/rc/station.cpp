@@ -1,21 +1,11 @@
 #include "link/rc/station.hpp"
 
-#include <sys/random.h>
+#include "base/random.hpp"
 
 namespace lazyverbs::rc {
-namespace {
 
-uint64_t new_incarnation() {
-  // The clock stands in where the kernel has no entropy yet: it too differs after a restart.
-  auto value = static_cast<uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
-  [[maybe_unused]] const ssize_t size = getrandom(&value, sizeof value, GRND_NONBLOCK);
-  return value;
-}
-
-}  // namespace
-
-Station::Station(LinkEnvironment environment, ConnectionManager& manager)
-    : environment_(std::move(environment)), manager_(manager), incarnation_(new_incarnation()) {}
+Station::Station(const LinkEnvironment& environment, ConnectionManager& manager)
+    : environment_(environment), manager_(manager), incarnation_(random_word()) {}
 
 int Station::open_queues() {
   if (queues_) return 0;
@@ -23,6 +13,7 @@ int Station::open_queues() {
   if (!created) return created.error();
   queues_ = created.take();
   cq_ = queues_->cq().get();
+  environment_.events.on_link_opened();
   return 0;
 }
 

@@ -9,7 +9,7 @@ namespace lazyverbs::rc {
 // An endpoint as its channels see it: its identity, and what they share.
 class Station : Immovable {
  public:
-  Station(LinkEnvironment environment, ConnectionManager& manager);
+  Station(const LinkEnvironment& environment, ConnectionManager& manager);
 
   const LinkEnvironment& environment() const { return environment_; }
   ConnectionManager& manager() const { return manager_; }
@@ -27,7 +27,7 @@ class Station : Immovable {
 
  private:
   ibv_cq* cq_ = nullptr;
-  LinkEnvironment environment_;
+  const LinkEnvironment& environment_;
   ConnectionManager& manager_;
   Address name_;
   uint64_t incarnation_;

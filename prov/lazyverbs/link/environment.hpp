@@ -1,0 +1,20 @@
+#pragma once
+
+#include "completion/reporter.hpp"
+#include "link/channel.hpp"
+
+namespace lazyverbs {
+
+// What an endpoint's links are built on.
+struct LinkEnvironment {
+  Executor executor;
+  ProtectionDomain& protection_domain;
+  // Its waiters wake for the link's traffic.
+  Reporter& reporter;
+  LinkEvents& events;
+  bool automatic_progress;
+
+  bool is_waited_for() const { return automatic_progress || reporter.can_be_waited_for(); }
+};
+
+}  // namespace lazyverbs

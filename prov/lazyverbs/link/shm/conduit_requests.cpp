@@ -1,0 +1,145 @@
+// Both sides of a Conduit's reads and writes.
+#include <new>
+
+#include "base/log.hpp"
+#include "link/shm/conduit.hpp"
+#include "link/shm/peer_memory.hpp"
+
+namespace lazyverbs::shm {
+
+bool Conduit::request(RecordKind kind, const Access& access, IoSlice bytes,
+                      const Pending& pending) {
+  resume();
+  if (!may_post() || !backlog_.empty() || !make_room(sizeof access + bytes.size)) return false;
+  add_pending(pending);
+  try {
+    asked_.push_back(&pending_.back());
+  } catch (const std::bad_alloc&) {
+    pending_.back() = {};
+    note_receipts();
+    throw;
+  }
+  put(kind, bytes_of(access), bytes);
+  wait_for_peer();
+  return true;
+}
+
+bool Conduit::read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt) {
+  using enum Pending::Step;
+  // The key of a rendezvous is zero, and that of a region never is.
+  if (from.key != 0 || into.empty()) {
+    return request(direct ? RecordKind::Check : RecordKind::Read, {from, into.size(), 0}, {},
+                   {receipt, direct ? Checking : Reading, into, from});
+  }
+  if (!may_post() || !pull_from_peer(from.address, into)) return false;
+  add_pending({receipt});
+  return true;
+}
+
+bool Conduit::write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt) {
+  const Pending pending{receipt, Pending::Step::Writing};
+  if (!direct) return request(RecordKind::Write, {to, from.size, 0}, from, pending);
+  const auto source = reinterpret_cast<uintptr_t>(from.list->run_at(from.offset, from.size).data());
+  return request(RecordKind::Fetch, {to, from.size, source}, {}, pending);
+}
+
+// A peer that has closed may be using its buffers again, and a dead one's number may be another's.
+bool Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
+  int error = peer_is_gone() ? -FI_ECONNRESET : pull(peer_process_, address, into);
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (peer_is_gone() || error == -ESRCH) {
+    error = -FI_ECONNRESET;
+  } else if (error != 0) {
+    LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion",
+            into.size(), route_.address.text().c_str(), describe(error));
+    error = -FI_EIO;
+  }
+  if (error != 0) owner_.on_broken(error, false);
+  return error == 0;
+}
+
+void Conduit::on_other_record(RecordWord word) noexcept try {
+  if (word.size() > kMaxPacket) return refuse_record();
+  const Bytes body = reader_.take(word.size());
+  bool is_sound = false;
+  if (word.kind() == RecordKind::Contents) {
+    is_sound = on_answer(&body);
+  } else if (word.kind() != RecordKind::Served) {
+    is_sound = on_request(word.kind(), body);
+  } else if (uint32_t count = 0; body.size() == sizeof count) {
+    std::memcpy(&count, body.data(), sizeof count);
+    for (is_sound = true; is_sound && count != 0; --count) is_sound = on_answer(nullptr);
+  }
+  if (!is_sound) refuse_record();
+} catch (const std::bad_alloc&) {
+  LV_WARN(EP_DATA, "no memory to serve %s, which is disconnected; free some",
+          route_.address.text().c_str());
+  owner_.on_broken(-FI_ENOMEM, true);
+}
+
+bool Conduit::on_request(RecordKind kind, Bytes body) {
+  using enum RecordKind;
+  Access access{};
+  if (kind > Check || body.size() < sizeof access || backlog_.size() > 4 * kMaxPending)
+    return false;
+  std::memcpy(&access, body.data(), sizeof access);
+  body = body.subspan(sizeof access);
+  if (body.size() != (kind == Write ? access.size : 0) ||
+      (kind == Read && access.size > kMaxPacketPayload)) {
+    return false;
+  }
+
+  ++requests_seen_;
+  const uint64_t needed = kind == Write || kind == Fetch ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+  std::byte* target =
+      regions_.resolve(access.target.key, access.target.address, access.size, needed);
+  if (target == nullptr && access.size != 0) {
+    // As on a device, nothing follows a refused access.
+    answer_served();
+    own_post().refused = requests_seen_;
+    owner_.on_broken(-FI_ECONNABORTED, true);
+  } else if (kind == Read) {
+    answer_served();
+    put_or_backlog(Contents, {target, access.size});
+  } else if (kind == Fetch && !pull_from_peer(access.source, {target, access.size})) {
+    stop_reading();
+  } else {
+    copy_bytes(target, body.data(), body.size());
+    ++served_;
+  }
+  return true;
+}
+
+void Conduit::answer_served() noexcept try {
+  if (const uint32_t count = std::exchange(served_, 0)) {
+    put_or_backlog(RecordKind::Served, bytes_of(count));
+  }
+} catch (const std::bad_alloc&) {
+  owner_.on_broken(-FI_ENOMEM, true);
+}
+
+bool Conduit::on_answer(const Bytes* contents) {
+  using enum Pending::Step;
+  if (asked_.empty()) return false;
+  Pending& pending = *asked_.front();
+  if (contents != nullptr ? pending.step != Reading || contents->size() != pending.into.size()
+                          : pending.step == Reading) {
+    return false;
+  }
+  asked_.pop_front();
+  ++answers_;
+  if (pending.step != Checking) {
+    if (contents != nullptr) copy_bytes(pending.into.data(), contents->data(), contents->size());
+    pending.step = Done;
+    note_receipts();
+  } else if (pull_from_peer(pending.from.address, pending.into)) {
+    // The bytes count only if the region is still there afterwards.
+    pending.step = Rechecking;
+    asked_.push_back(&pending);
+    put_or_backlog(RecordKind::Check, bytes_of(Access{pending.from, pending.into.size(), 0}));
+    wait_for_peer();
+  }
+  return true;
+}
+
+}  // namespace lazyverbs::shm

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include "base/bytes.hpp"
+#include "base/result.hpp"
+
+namespace lazyverbs::shm {
+
+// Copies from another process. Nothing in the provider writes to one: a stopped writer could
+// otherwise touch a buffer long after its owner has closed the endpoint.
+[[nodiscard]] inline int pull(pid_t process, uint64_t address, MutableBytes into) {
+  while (!into.empty()) {
+    const iovec local{into.data(), into.size()};
+    const iovec remote{reinterpret_cast<void*>(address), into.size()};
+    const ssize_t size = process_vm_readv(process, &local, 1, &remote, 1, 0);
+    if (size <= 0) return last_error();
+    address += static_cast<size_t>(size);
+    into = into.subspan(static_cast<size_t>(size));
+  }
+  return 0;
+}
+
+}  // namespace lazyverbs::shm

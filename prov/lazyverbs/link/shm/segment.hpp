@@ -1,0 +1,60 @@
+#pragma once
+
+#include "link/shm/ring.hpp"
+#include "link/shm/shared_file.hpp"
+
+namespace lazyverbs::shm {
+
+// What one end of a connection shows the other. Each half has a pair of cache lines to itself,
+// because processors fetch them in pairs.
+struct Post {
+  // Read for every record, and seldom written.
+  alignas(2 * kLine) std::atomic<uint32_t> closed;
+  // It polls its incoming ring, and needs no bell.
+  std::atomic<uint32_t> polling;
+  // Its application seems not to poll. The peer takes this flag, and wakes the service thread.
+  std::atomic<uint32_t> unattended;
+  // It can read the peer's memory.
+  std::atomic<uint32_t> can_pull;
+  // The number of the request that it refused, counting from 1.
+  SharedWord refused;
+  // Where it has this structure, for the peer to try reading.
+  SharedWord own_address;
+
+  // The position up to which it has read.
+  alignas(2 * kLine) SharedWord read;
+  // The peer wants its bell rung when that moves.
+  std::atomic<uint32_t> room_wanted;
+};
+
+// The memory of one connection: a page with both posts, the acceptor's first, and then the ring
+// that each reads.
+class Segment {
+ public:
+  enum class End : uint8_t { Acceptor, Dialer };
+
+  static constexpr uint32_t kSmallestRing = 16 << 10;
+  static constexpr uint32_t kLargestRing = 256 << 10;
+
+  static size_t file_size(uint32_t ring_size) { return page_size() + 2 * size_t{ring_size}; }
+  // Checks both, since they may come from the peer.
+  static Result<Segment> map(const Descriptor& file, uint32_t ring_size, End end);
+
+  uint32_t ring_size() const { return ring_size_; }
+  Post& own_post() const { return posts()[own_]; }
+  Post& peer_post() const { return posts()[1 - own_]; }
+  RingReader reader() const { return {ring(own_), ring_size_}; }
+  RingWriter writer() const { return {ring(1 - own_), ring_size_}; }
+
+ private:
+  static size_t overhang() { return whole_pages(kMaxRecordSpan); }
+  size_t ring_offset(size_t end) const { return page_size() + end * (ring_size_ + overhang()); }
+  std::byte* ring(size_t end) const { return memory_.data() + ring_offset(end); }
+  Post* posts() const { return reinterpret_cast<Post*>(memory_.data()); }
+
+  Mapping memory_;
+  uint32_t ring_size_ = 0;
+  size_t own_ = 0;
+};
+
+}  // namespace lazyverbs::shm

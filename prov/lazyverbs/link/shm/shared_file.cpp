@@ -1,0 +1,41 @@
+#include "link/shm/shared_file.hpp"
+
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+namespace lazyverbs::shm {
+namespace {
+
+bool is_on(const Descriptor& file, long file_system_type) {
+  struct statfs file_system{};
+  return fstatfs(file.get(), &file_system) == 0 && file_system.f_type == file_system_type;
+}
+
+}  // namespace
+
+Result<Descriptor> create_shared_file(size_t size) {
+  Descriptor file(memfd_create("lazyverbs", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+    return Failure{last_error()};
+  }
+  return file;
+}
+
+bool is_safe_to_map(const Descriptor& file, size_t size) {
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  struct stat status{};
+  // Huge pages can be sealed too, and can run out.
+  return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(file.get(), &status) == 0 &&
+         static_cast<size_t>(status.st_size) >= size && is_on(file, TMPFS_MAGIC);
+}
+
+bool is_anonymous_inode(const Descriptor& file) { return is_on(file, ANON_INODE_FS_MAGIC); }
+
+Result<Mapping> map_shared_page(const Descriptor& file, int protection) {
+  if (!is_safe_to_map(file, page_size())) return Failure{-FI_EINVAL};
+  return Mapping::create(page_size(), file.get(), protection);
+}
+
+}  // namespace lazyverbs::shm

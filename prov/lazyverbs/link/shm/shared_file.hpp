@@ -1,0 +1,22 @@
+// Shared memory without a name. Only who is handed the descriptor can map it, and it goes with its
+// last user.
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "base/mapping.hpp"
+
+namespace lazyverbs::shm {
+
+// Zeroed, and sealed against shrinking.
+Result<Descriptor> create_shared_file(size_t size);
+
+// Whether a peer's file is that large and will stay so. Any other could raise SIGBUS.
+bool is_safe_to_map(const Descriptor& file, size_t size);
+
+// Whether it is of the same family as an eventfd.
+bool is_anonymous_inode(const Descriptor& file);
+
+// The first page of a peer's file.
+Result<Mapping> map_shared_page(const Descriptor& file, int protection);
+
+}  // namespace lazyverbs::shm

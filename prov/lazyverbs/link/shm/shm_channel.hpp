@@ -1,0 +1,97 @@
+#pragma once
+
+#include "link/shm/socket.hpp"
+#include "link/shm/switchboard.hpp"
+
+namespace lazyverbs::shm {
+
+// An endpoint as its channels see it.
+struct Station {
+  const LinkEnvironment& environment;
+  const RegionTable& regions;
+  Pulse& pulse;
+  Switchboard board{environment};
+  Address name{};
+};
+
+// The channel to a peer on this node: it dials or accepts, settles crossed attempts, and watches
+// the socket for the peer's end. It removes itself from its route when it is lost.
+class ShmChannel final : public Channel, Conduit::Owner {
+ public:
+  ShmChannel(Station& station, Route& route);
+  ~ShmChannel() override = default;
+
+  // A new channel is started by one of these two. `socket` is the result of connecting.
+  void dial(Result<Socket> socket) noexcept;
+  void accept(Socket socket, Letter& hello) noexcept;
+
+  // Call it before answering another Hello from the peer. The channel may be gone afterwards.
+  void make_way() noexcept;
+  // After that: whether our own attempt stands against the peer's.
+  bool outranks_peer() const { return phase_ == Phase::Dialing && route_.address < station_.name; }
+
+  bool send(Bytes header, IoSlice payload, Receipt receipt) override;
+  Result<Pin> pin(Bytes range, PinFor purpose) override;
+  size_t max_transfer() const override { return INT32_MAX; }
+  bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
+  bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
+  void want() override { wanted_ = true; }
+  bool flush(FlushMark& mark) override;
+  void abort(int error) override { on_broken(error, true); }
+
+  // Present while the status is Ready.
+  Conduit& conduit() const { return *conduit_; }
+
+ private:
+  enum class Phase : uint8_t {
+    // No attempt is under way: we pause, or expect the peer's.
+    Waiting,
+    Dialing,
+    // Until the dialer confirms.
+    Accepting,
+    Open,
+    // These end at the next turn of the service thread.
+    Ending,
+    Unreachable,
+  };
+
+  int take_socket(Socket socket);
+  int greet(Greeting::Kind kind, uint32_t ring_size, int segment = -1);
+  int build_conduit(Letter& letter, const Descriptor& segment, uint32_t ring_size);
+  int welcome(Letter& hello);
+  void on_reply(Letter& reply);
+  void on_attempt_failed(int error);
+  void drop_attempt();
+  void wait(Clock::duration pause);
+  void give_up(int error);
+  void open();
+
+  void on_timer();
+  void on_readable();
+  void on_letter(Letter& letter);
+  void on_broken(int error, bool discard) noexcept override;
+  void on_waiting(bool is_absent) noexcept override;
+  void check_on_peer();
+  void serve_nudge();
+  void finish();
+
+  Station& station_;
+  Route& route_;
+  Timer timer_;
+  Socket socket_;
+  std::unique_ptr<Watch> watch_;
+  std::unique_ptr<Conduit> conduit_;
+
+  Phase phase_ = Phase::Waiting;
+  bool wanted_ = false;
+  int error_ = 0;
+  const unsigned bit_;
+  const Clock::time_point deadline_;
+
+  // While the conduit waits for the peer, the timer looks whether that has moved.
+  bool is_checking_ = false;
+  uint64_t activity_seen_ = 0;
+  Clock::duration check_delay_{};
+};
+
+}  // namespace lazyverbs::shm

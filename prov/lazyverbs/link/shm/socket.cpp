@@ -1,0 +1,138 @@
+#include "link/shm/socket.hpp"
+
+#include <poll.h>
+#include <sys/un.h>
+
+#include <cstdio>
+#include <cstring>
+
+namespace lazyverbs::shm {
+namespace {
+
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+class SocketName {
+ public:
+  explicit SocketName(const Address& name) {
+    // The leading zero byte makes it abstract.
+    const int length = std::snprintf(address_.sun_path + 1, sizeof address_.sun_path - 1,
+                                     "lazyverbs/%u/%s", geteuid(), name.text().c_str());
+    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path)) + 1 +
+            static_cast<socklen_t>(length);
+  }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_un address_{.sun_family = AF_UNIX, .sun_path = {}};
+  socklen_t size_;
+};
+
+// A greeting and its files, as sendmsg and recvmsg take them.
+struct Envelope : Immovable {
+  explicit Envelope(Greeting& greeting) : part{&greeting, sizeof greeting} {
+    header.msg_iov = &part;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  iovec part;
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(Letter::kMaxFiles * sizeof(int))> control{};
+  msghdr header{};
+};
+
+}  // namespace
+
+Result<Socket> Socket::create() {
+  Socket result;
+  result.descriptor_ =
+      UnsharedDescriptor::from([] { return socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0); });
+  if (!result) return Failure{last_error()};
+  return result;
+}
+
+// Anyone can take or call an abstract name, so the kernel's word on the peer is what counts.
+bool Socket::identify_peer() {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(descriptor(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return false;
+  peer_process_ = peer.pid;
+  return peer.uid == geteuid();
+}
+
+Result<Socket> Socket::listen(const Address& name) {
+  const SocketName local(name);
+  auto result = create();
+  if (result && (bind(result->descriptor(), local.get(), local.size()) != 0 ||
+                 ::listen(result->descriptor(), SOMAXCONN) != 0)) {
+    return Failure{last_error()};
+  }
+  return result;
+}
+
+Result<Socket> Socket::connect(const Address& name) {
+  const SocketName remote(name);
+  auto result = create();
+  if (!result) return result;
+  if (::connect(result->descriptor(), remote.get(), remote.size()) != 0) {
+    return Failure{last_error()};
+  }
+  if (!result->identify_peer()) return Failure{-FI_ECONNREFUSED};
+  return result;
+}
+
+Result<Socket> Socket::accept() const {
+  Socket result;
+  result.descriptor_ = UnsharedDescriptor::from(
+      [this] { return accept4(descriptor(), nullptr, nullptr, kSocketFlags); });
+  if (!result) return Failure{last_error()};
+  if (!result.identify_peer()) return Failure{-FI_EACCES};
+  return result;
+}
+
+bool Socket::has_hung_up() const {
+  pollfd state{.fd = descriptor(), .events = POLLRDHUP, .revents = 0};
+  return poll(&state, 1, 0) > 0;
+}
+
+int Socket::send(const Greeting& greeting, std::span<const int> files) const {
+  Greeting copy = greeting;
+  Envelope envelope(copy);
+  cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  size_t size = 0;
+  for (const int file : files) {
+    if (file < 0) continue;
+    std::memcpy(CMSG_DATA(rights) + size, &file, sizeof file);
+    size += sizeof file;
+  }
+  rights->cmsg_len = CMSG_LEN(size);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  envelope.header.msg_controllen = size != 0 ? CMSG_SPACE(size) : 0;
+  return sendmsg(descriptor(), &envelope.header, MSG_NOSIGNAL) < 0 ? last_error() : 0;
+}
+
+Result<Letter> Socket::receive() const {
+  constexpr ssize_t kStablePrefix = 6;
+  Letter letter;
+  Envelope envelope(letter.greeting);
+  const ssize_t size = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
+  if (size <= 0) return Failure{size < 0 && errno == EAGAIN ? -FI_EAGAIN : -FI_ECONNRESET};
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+      rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+    for (size_t i = 0; CMSG_LEN(i * sizeof(int)) < rights->cmsg_len; ++i) {
+      int file = -1;
+      std::memcpy(&file, CMSG_DATA(rights) + i * sizeof file, sizeof file);
+      letter.files[i] = Descriptor(file);
+    }
+  }
+  const Greeting& greeting = letter.greeting;
+  if (size < kStablePrefix || greeting.magic != kGreetingMagic) return Failure{-FI_EIO};
+  if (greeting.version != kWireVersion) return letter;
+  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) return Failure{-FI_EMFILE};
+  if (size != sizeof greeting) return Failure{-FI_EIO};
+  return letter;
+}
+
+}  // namespace lazyverbs::shm
