@@ -16,8 +16,8 @@ PKG_PROG_PKG_CONFIG
 
 LV_CHECK_CXX20
 LV_CHECK_LIBFABRIC
-LV_REQUIRE_LIBRARY([infiniband/verbs.h], [ibverbs], [_ibv_query_gid_ex],
-  [libibverbs 32 or later], [libibverbs-dev], [rdma-core-devel])
+LV_REQUIRE_LIBRARY([infiniband/verbs.h], [ibverbs], [ibv_is_fork_initialized],
+  [libibverbs 35 or later], [libibverbs-dev], [rdma-core-devel])
 LV_REQUIRE_LIBRARY([rdma/rdma_cma.h], [rdmacm], [rdma_establish],
   [librdmacm], [librdmacm-dev], [rdma-core-devel])
 

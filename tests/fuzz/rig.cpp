@@ -58,7 +58,7 @@ bool FakeChannel::write(IoSlice from, const Pin* pin, RemoteMemory /*to*/, Recei
 Rig::Rig()
     : open_region_(kRegionSize),
       read_only_region_(kRegionSize),
-      engine_({executor_, protection_, connections_, pulse_, addresses_, regions_,
+      engine_({executor_, protection_, pins_, connections_, pulse_, addresses_, regions_,
                bound(reporter_, queue_), false, false}) {
   regions_.insert(kOpenKey, open_region_.data(), kRegionSize);
   regions_.insert(kReadOnlyKey, read_only_region_.data(), kRegionSize);

@@ -101,7 +101,10 @@ class Rig {
   Reactor reactor_;
   Executor executor_{reactor_, std::make_shared<Gate>(Gate::Callers::Concurrent)};
   Device device_{reactor_};
-  ProtectionDomain protection_{device_, Port(), executor_, [](int /*error*/) {}};
+  ProtectionDomain::Owner nobody_;
+  ProtectionDomain protection_{device_, Port(), executor_, nobody_};
+  MemoryWatch memory_watch_;
+  PinCache pins_{executor_, memory_watch_};
   ConnectionManager connections_{reactor_};
   AddressTable addresses_;
   RegionTable regions_;

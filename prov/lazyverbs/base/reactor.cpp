@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <exception>
 #include <span>
 
 #include "base/log.hpp"
+#include "base/thread.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -19,17 +19,6 @@ int add_to_epoll(const Descriptor& epoll, int fd) {
   return epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) == 0 ? 0 : last_error();
 }
 
-// The application's signals must reach its own threads.
-int spawn_without_signals(pthread_t& thread, void* (*body)(void*), void* argument) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const int error = pthread_create(&thread, nullptr, body, argument);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return error == EAGAIN ? -FI_ENOMEM : -error;
-}
-
 }  // namespace
 
 int Reactor::start() {
@@ -37,20 +26,18 @@ int Reactor::start() {
   if (thread_) return 0;
   epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
   if (epoll_) wakeup_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  int error = epoll_ && wakeup_ ? add_to_epoll(epoll_, wakeup_.get()) : last_error();
-  pthread_t thread{};
+  const int error = epoll_ && wakeup_ ? add_to_epoll(epoll_, wakeup_.get()) : last_error();
   const auto body = [](void* reactor) -> void* {
-    pthread_setname_np(pthread_self(), "lazyverbs");
     static_cast<Reactor*>(reactor)->run();
     return nullptr;
   };
-  if (error == 0) error = spawn_without_signals(thread, body, this);
-  if (error != 0) {
+  auto thread = error == 0 ? spawn_thread("lazyverbs", body, this) : Failure{error};
+  if (!thread) {
     LV_WARN(FABRIC, "cannot start the service thread: %s; check ulimit -n and ulimit -u",
-            describe(error));
-    return error;
+            describe(thread.error()));
+    return thread.error();
   }
-  thread_ = thread;
+  thread_ = *thread;
   return 0;
 }
 

@@ -109,6 +109,13 @@ constexpr std::array kDefinitions = {
                "keep theirs",
                "64k to 1024G bytes", "32M",
                read_size<&Settings::unexpected_limit, 64 * kKiB, 1024 * kGiB>},
+    Definition{"mr_cache", "Memory whose registrations a domain keeps for reuse",
+               "0 to 1024G bytes", "1G", read_size<&Settings::mr_cache, 0, 1024 * kGiB>},
+    Definition{"max_connections",
+               "Number of queue pairs that an endpoint holds, before it closes the least recently "
+               "used",
+               "0, for as many as the device gives, to 16777216", "0",
+               read_size<&Settings::max_connections, 0, 16 * kMiB>},
     Definition{"shm", "Use shared memory between endpoints on one node", "0 or 1", "1",
                read_switch<&Settings::shared_memory>},
     Definition{"cma", "Copy large messages within a node straight from the sender's memory",

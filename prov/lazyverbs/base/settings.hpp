@@ -16,6 +16,9 @@ struct Settings {
   size_t rndv_chunk = size_t{1} << 20;
   size_t max_receive_buffers = 1024;
   size_t unexpected_limit = size_t{32} << 20;
+  size_t mr_cache = size_t{1} << 30;
+  // Zero for no limit.
+  size_t max_connections = 0;
   bool shared_memory = true;
   bool cross_process_copy = true;
   bool layering = false;

@@ -34,10 +34,10 @@ void ProtectionDomain::report_port_changes() {
   // If both happened, the later is the one that holds.
   const bool ends_up = !went_down || (ibv_query_port(context_->verbs(), port_.number, &now) == 0 &&
                                       now.state == IBV_PORT_ACTIVE);
-  if (came_up && !ends_up) on_port_change_(0);
-  if (went_down) on_port_change_(-FI_ENETDOWN);
-  if (came_up && ends_up) on_port_change_(0);
-  if (events.take(IBV_EVENT_DEVICE_FATAL)) on_port_change_(-FI_ENODEV);
+  if (came_up && !ends_up) owner_.on_port_change(0);
+  if (went_down) owner_.on_port_change(-FI_ENETDOWN);
+  if (came_up && ends_up) owner_.on_port_change(0);
+  if (events.take(IBV_EVENT_DEVICE_FATAL)) owner_.on_port_change(-FI_ENODEV);
 }
 
 }  // namespace lazyverbs

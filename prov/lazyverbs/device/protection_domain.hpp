@@ -10,6 +10,15 @@ namespace lazyverbs {
 // Everything here runs under the domain's gate.
 class ProtectionDomain : Immovable {
  public:
+  class Owner {
+   public:
+    // While the device is open: the port went down (-FI_ENETDOWN) or came up (0), or the device
+    // failed (-FI_ENODEV).
+    virtual void on_port_change(int /*error*/) {}
+    virtual bool release_spare_regions() { return false; }
+    virtual ~Owner() = default;
+  };
+
   class Ref {
    public:
     Ref() = default;
@@ -26,6 +35,8 @@ class ProtectionDomain : Immovable {
     ibv_pd* get() const { return domain_->pd_.get(); }
     Context& context() const { return *domain_->context_; }
     const Port& port() const { return domain_->port_; }
+    // For when pinning fails. False if there were none.
+    bool release_spare_regions() const { return domain_->owner_.release_spare_regions(); }
 
    private:
     friend class ProtectionDomain;
@@ -36,14 +47,8 @@ class ProtectionDomain : Immovable {
     ProtectionDomain* domain_ = nullptr;
   };
 
-  // While the device is open, `on_port_change` hears of the port going down (-FI_ENETDOWN) or
-  // coming up (0), and of the device failing (-FI_ENODEV).
-  ProtectionDomain(Device& device, Port port, Executor executor,
-                   std::function<void(int)> on_port_change)
-      : device_(device),
-        port_(std::move(port)),
-        executor_(std::move(executor)),
-        on_port_change_(std::move(on_port_change)) {}
+  ProtectionDomain(Device& device, Port port, Executor executor, Owner& owner)
+      : device_(device), port_(std::move(port)), executor_(std::move(executor)), owner_(owner) {}
 
   Result<Ref> acquire();
   size_t references() const { return references_; }
@@ -62,7 +67,7 @@ class ProtectionDomain : Immovable {
   Device& device_;
   Port port_;
   Executor executor_;
-  std::function<void(int)> on_port_change_;
+  Owner& owner_;
   size_t references_ = 0;
   Device::Lease context_{nullptr, {}};
   Owned<ibv_pd, ibv_dealloc_pd> pd_;

@@ -39,11 +39,11 @@ int QueuePair::modify(ibv_qp_attr attributes, int mask) const {
   return error == 0 ? 0 : report_refusal(pd().context().name(), "to set up a queue pair", error);
 }
 
-void QueuePair::enter_error_state() const {
+void enter_error_state(ibv_qp* qp) {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   // This fails only on a device that is gone, and that has stopped the traffic too.
-  ibv_modify_qp(get(), &attributes, IBV_QP_STATE);
+  ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
 }
 
 void QueuePair::resume_sending() const {

@@ -4,6 +4,9 @@
 
 namespace lazyverbs {
 
+// Stops all traffic, and flushes what is posted.
+void enter_error_state(ibv_qp* qp);
+
 struct QueuePairShape {
   ibv_qp_type type = IBV_QPT_RC;
   ibv_cq* send_cq = nullptr;
@@ -32,8 +35,7 @@ class QueuePair {
   const PdRef& pd() const { return qp_.pd(); }
 
   [[nodiscard]] int modify(ibv_qp_attr attributes, int mask) const;
-  // Stops all traffic, and flushes what is posted.
-  void enter_error_state() const;
+  void enter_error_state() const { lazyverbs::enter_error_state(get()); }
   // For a datagram QP, after a send has failed.
   void resume_sending() const;
 

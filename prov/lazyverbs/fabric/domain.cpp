@@ -23,8 +23,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
     : ObjectWith(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
       gate_(std::make_shared<Gate>(callers_for(info.domain_attr->threading))),
-      protection_(fabric.runtime().devices().device(port.guid), port, executor(),
-                  [this](int error) { on_port_change(error); }),
+      protection_(fabric.runtime().devices().device(port.guid), port, executor(), *this),
+      pins_(std::make_unique<PinCache>(executor(), fabric.runtime().memory_watch())),
       is_direct_(info.ep_attr != nullptr &&
                  (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
@@ -34,6 +34,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
 
 Domain::~Domain() {
   if (events_) events_->forget(&fid);
+  const Gate::Hold hold(*gate_);
+  pins_.reset();
 }
 
 void Domain::keep_remains(void* memory) {

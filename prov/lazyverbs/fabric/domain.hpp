@@ -5,12 +5,13 @@
 #include "base/ring.hpp"
 #include "fabric/eq.hpp"
 #include "link/direct/hub.hpp"
+#include "memory/pin_cache.hpp"
 #include "memory/region.hpp"
 
 namespace lazyverbs {
 
 // One port, with a PD of its own. Its gate covers all that is opened in it.
-class Domain final : public ObjectWith<fid_domain> {
+class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
  public:
   Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context);
   ~Domain() override;
@@ -21,6 +22,7 @@ class Domain final : public ObjectWith<fid_domain> {
   ProtectionDomain& protection() { return protection_; }
   const Port& port() const { return protection_.port(); }
   RegionTable& regions() { return regions_; }
+  PinCache& pins() { return *pins_; }
   direct::Hubs& hubs() { return hubs_; }
 
   // Whether it is for MSG and DGRAM endpoints, whose keys and descriptors are the device's own.
@@ -43,11 +45,14 @@ class Domain final : public ObjectWith<fid_domain> {
 
  private:
   int bind(::fid* other, uint64_t flags) override;
-  void on_port_change(int error);
+  void on_port_change(int error) override;
+  bool release_spare_regions() override { return pins_->drop_idle(); }
 
   Use<Fabric> fabric_;
   std::shared_ptr<Gate> gate_;
   ProtectionDomain protection_;
+  // Destroyed under the gate.
+  std::unique_ptr<PinCache> pins_;
   RegionTable regions_;
   direct::Hubs hubs_;
   Use<Eq> events_;

@@ -41,7 +41,9 @@ void Runtime::Release::operator()(Runtime* runtime) const {
 
 void Runtime::halt() {
   const std::lock_guard lock(mutex);
-  if (current != nullptr) current->reactor_.stop();
+  if (current == nullptr) return;
+  current->reactor_.stop();
+  current->memory_watch_.stop();
 }
 
 }  // namespace lazyverbs

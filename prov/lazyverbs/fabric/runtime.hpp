@@ -5,6 +5,7 @@
 #include "cm/connection_manager.hpp"
 #include "device/device.hpp"
 #include "link/shm/pulse.hpp"
+#include "memory/memory_watch.hpp"
 
 namespace lazyverbs {
 
@@ -18,12 +19,13 @@ class Runtime : Immovable {
   using Ref = std::unique_ptr<Runtime, Release>;
 
   static Ref acquire();
-  // For unloading: joins the service thread, and leaves open objects to the kernel.
+  // For unloading: joins the provider's threads, and leaves open objects to the kernel.
   static void halt();
 
   Reactor& reactor() { return reactor_; }
   DeviceTable& devices() { return devices_; }
   ConnectionManager& connections() { return connections_; }
+  MemoryWatch& memory_watch() { return memory_watch_; }
   shm::Pulse& pulse() { return pulse_; }
 
  private:
@@ -31,6 +33,7 @@ class Runtime : Immovable {
   ~Runtime() { reactor_.stop(); }
 
   size_t references_ = 0;
+  MemoryWatch memory_watch_;
   shm::Pulse pulse_;
   Reactor reactor_;
   DeviceTable devices_{reactor_};

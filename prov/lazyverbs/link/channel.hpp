@@ -31,7 +31,7 @@ class Channel : Immovable {
  public:
   enum class Kind : uint8_t { Loopback, SharedMemory, Verbs };
   enum class Status : uint8_t {
-    // on_ready or on_lost follows.
+    // If there is work for it, on_ready or on_lost follows.
     Connecting,
     Ready,
     // on_lost follows soon.
@@ -65,6 +65,10 @@ class Channel : Immovable {
   // True once the peer has all that was sent before the first call with this mark. Call it again
   // after each progress.
   virtual bool flush(FlushMark& mark) = 0;
+  // Takes a packet that is too short to be its user's. False if it is not the link's either.
+  virtual bool on_signal(Bytes /*signal*/) { return false; }
+  // It has long been without a connection, and can be dropped if nothing refers to its peer.
+  virtual bool is_dormant() const { return false; }
   // Fails the channel, and drops whatever else the peer has sent.
   virtual void abort(int error) = 0;
 
@@ -90,6 +94,11 @@ class LinkEvents {
   // From now on, that link must be polled.
   virtual void on_link_opened() noexcept = 0;
   virtual void on_ready(Route& route) noexcept = 0;
+  // The channel takes nothing new until on_ready, which needs want(). Nothing is lost.
+  virtual void on_paused(Route& route) noexcept = 0;
+  // Comes before that on_ready, if the peer no longer knows what went before the pause.
+  virtual void on_restarted(Route& route) noexcept = 0;
+  virtual bool has_work_with(Route& route) const noexcept = 0;
   virtual void on_packet(Route& route, Bytes packet) noexcept = 0;
   virtual void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept = 0;
   // Comes after the channel's last packet and receipt. The route then has no channel, or one that

@@ -2,6 +2,7 @@
 
 #include "completion/reporter.hpp"
 #include "link/channel.hpp"
+#include "memory/pin_cache.hpp"
 
 namespace lazyverbs {
 
@@ -9,6 +10,7 @@ namespace lazyverbs {
 struct LinkEnvironment {
   Executor executor;
   ProtectionDomain& protection_domain;
+  PinCache& pins;
   // Its waiters wake for the link's traffic.
   Reporter& reporter;
   LinkEvents& events;

@@ -22,6 +22,12 @@ int SendQueue::post(ibv_send_wr& request, unsigned flags, Receipt receipt) {
     limit_ += granted;
     flags |= IBV_SEND_SIGNALED;
   }
+  if (commons_.batch != nullptr) {
+    ibv_send_wr& copy = commons_.batch->add_copy(qp_, request, (flags & IBV_SEND_INLINE) != 0);
+    receipt.tracked() ? take_slot<true>(copy, flags, receipt)
+                      : take_slot<false>(copy, flags, receipt);
+    return 0;
+  }
   const int error = receipt.tracked() ? post_in_slot<true>(request, flags, receipt)
                                       : post_in_slot<false>(request, flags, receipt);
   if (error == 0) return 0;

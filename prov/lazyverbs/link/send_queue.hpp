@@ -10,6 +10,7 @@
 #include "base/pool.hpp"
 #include "completion/completion_queue.hpp"
 #include "device/queue_pair.hpp"
+#include "link/batch.hpp"
 #include "link/bounce_pool.hpp"
 #include "link/receipt.hpp"
 
@@ -36,6 +37,8 @@ struct SendCommons : Immovable {
   const uint32_t reserve;
   Pool<Slip> slips;
   BouncePool bounce;
+  // While it is set, post() adds to it instead of calling the device.
+  Batch* batch = nullptr;
 };
 
 class SendQueue : Immovable {
@@ -46,8 +49,14 @@ class SendQueue : Immovable {
     bool reported;
   };
 
-  SendQueue(ibv_qp* qp, uint32_t depth, SendCommons& commons)
-      : qp_(qp), commons_(commons), depth_(depth) {}
+  // Counting on from an earlier queue's posted() keeps that one's flush marks valid.
+  SendQueue(ibv_qp* qp, uint32_t depth, SendCommons& commons, uint32_t posted = 0)
+      : qp_(qp),
+        commons_(commons),
+        posted_(posted),
+        limit_(posted),
+        retired_(posted),
+        depth_(depth) {}
   ~SendQueue();
 
   // The low bit of a work request's id tells it from a receive, even in a failed completion.
@@ -58,6 +67,7 @@ class SendQueue : Immovable {
   bool has_room() const {
     return has_slot() || (limit_ - retired_ < depth_ && commons_.free_entries != 0);
   }
+  uint32_t posted() const { return posted_; }
   bool idle() const { return posted_ == retired_; }
 
   // The fast path: after has_slot(), and if it is tracked, has_slip(). The result is an errno, and
@@ -66,6 +76,16 @@ class SendQueue : Immovable {
   template <bool Tracked>
   [[nodiscard, gnu::always_inline]] int post_in_slot(ibv_send_wr& request, unsigned flags,
                                                      Receipt receipt) {
+    take_slot<Tracked>(request, flags, receipt);
+    const int error = ibv_post_send(qp_, &request, &refused_);
+    if (error != 0) [[unlikely]] {
+      take_back(request.wr_id);
+    }
+    return error;
+  }
+  // Its first half, for a request in a batch.
+  template <bool Tracked>
+  [[gnu::always_inline]] void take_slot(ibv_send_wr& request, unsigned flags, Receipt receipt) {
     const uint32_t sequence = ++posted_;
     if constexpr (Tracked) {
       Slip& slip = commons_.slips.take();
@@ -77,11 +97,6 @@ class SendQueue : Immovable {
           uint64_t{sequence} << 32 | (receipt.flags & Receipt::kEntryFlags) << 1 | kSend;
       request.send_flags = flags;
     }
-    const int error = ibv_post_send(qp_, &request, &refused_);
-    if (error != 0) [[unlikely]] {
-      take_back(request.wr_id);
-    }
-    return error;
   }
 
   // These give 0, -FI_EAGAIN if there is no room, or the device's refusal.
@@ -115,7 +130,6 @@ class SendQueue : Immovable {
   // receipts that someone is to hear of. No later completion may be retired.
   template <class Report>
   void abandon(Report report) {
-    if (idle()) return;
     retire_through(posted_);
     commons_.slips.for_each([&](Slip& slip) {
       if (slip.queue != this) return;
@@ -143,9 +157,9 @@ class SendQueue : Immovable {
 
   ibv_qp* qp_;
   SendCommons& commons_;
-  uint32_t posted_ = 0;
-  uint32_t limit_ = 0;
-  uint32_t retired_ = 0;
+  uint32_t posted_;
+  uint32_t limit_;
+  uint32_t retired_;
   const uint32_t depth_;
   ibv_send_wr* refused_ = nullptr;
 };

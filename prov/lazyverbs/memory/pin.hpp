@@ -1,6 +1,7 @@
 #pragma once
 
-#include "base/bytes.hpp"
+#include <memory>
+
 #include "memory/registration.hpp"
 
 namespace lazyverbs {
@@ -19,13 +20,14 @@ enum class PinFor : uint8_t {
 class Pin {
  public:
   Pin() = default;
-  static Result<Pin> create(const PdRef& pd, Bytes range, PinFor purpose);
+  explicit Pin(std::shared_ptr<const Registration> registration)
+      : registration_(std::move(registration)) {}
 
-  uint32_t local_key() const { return registration_->lkey; }
-  uint32_t remote_key() const { return registration_ ? registration_->rkey : 0; }
+  uint32_t local_key() const { return (*registration_)->lkey; }
+  uint32_t remote_key() const { return registration_ ? (*registration_)->rkey : 0; }
 
  private:
-  Registration registration_;
+  std::shared_ptr<const Registration> registration_;
 };
 
 }  // namespace lazyverbs

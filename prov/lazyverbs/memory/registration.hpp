@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include "device/protection_domain.hpp"
 
 namespace lazyverbs {
@@ -12,13 +14,22 @@ inline unsigned read_target_access(const Port& port) {
   return IBV_ACCESS_LOCAL_WRITE | (port.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
+inline size_t lockable_memory() {
+  rlimit lockable{};
+  getrlimit(RLIMIT_MEMLOCK, &lockable);
+  return lockable.rlim_cur;
+}
+
 // `access` is a set of ibv_access_flags. The error is -errno, and is not logged: callers that can
 // do without a registration should stay quiet.
 inline Result<Registration> register_memory(const PdRef& pd, const void* base, size_t size,
                                             unsigned access) {
-  ibv_mr* region = ibv_reg_mr(pd.get(), const_cast<void*>(base), size, access);
-  if (region == nullptr) return Failure{last_error()};
-  return Registration(pd, region);
+  for (;;) {
+    ibv_mr* region = ibv_reg_mr(pd.get(), const_cast<void*>(base), size, access);
+    if (region != nullptr) return Registration(pd, region);
+    const int error = last_error();
+    if (error == -EFAULT || !pd.release_spare_regions()) return Failure{error};
+  }
 }
 
 }  // namespace lazyverbs

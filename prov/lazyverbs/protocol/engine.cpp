@@ -10,8 +10,8 @@ namespace lazyverbs {
 
 Engine::Engine(const EngineParts& parts)
     : ProgressSource(poll_links<false, false>),
-      environment_{parts.executor, parts.protection_domain, parts.reporter, *this,
-                   parts.automatic_progress},
+      environment_{parts.executor, parts.protection_domain, parts.pins, parts.reporter,
+                   *this,          parts.automatic_progress},
       rc_(environment_, parts.connections),
       shm_(environment_, parts.regions, parts.pulse),
       sweep_(parts.executor, [this] { forget_idle_peers(); }),
@@ -54,7 +54,11 @@ void Engine::dial(Peer& peer) {
 template <class Attempt>
 int Engine::transmit(fi_addr_t index, uint64_t flags, Attempt attempt) {
   Peer* peer = peers_.at(index);
-  if (peer == nullptr) return -FI_EINVAL;
+  if (peer == nullptr) {
+    end_batch();
+    return -FI_EINVAL;
+  }
+  if ((flags & FI_MORE) != 0 && peer->wire != nullptr) begin_batch();
   // No completion makes a sender on this link poll, and it must hear if it is throttled. The
   // express path comes here once for each lap of the ring.
   if (peer->conduit != nullptr && shm_.board().has_news()) handle_records();
@@ -70,6 +74,7 @@ int Engine::transmit(fi_addr_t index, uint64_t flags, Attempt attempt) {
     accepted = try_once();
   }
   settle();
+  if ((flags & FI_MORE) == 0) end_batch();
   return accepted ? 0 : -FI_EAGAIN;
 }
 
@@ -89,6 +94,7 @@ int Engine::update(fi_addr_t target, const AtomicRequest& request) {
 }
 
 int Engine::receive(const Incoming& incoming) {
+  end_batch();
   if ((incoming.flags & FI_PEEK) != 0) progress();
   const int result = (incoming.flags & (FI_PEEK | FI_CLAIM)) != 0
                          ? receiver_.peek_or_claim(incoming)
@@ -116,9 +122,28 @@ void Engine::poll_links(ProgressSource& source) noexcept {
   if (const int count = Verbs ? self.rc_.poll() : 0; count > 0) self.handle_completions(count);
 }
 
-void Engine::on_link_opened() noexcept {
+void Engine::choose_poll() noexcept {
+  if (is_batching_) {
+    return poll_with([](ProgressSource& self) noexcept {
+      static_cast<Engine&>(self).end_batch();
+      self.progress();
+    });
+  }
   if (!shm_.board().is_open()) return poll_with(poll_links<true, false>);
   poll_with(rc_.is_open() ? poll_links<true, true> : poll_links<false, true>);
+}
+
+void Engine::begin_batch() {
+  rc_.queues()->begin_batch();
+  peers_.divert_express_paths(is_batching_ = true);
+  choose_poll();
+}
+
+void Engine::end_batch() noexcept {
+  if (!is_batching_) return;
+  rc_.queues()->end_batch();
+  peers_.divert_express_paths(is_batching_ = false);
+  choose_poll();
 }
 
 inline bool Engine::is_unsettled() {
@@ -144,6 +169,7 @@ void Engine::settle() noexcept {
 }
 
 bool Engine::catch_up() noexcept {
+  end_batch();
   bool found = false;
   for (unsigned polls = rc_.polls_to_catch_up(); polls != 0; --polls) {
     const int count = rc_.poll();
@@ -181,6 +207,7 @@ void Engine::on_ready(Route& route) noexcept {
   }
   outbox_.on_ready(peer);
   settle();
+  end_batch();
 }
 
 void Engine::on_not_local(Route& route, int error) noexcept {
@@ -200,9 +227,14 @@ void Engine::on_lost(Route& route, int error) noexcept {
   receiver_.on_lost(peer, error);
 }
 
+void Engine::on_restarted(Route& route) noexcept {
+  auto& peer = static_cast<Peer&>(route);
+  outbox_.on_restarted(peer);
+  receiver_.on_lost(peer, -FI_ECONNRESET);
+}
+
 void Engine::on_other_packet(Peer& peer, Bytes bytes) noexcept {
-  // The link's own greeting.
-  if (bytes.empty()) return;
+  if (bytes.size() < sizeof(Header) && peer.channel->on_signal(bytes)) return;
   std::optional<Packet> packet = Packet::parse(bytes);
   try {
     if (packet && dispatch(peer, *packet)) return;

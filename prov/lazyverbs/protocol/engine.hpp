@@ -16,6 +16,7 @@ namespace lazyverbs {
 struct EngineParts {
   Executor executor;
   ProtectionDomain& protection_domain;
+  PinCache& pins;
   ConnectionManager& connections;
   shm::Pulse& pulse;
   AddressTable& addresses;
@@ -48,6 +49,12 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   void deliver(Receiver::Pairing pairing) noexcept;
   void cancel(const void* context);
 
+  // For FI_MORE over verbs. Until the batch ends, the express paths are diverted, so that whatever
+  // call comes next can end it. So does a poll.
+  bool is_batching() const { return is_batching_; }
+  void begin_batch();
+  void end_batch() noexcept;
+
   // Closing begins with the first call, and is safe once one gives true.
   bool wind_down();
 
@@ -55,8 +62,13 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   bool catch_up() noexcept override;
 
   Route& route_to(const Address& address) override { return peers_.at(address); }
-  void on_link_opened() noexcept override;
+  void on_link_opened() noexcept override { choose_poll(); }
   void on_ready(Route& route) noexcept override;
+  void on_paused(Route& route) noexcept override { outbox_.on_paused(static_cast<Peer&>(route)); }
+  void on_restarted(Route& route) noexcept override;
+  bool has_work_with(Route& route) const noexcept override {
+    return static_cast<Peer&>(route).has_work();
+  }
   void on_lost(Route& route, int error) noexcept override;
   void on_not_local(Route& route, int error) noexcept override;
   [[gnu::always_inline]] void on_packet(Route& route, Bytes packet) noexcept override {
@@ -72,6 +84,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
  private:
   void dial(Peer& peer) override;
   bool has_verbs() const { return !environment_.protection_domain.port().node_local; }
+  void choose_poll() noexcept;
   template <bool Verbs, bool SharedMemory>
   static void poll_links(ProgressSource& source) noexcept;
   [[gnu::noinline]] void handle_completions(int count) noexcept;
@@ -97,6 +110,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   Receiver receiver_;
   const RegionTable& regions_;
   Loopback* loopback_ = nullptr;
+  bool is_batching_ = false;
   bool closing_ = false;
 };
 

@@ -46,6 +46,11 @@ struct Express {
     copy_short(write_header(wire.staging()), payload, size);
     return wire.post_staged<Tracked>(packet_size(), receipt) == 0 ? 0 : -FI_EAGAIN;
   }
+  template <bool Tracked>
+  [[gnu::always_inline]] void add_to_batch(const Peer& peer, Receipt receipt) const {
+    copy_short(write_header(peer.wire->add_to_batch<Tracked>(packet_size(), receipt)), payload,
+               size);
+  }
 
   // In shared memory, it is one record, and complete at once.
   [[gnu::always_inline]] bool fits_conduit(const Peer& peer) const {

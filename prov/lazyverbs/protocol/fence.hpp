@@ -25,6 +25,7 @@ class Fence final : public Operation {
     return peer().awaited_acks.empty() && channel.flush(mark_) ? Step::Finished : Step::Blocked;
   }
   void fail(int /*error*/, int /*device_status*/) noexcept override {}
+  bool is_unstarted() const override { return true; }
 
  private:
   FlushMark mark_;

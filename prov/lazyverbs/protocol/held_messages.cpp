@@ -29,7 +29,9 @@ HeldMessage& HeldMessages::create(const Arrival& arrival, bool offered) {
 
 void HeldMessages::destroy(HeldMessage& message) noexcept {
   bytes_ -= cost_of(message);
-  if (message.offered && message.session == message.source->session) --message.source->held_offers;
+  if (message.offered) {
+    message.session == message.source->session ? --message.source->held_offers : --orphaned_offers_;
+  }
   if (message.bytes != message.small.data()) delete[] message.bytes;
   pool_.give_back(message);
 }
@@ -39,15 +41,22 @@ void HeldMessages::throttle_if_full(Peer& peer) {
   if (bytes_ < limit_ - limit_ / 8 || peer.in<Throttled>().attached()) return;
   outbox_.send_control(peer, Preamble({.type = PacketType::Throttle, .id = 1}));
   throttled_.push_back(peer);
-  peer.bytes_past_throttle = 0;
+  peer.bytes_past_throttle = inherited_past_throttle_;
 }
 
 // Both limits are far above what a peer that keeps to the protocol can have on its way.
-bool HeldMessages::floods(Peer& peer) {
+bool HeldMessages::floods(Peer& peer) const {
   constexpr size_t kMaxPastThrottle = size_t{64} << 20;
   constexpr uint32_t kMaxOffers = 65536;
-  return peer.held_offers > kMaxOffers ||
+  return peer.held_offers > (orphaned_offers_ > 4 * kMaxOffers ? 0 : kMaxOffers) ||
          (peer.in<Throttled>().attached() && peer.bytes_past_throttle > kMaxPastThrottle);
+}
+
+void HeldMessages::on_lost(Peer& peer) {
+  orphaned_offers_ += std::exchange(peer.held_offers, 0);
+  if (!peer.in<Throttled>().attached()) return;
+  inherited_past_throttle_ = std::max(inherited_past_throttle_, peer.bytes_past_throttle);
+  peer.in<Throttled>().detach();
 }
 
 void HeldMessages::resume() noexcept {

@@ -37,12 +37,16 @@ class HeldMessages : Immovable {
   size_t capacity() const { return pool_.capacity(); }
   size_t bytes() const { return bytes_; }
 
-  static bool floods(Peer& peer);
+  bool floods(Peer& peer) const;
+  // Call it before the peer's session ends. What it has left here still counts.
+  void on_lost(Peer& peer);
 
   // Call these after create() and destroy(), where sending is possible.
   void throttle_if_full(Peer& peer);
   void resume_if_drained() noexcept {
-    if (!throttled_.empty() && bytes_ < limit_ / 2) resume();
+    if (bytes_ >= limit_ / 2) return;
+    inherited_past_throttle_ = 0;
+    if (!throttled_.empty()) resume();
   }
 
  private:
@@ -54,6 +58,9 @@ class HeldMessages : Immovable {
   const size_t limit_;
   size_t bytes_ = 0;
   List<Peer, Throttled> throttled_;
+  // From lost connections, so that connecting afresh buys a flooder nothing.
+  size_t inherited_past_throttle_ = 0;
+  size_t orphaned_offers_ = 0;
 };
 
 }  // namespace lazyverbs

@@ -36,8 +36,10 @@ class Operation : public ListNode<OfPeer>, public ListNode<InLane> {
   virtual bool must_outlast_close() const { return false; }
   // The application began it, and it outlasts its turn in the ordered lane.
   virtual bool holds_up_fence() const { return false; }
-  // Whether fi_cancel with this context can still stop it.
-  virtual bool can_cancel(const void* /*context*/) const { return false; }
+  // In the ordered lane: nothing of it has left yet.
+  virtual bool is_unstarted() const { return false; }
+  // The application's, for fi_cancel.
+  virtual const void* context() const { return nullptr; }
 
   Peer& peer() const { return peer_; }
 

@@ -1,7 +1,5 @@
 #include "protocol/outbox.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <new>
 
@@ -26,10 +24,7 @@ constexpr Clock::duration kFirstNudge = 2ms;
 constexpr Clock::duration kSlowestNudge = 100ms;
 
 ssize_t share_of_lockable_memory() {
-  constexpr rlim_t kMost = rlim_t{256} << 20;
-  rlimit lockable{};
-  getrlimit(RLIMIT_MEMLOCK, &lockable);
-  return static_cast<ssize_t>(std::min(lockable.rlim_cur / 4, kMost));
+  return static_cast<ssize_t>(std::min(lockable_memory() / 4, size_t{256} << 20));
 }
 
 const char* remedy_for(int error) {
@@ -108,7 +103,6 @@ bool Outbox::takes_more(Peer& peer, bool copies) {
 void Outbox::submit(std::unique_ptr<Operation> operation) {
   Peer& peer = operation->peer();
   if (!peer.channel) host_.dial(peer);
-  peer.channel->want();
   Operation& adopted = *operation;
   adopt(std::move(operation));
   schedule(adopted, Lane::Ordered);
@@ -129,6 +123,7 @@ void Outbox::schedule(Operation& operation, Lane lane) {
   if (operation.ListNode<InLane>::attached()) return;
   Peer& peer = operation.peer();
   peer.lane(lane).push_back(operation);
+  if (!peer.is_ready()) peer.channel->want();
   update_express(peer);
   mark_stalled(peer);
 }
@@ -299,13 +294,29 @@ void Outbox::on_watchdog() {
   for (auto next = watched_.begin(); next != watched_.end();) {
     Peer& peer = *next;
     ++next;
-    if (peer.operations.empty() && peer.awaited_acks.empty() && !peer.assembly.active()) {
+    if (!peer.has_work()) {
       peer.in<Watched>().detach();
-    } else if (peer.is_ready()) {
+    } else if (peer.channel) {
       peer.channel->probe();
     }
   }
   if (!watched_.empty()) watchdog_.arm(settings().connect_timeout / 4);
+}
+
+void Outbox::on_paused(Peer& peer) {
+  peer.leave_express_paths();
+  if (!std::ranges::all_of(peer.lanes, &List<Operation, InLane>::empty)) peer.channel->want();
+}
+
+void Outbox::on_restarted(Peer& peer) noexcept {
+  List<Operation, OfPeer> kept;
+  for (Operation& operation : peer.lane(Lane::Ordered)) {
+    if (!operation.is_unstarted()) continue;
+    operation.ListNode<OfPeer>::unlink();
+    kept.push_back(operation);
+  }
+  on_lost(peer, -FI_ECONNRESET);
+  while (!kept.empty()) adopt(std::unique_ptr<Operation>(&kept.pop_front()));
 }
 
 void Outbox::on_lost(Peer& peer, int error) noexcept {
@@ -317,9 +328,7 @@ void Outbox::on_lost(Peer& peer, int error) noexcept {
   peer.bulk_load = 0;
   peer.closing_mark.reset();
   peer.failure_logged = peer.throttles_us = false;
-  peer.express_room = peer.inline_room = 0;
-  peer.wire = nullptr;
-  peer.express_conduit = peer.conduit = nullptr;
+  peer.leave_express_paths();
 }
 
 void Outbox::discard(Peer& peer) noexcept {
@@ -330,7 +339,7 @@ void Outbox::discard(Peer& peer) noexcept {
 
 bool Outbox::cancel(Peer& peer, const void* context) {
   for (Operation& operation : peer.lane(Lane::Ordered)) {
-    if (!operation.can_cancel(context)) continue;
+    if (!operation.is_unstarted() || operation.context() != context) continue;
     operation.fail(-FI_ECANCELED, 0);
     delete &operation;
     update_express(peer);

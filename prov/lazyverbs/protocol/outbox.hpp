@@ -100,7 +100,10 @@ class Outbox : Immovable {
   bool on_ack(Peer& peer, uint32_t count);
   bool on_result(Peer& peer, const Packet& packet);
   void on_ready(Peer& peer);
+  void on_paused(Peer& peer);
   void on_lost(Peer& peer, int error) noexcept;
+  // As on_lost, but what has not yet started is kept.
+  void on_restarted(Peer& peer) noexcept;
   void set_throttled(Peer& peer, bool throttled);
 
   bool has_work() const { return !stalled_.empty(); }

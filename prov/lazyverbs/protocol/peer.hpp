@@ -99,6 +99,15 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
   bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }
+  // Whether anything waits for it.
+  bool has_work() const {
+    return !operations.empty() || !awaited_acks.empty() || assembly.active();
+  }
+  void leave_express_paths() {
+    express_room = inline_room = 0;
+    wire = nullptr;
+    express_conduit = conduit = nullptr;
+  }
   template <class Tag>
   ListNode<Tag>& in() {
     return *this;

@@ -19,8 +19,9 @@ Peer& PeerTable::at(const Address& address) {
 void PeerTable::forget_idle(const std::unordered_set<const Peer*>& referenced) {
   for (auto entry = by_address_.begin(); entry != by_address_.end();) {
     Peer& peer = entry->second;
-    const bool is_idle =
-        !peer.channel && !peer.in<Watched>().attached() && !referenced.contains(&peer);
+    const bool is_idle = (!peer.channel || peer.channel->is_dormant()) &&
+                         !peer.in<Watched>().attached() && !peer.in<Throttled>().attached() &&
+                         !referenced.contains(&peer);
     if (is_idle && peer.index < indexed_) by_index_[peer.index] = nullptr;
     entry = is_idle ? by_address_.erase(entry) : std::next(entry);
   }
@@ -36,6 +37,7 @@ Peer* PeerTable::first_use(fi_addr_t index) {
   }
   if (index >= indexed_) by_index_.resize(index + 1);
   indexed_ = by_index_.size();
+  if (!is_diverted_) express_ = indexed_;
   return by_index_[index] = &at(*address);
 }
 

@@ -20,15 +20,21 @@ class PeerTable final : AddressTable::Observer, Immovable {
   ~PeerTable() { addresses_.remove_observer(*this); }
 
   // Null unless this index has been used before.
-  Peer* known(fi_addr_t index) const { return index < indexed_ ? by_index_[index] : nullptr; }
+  Peer* used(fi_addr_t index) const { return index < indexed_ ? by_index_[index] : nullptr; }
+  // The same for the express paths, which find nothing while they are diverted.
+  Peer* known(fi_addr_t index) const { return index < express_ ? by_index_[index] : nullptr; }
+  void divert_express_paths(bool diverted) {
+    is_diverted_ = diverted;
+    express_ = diverted ? 0 : indexed_;
+  }
   // Null, and logged, if the index is not in the address vector.
   Peer* at(fi_addr_t index) {
-    Peer* peer = known(index);
+    Peer* peer = used(index);
     return peer != nullptr ? peer : first_use(index);
   }
   Peer& at(const Address& address);
 
-  // Drops the peers that have no channel, unless they are among `referenced`.
+  // Drops the peers that have no channel or a dormant one, unless they are among `referenced`.
   void forget_idle(const std::unordered_set<const Peer*>& referenced);
 
   size_t size() const { return by_address_.size(); }
@@ -44,8 +50,10 @@ class PeerTable final : AddressTable::Observer, Immovable {
   void on_inserted(fi_addr_t index, const Address& address) noexcept override;
   void on_removed(fi_addr_t index, const Address& address) noexcept override;
 
+  size_t express_ = 0;
   size_t indexed_ = 0;
   std::vector<Peer*> by_index_;
+  bool is_diverted_ = false;
   AddressTable& addresses_;
   Timer& sweep_;
   size_t sweep_at_ = kFewPeers;

@@ -42,7 +42,8 @@ class QueuedPacket final : public Operation {
     if (receipt_.flags != 0) outbox().report_failure(peer(), receipt_, error, device_status);
   }
   bool must_outlast_close() const override { return (receipt_.flags & FI_COMPLETION) == 0; }
-  bool can_cancel(const void* context) const override { return context == receipt_.context; }
+  bool is_unstarted() const override { return true; }
+  const void* context() const override { return receipt_.context; }
 
  private:
   std::vector<std::byte> bytes_;

@@ -31,7 +31,7 @@ HeldMessage& Receiver::hold(const Arrival& arrival, bool offered) {
 
 bool Receiver::on_packet(Peer& peer, Packet& packet) {
   if (packet.header.type == PacketType::More) return on_more(peer, packet.body);
-  if (peer.assembly.active() || HeldMessages::floods(peer)) return false;
+  if (peer.assembly.active() || held_.floods(peer)) return false;
   switch (packet.header.type) {
     case PacketType::Message:
       return on_start(peer, packet, packet.body.size());
@@ -95,10 +95,9 @@ bool Receiver::on_offer(Peer& peer, Packet& packet) {
 void Receiver::on_lost(Peer& peer, int error) noexcept {
   const Assembly assembly = std::exchange(peer.assembly, {});
   if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival, error);
+  held_.on_lost(peer);
   ++peer.session;
-  peer.held_offers = 0;
   Acks::forget(peer);
-  peer.in<Throttled>().detach();
 }
 
 }  // namespace lazyverbs

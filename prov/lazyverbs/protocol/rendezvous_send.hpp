@@ -26,9 +26,8 @@ class RendezvousSend final : public Operation {
     return copied_ && (receipt_.flags & FI_COMPLETION) == 0;
   }
   bool holds_up_fence() const override { return true; }
-  bool can_cancel(const void* context) const override {
-    return !offered_ && context == receipt_.context;
-  }
+  bool is_unstarted() const override { return !offered_; }
+  const void* context() const override { return receipt_.context; }
 
  private:
   Step offer(Channel& channel);

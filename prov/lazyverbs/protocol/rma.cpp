@@ -62,9 +62,8 @@ class RmaTransfer final : public Operation {
     return is_write_ && (receipt_.flags & FI_COMPLETION) == 0;
   }
   bool holds_up_fence() const override { return true; }
-  bool can_cancel(const void* context) const override {
-    return !started_ && context == receipt_.context;
-  }
+  bool is_unstarted() const override { return !started_; }
+  const void* context() const override { return receipt_.context; }
 
  private:
   Step finish() {

@@ -35,9 +35,8 @@ class StreamSend final : public Operation {
     outbox().report_failure(peer(), receipt_, error, device_status);
   }
   bool must_outlast_close() const override { return (receipt_.flags & FI_COMPLETION) == 0; }
-  bool can_cancel(const void* context) const override {
-    return sent_ == 0 && context == receipt_.context;
-  }
+  bool is_unstarted() const override { return sent_ == 0; }
+  const void* context() const override { return receipt_.context; }
 
  private:
   bool send_part(Channel& channel, IoSlice part) {

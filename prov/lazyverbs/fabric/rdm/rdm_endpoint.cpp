@@ -37,6 +37,7 @@ RdmEndpoint::~RdmEndpoint() {
   const Gate::Hold hold(gate());
   reporter().detach(engine());
   engine_.reset();
+  domain().pins().drop_idle();
 }
 
 int RdmEndpoint::bind_other(Object& other) {
@@ -55,9 +56,9 @@ int RdmEndpoint::on_enable() {
   }
   Runtime& runtime = domain().fabric().runtime();
   Engine& started = engine_.emplace(
-      EngineParts{domain().executor(), domain().protection(), runtime.connections(),
-                  runtime.pulse(), av_->table(), domain().regions(), reporter(),
-                  domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0});
+      EngineParts{domain().executor(), domain().protection(), domain().pins(),
+                  runtime.connections(), runtime.pulse(), av_->table(), domain().regions(),
+                  reporter(), domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0});
   const int error = guarded([&] {
     reporter().attach(started);
     return started.listen(local_);

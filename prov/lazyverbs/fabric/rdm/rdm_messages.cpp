@@ -77,6 +77,21 @@ class RdmMessages {
     return 0;
   }
 
+  // The express path within a batch.
+  [[gnu::always_inline]] static bool try_batched(Engine& engine, const Peer& peer,
+                                                 const Express& message, void* context,
+                                                 uint64_t flags) {
+    if ((flags & kDeliberateSend) != 0 || !message.fits_wire<true>(peer)) return false;
+    const uint64_t entry = FI_SEND | (message.label.flags & ~FI_REMOTE_CQ_DATA);
+    if ((flags & FI_COMPLETION) == 0 && context == nullptr) {
+      message.add_to_batch<false>(peer, {nullptr, entry});
+    } else {
+      message.add_to_batch<true>(peer, {context, entry | express_marks(flags)});
+    }
+    if ((flags & FI_MORE) == 0) engine.end_batch();
+    return true;
+  }
+
   template <uint64_t Kind>
   [[gnu::noinline]] static ssize_t inject_slowly(RdmEndpoint& self, const void* buffer, size_t size,
                                                  uint64_t data, fi_addr_t destination,
@@ -162,9 +177,14 @@ class RdmMessages {
     RdmEndpoint& self = of(ep);
     label.flags |= flags & FI_REMOTE_CQ_DATA;
     const Gate::Pass pass(self.gate());
-    if (Peer* peer = parts.size() == 1 ? self.engine().peers().known(destination) : nullptr) {
+    Engine& engine = self.engine();
+    if (Peer* peer = parts.size() == 1 ? engine.peers().used(destination) : nullptr) {
       const Express message{parts[0].iov_base, parts[0].iov_len, label};
-      if (const auto result = try_express(self, *peer, message, context, flags)) return *result;
+      if (engine.is_batching()) {
+        if (try_batched(engine, *peer, message, context, flags)) return 0;
+      } else if ((flags & FI_MORE) == 0 || peer->wire == nullptr) {
+        if (const auto result = try_express(self, *peer, message, context, flags)) return *result;
+      }
     }
     return send_parts(self, parts, destination, label, context, flags);
   }

@@ -36,8 +36,11 @@ struct Handshake {
   uint64_t incarnation = 0;
   // In a request, its number. In a reply, that of the sender's latest request to anyone.
   uint64_t attempt = 0;
+  // In a request, the session that its sender has kept, or zero. In an acceptance, the one that
+  // holds.
+  uint64_t session = 0;
 };
-static_assert(sizeof(Handshake) == 24);
+static_assert(sizeof(Handshake) == 32);
 
 // Nothing if the bytes are not from lazyverbs. Of another version, only the first six count.
 inline std::optional<Handshake> parse_handshake(Bytes data) {

@@ -17,6 +17,7 @@ RcChannel::RcChannel(Station& station, Route& route)
       deadline_(Clock::now() + settings().connect_timeout) {}
 
 bool RcChannel::posted(int result) {
+  wire_->note_use();
   if (result != 0 && result != -FI_EAGAIN) fail(result);
   return result == 0;
 }
@@ -34,16 +35,19 @@ bool RcChannel::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt rec
 }
 
 Result<Pin> RcChannel::pin(Bytes range, PinFor purpose) {
-  return Pin::create(station_.queues()->pd(), range, purpose);
+  return station_.environment().pins.pin(station_.queues()->pd(), range, purpose);
 }
 
 void RcChannel::probe() {
   if (phase_ == Phase::Open) posted(wire_->sends().post_marker());
+  if (phase_ == Phase::Parked) want();
 }
 
 // The marker goes even when nothing is outstanding: its round trip shows that our acknowledgements
 // have reached the peer, which would otherwise see a delivered message fail as we disconnect.
 bool RcChannel::flush(FlushMark& mark) {
+  // The peer waits for our Bye.
+  if (phase_ == Phase::Parting || (phase_ == Phase::Open && heard_bye_)) return false;
   return phase_ != Phase::Open || posted(wire_->sends().flush(mark));
 }
 
@@ -55,7 +59,7 @@ void RcChannel::abort(int error) {
 
 bool RcChannel::admit_packet() {
   if (discarding_) return false;
-  used_ = true;
+  if (!std::exchange(used_, true)) join_session(offered_session_);
   wire_->set_flowing(true);
   if (phase_ == Phase::Accepting) {
     connection_->notice_traffic();
@@ -79,7 +83,9 @@ void RcChannel::fail(int error) {
   phase_ = Phase::Draining;
   phase_started_ = Clock::now();
   error_ = error;
-  if (used_) set_status(Status::Failing);
+  if (used_ && !has_parted()) set_status(Status::Failing);
+  station_.admission().note(*this,
+                            wire_ ? Admission::Standing::Leaving : Admission::Standing::None);
   if (wire_) wire_->begin_drain();
   if (connection_) connection_->disconnect();
   timer_.arm({});
@@ -100,7 +106,9 @@ void RcChannel::on_timer() {
     case Phase::Waiting:
       dial();
       break;
+    case Phase::Queued:
     case Phase::Dialing:
+    case Phase::Parked:
       break;
     case Phase::Accepting:
       // The application may not poll, and yet have messages waiting for this connection.
@@ -110,14 +118,10 @@ void RcChannel::on_timer() {
       check_back_soon();
       break;
     case Phase::Open:
-      if (wire_->events().seen(IBV_EVENT_QP_FATAL) ||
-          wire_->events().seen(IBV_EVENT_QP_ACCESS_ERR) ||
-          wire_->events().seen(IBV_EVENT_QP_REQ_ERR)) {
-        fail(-FI_ECONNABORTED);
-      } else if (hello_owed_) {
-        station_.environment().events.catch_up();
-        if (phase_ == Phase::Open) open();
-      }
+      check_open_connection();
+      break;
+    case Phase::Parting:
+      continue_parting();
       break;
     case Phase::Draining:
       drained() ? finish() : check_back_soon();
@@ -125,9 +129,20 @@ void RcChannel::on_timer() {
   }
 }
 
+void RcChannel::check_open_connection() {
+  for (const ibv_event_type event : {IBV_EVENT_QP_FATAL, IBV_EVENT_QP_ACCESS_ERR,
+                                     IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_LAST_WQE_REACHED}) {
+    if (wire_->events().seen(event)) return fail(-FI_ECONNABORTED);
+  }
+  if (heard_bye_) return start_parting();
+  if (!hello_owed_) return;
+  station_.environment().events.catch_up();
+  if (phase_ == Phase::Open) open();
+}
+
 bool RcChannel::drained() {
   // A device that is gone completes nothing, and another library may take the last event.
-  constexpr auto kWaitForSends = 3s;
+  constexpr std::chrono::milliseconds kWaitForSends = 3s;
   constexpr auto kWaitForReceives = 500ms;
   if (!wire_) return true;
   LinkEvents& events = station_.environment().events;
@@ -135,8 +150,8 @@ bool RcChannel::drained() {
   const Wire::Drain state = wire_->drain_state();
   const auto waited = Clock::now() - phase_started_;
   events.catch_up();
-  if (state == Wire::Drain::Done) return true;
-  if (waited < (state == Wire::Drain::Sending ? kWaitForSends : kWaitForReceives)) return false;
+  const auto patience = state == Wire::Drain::Sending ? kWaitForSends : kWaitForReceives;
+  if (state != Wire::Drain::Done && waited < patience) return false;
   wire_->sends().abandon([&](Receipt receipt) { events.on_receipt(route_, receipt, error_, 0); });
   return true;
 }
@@ -145,28 +160,31 @@ void RcChannel::finish() {
   LinkEvents& events = station_.environment().events;
   Route& route = route_;
   const int error = error_;
-  const bool can_hide = !used_ && (successor_ || (wanted_ && Clock::now() < deadline_));
+  const bool had_parted = has_parted();
   const bool had_wire = wire_ != nullptr;
   drop_attempt();
   // Some devices keep a destroyed QP's completions, and its number may be given out again.
   if (had_wire) events.catch_up();
 
-  if (!can_hide && !successor_) {
+  // An attempt that carried nothing has lost nothing, as long as another can follow.
+  const bool may_go_on = request_ || (wanted_ ? Clock::now() < deadline_ : session_ != 0);
+  const bool is_intact = had_parted || (!used_ && !discarding_ && may_go_on);
+  if (!is_intact && !request_) {
     route.channel.reset();
     return events.on_lost(route, error);
   }
   set_status(Status::Connecting);
-  used_ = discarding_ = hello_owed_ = false;
-  if (!can_hide) {
+  const bool was_used = used_;
+  used_ = discarding_ = hello_owed_ = said_bye_ = heard_bye_ = false;
+  parting_mark_.reset();
+  if (was_used) deadline_ = Clock::now() + settings().connect_timeout;
+  if (!is_intact) {
     wanted_ = false;
-    deadline_ = Clock::now() + settings().connect_timeout;
+    session_ = 0;
     events.on_lost(route, error);
   }
-  if (successor_) {
-    accept(std::move(successor_), successor_handshake_);
-  } else {
-    wait(10ms);
-  }
+  if (request_) return accept();
+  had_parted || !wanted_ ? park() : wait(10ms);
 }
 
 }  // namespace lazyverbs::rc

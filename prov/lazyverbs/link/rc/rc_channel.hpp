@@ -6,11 +6,12 @@
 namespace lazyverbs::rc {
 
 // The channel to one peer over a reliable connection: it dials or accepts, settles crossed
-// attempts, and drains the queue pair at the end. It removes itself from its route when it is lost.
-class RcChannel final : public Channel, ConnectionOwner {
+// attempts, and drains the queue pair at the end. It can park, which gives up the connection until
+// there is work again. It removes itself from its route when it is lost.
+class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
  public:
   RcChannel(Station& station, Route& route);
-  ~RcChannel() override = default;
+  ~RcChannel() override { station_.admission().note(*this, Admission::Standing::None); }
 
   // A new channel is started by one of these two.
   void dial() noexcept;
@@ -21,9 +22,11 @@ class RcChannel final : public Channel, ConnectionOwner {
   size_t max_transfer() const override { return station_.queues()->max_transfer(); }
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
-  void want() override { wanted_ = true; }
+  void want() override;
   void probe() override;
   bool flush(FlushMark& mark) override;
+  bool on_signal(Bytes signal) override;
+  bool is_dormant() const override;
   void abort(int error) override;
 
   // Present while the status is Ready.
@@ -40,11 +43,15 @@ class RcChannel final : public Channel, ConnectionOwner {
   enum class Phase : uint8_t {
     // No attempt is under way: we pause, or expect the peer's.
     Waiting,
+    // For a seat.
+    Queued,
     Dialing,
     // Until the connector's first packet, since on iWARP it must send first.
     Accepting,
     Open,
+    Parting,
     Draining,
+    Parked,
   };
 
   void on_established(Bytes data) override;
@@ -53,7 +60,9 @@ class RcChannel final : public Channel, ConnectionOwner {
 
   int create_wire();
   int start_attempt();
-  void accept(QueueRef request, const Handshake& handshake) noexcept;
+  void accept() noexcept;
+  bool ask_for_seat(Admission::Standing want);
+  bool waits_for_queue_pair(int error);
   void on_dial_failed(int error, Bytes data);
   void wait(Clock::duration pause);
   void drop_attempt();
@@ -61,8 +70,21 @@ class RcChannel final : public Channel, ConnectionOwner {
   void open();
   void check_back_soon();
 
+  void on_seated() noexcept override;
+  void vacate() noexcept override;
+  uint64_t last_use() noexcept override;
+  bool is_busy() noexcept override;
+  bool outranks_dials() const noexcept override { return station_.name() < route_.address; }
+  void start_parting();
+  void continue_parting();
+  bool has_parted() const { return said_bye_ && heard_bye_ && !discarding_; }
+  void park();
+  void resume();
+  void join_session(uint64_t session);
+
   void fail(int error);
   void give_up(int error);
+  void check_open_connection();
   bool drained();
   void finish();
 
@@ -79,6 +101,11 @@ class RcChannel final : public Channel, ConnectionOwner {
   bool used_ = false;
   bool discarding_ = false;
   bool hello_owed_ = false;
+  bool said_bye_ = false;
+  bool heard_bye_ = false;
+  FlushMark parting_mark_;
+  // The requests on its earlier wires.
+  uint32_t posted_ = 0;
   int error_ = 0;
   Clock::time_point deadline_;
   Clock::time_point phase_started_;
@@ -86,9 +113,13 @@ class RcChannel final : public Channel, ConnectionOwner {
   uint64_t peer_incarnation_ = 0;
   // The peer's requests up to this one are older than the connection.
   uint64_t last_stale_attempt_ = 0;
-  // A request that waits for the old connection to drain.
-  QueueRef successor_;
-  Handshake successor_handshake_;
+  // Names all that has passed between the two sides since they last lost a connection. Zero if
+  // none.
+  uint64_t session_ = 0;
+  // The one that holds if the connection that we are accepting comes up.
+  uint64_t offered_session_ = 0;
+  // A request that waits for a seat, or for the old connection to drain. It has been parsed.
+  QueueRef request_;
 };
 
 }  // namespace lazyverbs::rc

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/random.hpp"
 #include "base/settings.hpp"
 #include "link/rc/rc_channel.hpp"
 
@@ -17,17 +18,19 @@ constexpr auto kWaitForWinner = 2s;
 }  // namespace
 
 int RcChannel::create_wire() {
-  if (const int error = station_.open_queues()) return error;
-  auto wire = Wire::create(*station_.queues(), *this, route_, timer_);
+  auto wire = Wire::create(*station_.queues(), *this, route_, timer_, posted_);
   if (!wire) return wire.error();
   wire_ = wire.take();
+  wire_->note_use();
   return 0;
 }
 
 void RcChannel::drop_attempt() {
   linked_qp_ = {};
   connection_ = {};
+  if (wire_) posted_ = wire_->sends().posted();
   wire_.reset();
+  station_.admission().note(*this, Admission::Standing::None);
 }
 
 void RcChannel::wait(Clock::duration pause) {
@@ -42,55 +45,84 @@ void RcChannel::stop_dialing(int error) {
   give_up(error);
 }
 
+bool RcChannel::ask_for_seat(Admission::Standing want) {
+  timer_.cancel();
+  phase_ = Phase::Queued;
+  phase_started_ = Clock::now();
+  return station_.admission().ask(*this, want);
+}
+
+// With the queues made, all that can have been refused is the queue pair, or its buffers.
+bool RcChannel::waits_for_queue_pair(int error) {
+  if (error == 0 || wire_ || station_.queues() == nullptr ||
+      !station_.admission().wait_for_others(*this)) {
+    return false;
+  }
+  phase_ = Phase::Queued;
+  return true;
+}
+
+void RcChannel::on_seated() noexcept {
+  // The peer is not to blame for our own queue.
+  deadline_ += Clock::now() - phase_started_;
+  request_ ? accept() : dial();
+}
+
 void RcChannel::dial() noexcept {
   wanted_ = true;
-  if (Clock::now() >= deadline_) return give_up(error_ != 0 ? error_ : -FI_ETIMEDOUT);
+  if (Clock::now() >= deadline_) return stop_dialing(error_ != 0 ? error_ : -FI_ETIMEDOUT);
+  if (!ask_for_seat(Admission::Standing::WantsToDial)) return;
   phase_ = Phase::Dialing;
-  if (const int error = without_exceptions([this] { return start_attempt(); })) stop_dialing(error);
+  const int error = without_exceptions([this] { return start_attempt(); });
+  if (error != 0 && !waits_for_queue_pair(error)) stop_dialing(error);
 }
 
 int RcChannel::start_attempt() {
+  if (const int error = station_.open_queues()) return error;
   if (const int error = create_wire()) return error;
   auto connection = station_.manager().create(station_.environment().executor, *this);
   if (!connection) return connection.error();
   connection_ = connection.take();
   linked_qp_ = connection_->link(wire_->qp());
   return connection_->connect(station_.name().with_port(0), route_.address,
-                              bytes_of(station_.next_request()), deadline_ - Clock::now());
+                              bytes_of(station_.next_request(session_)), deadline_ - Clock::now());
 }
 
 void RcChannel::consider(QueueRef request, const Handshake& handshake) noexcept {
   if (phase_ == Phase::Dialing && route_.address < station_.name()) {
     return station_.refuse(request, Refusal::Crossed);
   }
-  if (phase_ == Phase::Dialing || phase_ == Phase::Waiting) {
-    drop_attempt();
-    return accept(std::move(request), handshake);
-  }
   if (handshake.incarnation == peer_incarnation_ && handshake.attempt <= last_stale_attempt_) {
     return station_.refuse(request, Refusal::Stale);
   }
-  // The peer has restarted, or has given up the connection that we still hold.
-  fail(-FI_ECONNRESET);
-  if (successor_) station_.refuse(successor_, Refusal::Stale);
-  successor_ = std::move(request);
-  successor_handshake_ = handshake;
-}
-
-void RcChannel::accept(QueueRef request, const Handshake& handshake) noexcept {
-  timer_.cancel();
-  phase_ = Phase::Accepting;
-  phase_started_ = Clock::now();
+  if (request_) station_.refuse(request_, Refusal::Stale);
+  request_ = std::move(request);
   peer_incarnation_ = handshake.incarnation;
   last_stale_attempt_ = handshake.attempt;
+  // The peer has restarted, or has given up the connection that we still hold.
+  if (phase_ != Phase::Dialing && (wire_ || phase_ == Phase::Draining)) return fail(-FI_ECONNRESET);
+  if (phase_ == Phase::Dialing) drop_attempt();
+  if (phase_ == Phase::Parked) deadline_ = Clock::now() + settings().connect_timeout;
+  accept();
+}
+
+void RcChannel::accept() noexcept {
+  if (!ask_for_seat(Admission::Standing::WantsToAccept)) return;
+  phase_ = Phase::Accepting;
+  const uint64_t kept = parse_handshake(request_->request_data()).value_or(Handshake()).session;
+  offered_session_ = kept != 0 && kept == session_ ? session_ : random_word() | 1;
   const int error = without_exceptions([&] {
+    if (const int failure = station_.open_queues()) return failure;
     if (const int failure = create_wire()) return failure;
-    connection_ = request->adopt(station_.environment().executor, *this);
+    connection_ = request_->adopt(station_.environment().executor, *this);
     linked_qp_ = connection_->link(wire_->qp());
-    return connection_->accept(bytes_of(station_.reply()), settings().connect_timeout);
+    return connection_->accept(bytes_of(station_.reply(offered_session_)),
+                               settings().connect_timeout);
   });
+  if (waits_for_queue_pair(error)) return;
+  const QueueRef answered = std::move(request_);
   if (error == 0) return;
-  station_.refuse(request, Refusal::NoResources);
+  station_.refuse(answered, Refusal::NoResources);
   drop_attempt();
   fail(error);
 }
@@ -109,6 +141,7 @@ void RcChannel::on_established(Bytes data) {
   phase_started_ = Clock::now();
   hello_owed_ = used_ = true;
   wire_->set_flowing(true);
+  join_session(reply->session);
   open();
 }
 
@@ -119,13 +152,16 @@ void RcChannel::open() {
     if (phase_ != Phase::Open) return;
     if (hello_owed_) return check_back_soon();
   }
+  station_.admission().note(*this, Admission::Standing::Settled);
   set_status(Status::Ready);
   station_.environment().events.on_ready(route_);
 }
 
 void RcChannel::on_ended(int error, Bytes data) {
   if (phase_ == Phase::Dialing) return on_dial_failed(error, data);
-  fail(error != 0 ? error : -FI_ECONNRESET);
+  // A peer that parts says Bye first.
+  if (error == 0 && phase_ != Phase::Draining) station_.environment().events.catch_up();
+  if (error != 0 || !heard_bye_) fail(error != 0 ? error : -FI_ECONNRESET);
 }
 
 void RcChannel::on_dial_failed(int error, Bytes data) {
@@ -140,7 +176,7 @@ void RcChannel::on_dial_failed(int error, Bytes data) {
   if (refusal == Refusal::NoResources) error_ = -FI_EREMOTEIO;
   const bool worth_repeating = refusal == Refusal::Stale || refusal == Refusal::NoResources ||
                                error == -FI_ECONNABORTED || error == -FI_ETIMEDOUT;
-  worth_repeating ? wait(kPauseAfterRefusal) : stop_dialing(error);
+  worth_repeating ? wait(jittered(kPauseAfterRefusal)) : stop_dialing(error);
 }
 
 }  // namespace lazyverbs::rc

@@ -31,6 +31,8 @@ class RcLink final : ConnectionOwner, Immovable {
   // How many polls are sure to take all that is in the queue now.
   unsigned polls_to_catch_up() const;
   void rearm() const;
+  // Null until it is open.
+  SharedQueues* queues() const { return station_.queues(); }
 
  private:
   static constexpr int kBatch = 16;
@@ -57,6 +59,7 @@ template <class Events>
       dispatch_unusual(*completion++, nullptr);
       continue;
     }
+    wire->note_use();
     do {
       const bool is_usual = completion->status == IBV_WC_SUCCESS && wire->flowing();
       if (is_usual && !SendQueue::is_send(*completion)) [[likely]] {

@@ -90,6 +90,11 @@ int SharedQueues::create_cq() {
   return 0;
 }
 
+void SharedQueues::begin_batch() {
+  if (!batch_) batch_ = std::make_unique<Batch>();
+  send_commons_.batch = batch_.get();
+}
+
 bool SharedQueues::claim_own_receives() {
   if (claimed_receives_ + kOwnReceiveDepth > receive_entries_) {
     LV_WARN(EP_CTRL,

@@ -40,6 +40,18 @@ class SharedQueues : Immovable {
   Staging& staging() { return staging_; }
   QpTable<Wire>& wires() { return wires_; }
 
+  // Between these two, what is posted waits to go to the device in one call.
+  void begin_batch();
+  void end_batch() {
+    post_batch();
+    send_commons_.batch = nullptr;
+  }
+  void post_batch() {
+    if (batch_) batch_->post();
+  }
+  // Each call gives a larger number.
+  uint64_t next_use() { return ++uses_; }
+
   // A QP with receives of its own needs room for them in the CQ.
   [[nodiscard]] bool claim_own_receives();
   void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
@@ -57,6 +69,8 @@ class SharedQueues : Immovable {
   QpTable<Wire> wires_;
   Staging staging_{};
   SendCommons send_commons_;
+  uint64_t uses_ = 0;
+  std::unique_ptr<Batch> batch_;
   uint32_t send_entries_;
   uint32_t receive_entries_ = 0;
   uint32_t claimed_receives_ = 0;

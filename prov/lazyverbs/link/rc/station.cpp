@@ -1,11 +1,15 @@
 #include "link/rc/station.hpp"
 
 #include "base/random.hpp"
+#include "base/settings.hpp"
 
 namespace lazyverbs::rc {
 
 Station::Station(const LinkEnvironment& environment, ConnectionManager& manager)
-    : environment_(environment), manager_(manager), incarnation_(random_word()) {}
+    : environment_(environment),
+      manager_(manager),
+      incarnation_(random_word()),
+      admission_(environment.executor, settings().max_connections) {}
 
 int Station::open_queues() {
   if (queues_) return 0;
@@ -17,18 +21,20 @@ int Station::open_queues() {
   return 0;
 }
 
-Handshake Station::next_request() {
+Handshake Station::next_request(uint64_t session) {
   ++attempts_;
-  return reply();
+  return reply(session);
 }
 
-Handshake Station::reply(Refusal refusal) const {
+Handshake Station::reply(uint64_t session) const {
   return {
-      .refusal = refusal, .port = name_.port(), .incarnation = incarnation_, .attempt = attempts_};
+      .port = name_.port(), .incarnation = incarnation_, .attempt = attempts_, .session = session};
 }
 
 void Station::refuse(const QueueRef& request, Refusal refusal) const {
-  request->reject(bytes_of(reply(refusal)));
+  Handshake answer = reply(0);
+  answer.refusal = refusal;
+  request->reject(bytes_of(answer));
 }
 
 }  // namespace lazyverbs::rc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cm/connection_manager.hpp"
+#include "link/rc/admission.hpp"
 #include "link/rc/handshake.hpp"
 #include "link/rc/shared_queues.hpp"
 
@@ -21,8 +22,10 @@ class Station : Immovable {
   ibv_cq* cq() const { return cq_; }
   [[nodiscard]] int open_queues();
 
-  Handshake next_request();
-  Handshake reply(Refusal refusal = Refusal::None) const;
+  Admission& admission() { return admission_; }
+
+  Handshake next_request(uint64_t session);
+  Handshake reply(uint64_t session) const;
   void refuse(const QueueRef& request, Refusal refusal) const;
 
  private:
@@ -33,6 +36,7 @@ class Station : Immovable {
   uint64_t incarnation_;
   uint64_t attempts_ = 0;
   std::unique_ptr<SharedQueues> queues_;
+  Admission admission_;
 };
 
 }  // namespace lazyverbs::rc

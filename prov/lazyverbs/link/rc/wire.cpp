@@ -15,23 +15,24 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, RemoteMemory remote = {}) {
 }  // namespace
 
 Wire::Wire(SharedQueues& queues, RcChannel& channel, Route& route, Timer& wake, QueuePair qp,
-           uint32_t depth)
+           uint32_t depth, uint32_t posted)
     : queues_(queues),
       staging_(queues.staging()),
       channel_(channel),
       route_(route),
       receives_(queues.shared_receives()),
-      sends_(qp.get(), depth, queues.send_commons()),
+      sends_(qp.get(), depth, queues.send_commons(), posted),
       qp_(std::move(qp)),
       events_(queues.pd().context(), qp_.get(), wake) {}
 
 Wire::~Wire() {
+  queues_.post_batch();
   queues_.wires().erase(qp_.number());
   if (own_receives_) queues_.release_own_receives();
 }
 
 Result<std::unique_ptr<Wire>> Wire::create(SharedQueues& queues, RcChannel& channel, Route& route,
-                                           Timer& wake) {
+                                           Timer& wake, uint32_t posted) {
   const PdRef& pd = queues.pd();
   const bool shared = queues.srq() != nullptr;
   const uint32_t depth =
@@ -43,7 +44,7 @@ Result<std::unique_ptr<Wire>> Wire::create(SharedQueues& queues, RcChannel& chan
                                    .receives = shared ? 0 : SharedQueues::kOwnReceiveDepth,
                                    .receive_parts = shared ? 0U : 1U});
   if (!qp) return qp.failure();
-  std::unique_ptr<Wire> wire(new Wire(queues, channel, route, wake, qp.take(), depth));
+  std::unique_ptr<Wire> wire(new Wire(queues, channel, route, wake, qp.take(), depth, posted));
   queues.wires().insert(wire->qp_.number(), *wire);
   if (shared) return wire;
 
@@ -58,16 +59,17 @@ Result<std::unique_ptr<Wire>> Wire::create(SharedQueues& queues, RcChannel& chan
   return wire;
 }
 
-int Wire::send(Bytes header, IoSlice payload, Receipt receipt) {
+int Wire::send(Bytes header, IoSlice payload, Receipt receipt, unsigned flags) {
   const size_t size = header.size() + payload.size;
   if (size > inline_limit()) {
     ibv_send_wr request = request_for(IBV_WR_SEND);
+    request.send_flags = flags;
     return sends_.post_copy(request, header, payload, receipt);
   }
   copy_bytes(staging(), header.data(), header.size());
   payload.copy_to(staging() + header.size());
   staging_.part.length = static_cast<uint32_t>(size);
-  return sends_.post(staging_.request, IBV_SEND_INLINE, receipt);
+  return sends_.post(staging_.request, flags | IBV_SEND_INLINE, receipt);
 }
 
 int Wire::read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) {
@@ -105,6 +107,7 @@ int Wire::send_hello() {
 }
 
 void Wire::begin_drain() {
+  queues_.post_batch();
   sends_.close_fast_path();
   if (own_receives_) own_receives_->stop_reposting();
   qp_.enter_error_state();

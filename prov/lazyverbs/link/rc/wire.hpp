@@ -12,9 +12,9 @@ class RcChannel;
 // The posting calls give 0, -FI_EAGAIN if there is no room, or the device's refusal.
 class Wire : Immovable {
  public:
-  // `wake` fires for the QP's asynchronous events.
+  // `wake` fires for the QP's asynchronous events. `posted` is for its SendQueue.
   static Result<std::unique_ptr<Wire>> create(SharedQueues& queues, RcChannel& channel,
-                                              Route& route, Timer& wake);
+                                              Route& route, Timer& wake, uint32_t posted);
   ~Wire();
 
   const QueuePair& qp() const { return qp_; }
@@ -38,7 +38,22 @@ class Wire : Immovable {
     return sends_.post_in_slot<Tracked>(staging_.request, IBV_SEND_INLINE, receipt);
   }
 
-  [[nodiscard]] int send(Bytes header, IoSlice payload, Receipt receipt);
+  // The same within a batch. Gives the place for the bytes.
+  template <bool Tracked>
+  [[gnu::always_inline]] std::byte* add_to_batch(size_t size, Receipt receipt) {
+    Batch::Entry& entry = queues_.send_commons().batch->add(qp_.get());
+    entry.part = {reinterpret_cast<uintptr_t>(entry.bytes.data()), static_cast<uint32_t>(size), 0};
+    entry.request.sg_list = &entry.part;
+    entry.request.num_sge = 1;
+    entry.request.opcode = IBV_WR_SEND;
+    sends_.take_slot<Tracked>(entry.request, IBV_SEND_INLINE, receipt);
+    return entry.bytes.data();
+  }
+
+  void note_use() { last_use_ = queues_.next_use(); }
+  uint64_t last_use() const { return last_use_; }
+
+  [[nodiscard]] int send(Bytes header, IoSlice payload, Receipt receipt, unsigned flags = 0);
   [[nodiscard]] int read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt);
   [[nodiscard]] int write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt);
   // An empty message, which the peer's link takes as the start of traffic.
@@ -52,12 +67,13 @@ class Wire : Immovable {
 
  private:
   Wire(SharedQueues& queues, RcChannel& channel, Route& route, Timer& wake, QueuePair qp,
-       uint32_t depth);
+       uint32_t depth, uint32_t posted);
 
   int post_pinned(ibv_send_wr& request, Bytes range, const Pin& pin, Receipt receipt);
 
   bool flowing_ = false;
   bool marked_ = false;
+  uint64_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;
   RcChannel& channel_;

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <optional>
+
+#include "base/mapping.hpp"
+#include "base/reactor.hpp"
+#include "base/unshared_descriptor.hpp"
+#include "memory/address_range.hpp"
+
+namespace lazyverbs {
+
+// The kernel's word, through userfaultfd, on memory that has lost its pages.
+//
+// A thread that unmaps followed memory sleeps until the event has been read, perhaps holding
+// malloc's lock or a gate. So the log has a thread of its own, which needs neither.
+class ChangeLog : Immovable {
+ public:
+  struct Change {
+    AddressRange range;
+    // The mapping stays, and the kernel drops its pages only after telling us.
+    bool is_ahead_of_drop;
+    Clock::time_point when;
+  };
+
+  ChangeLog() = default;
+  ~ChangeLog() { stop(); }
+
+  // Fails where the kernel or its settings do not allow it. The error is not logged.
+  [[nodiscard]] int start();
+  void stop();
+
+  // Asks for the events of whole private, anonymous areas.
+  [[nodiscard]] bool follow(AddressRange areas) const;
+  // False while a change has been made, and is still on its way to the log.
+  bool is_up_to_date() const;
+  // The change at `position`, which it advances. One that is too old to be known covers everything.
+  std::optional<Change> next(uint64_t& position);
+
+ private:
+  void run();
+  void take_events();
+  void stop_following() const;
+
+  UnsharedDescriptor events_;
+  Descriptor stop_;
+  // A followed page that nothing changes.
+  Mapping sentinel_;
+  std::optional<pthread_t> thread_;
+
+  // Nobody allocates or frees under it.
+  std::mutex mutex_;
+  std::array<Change, 256> changes_{};
+  uint64_t count_ = 0;
+};
+
+}  // namespace lazyverbs
