@@ -148,7 +148,7 @@ Test(raw_peer, malformed_requests_are_refused) {
     CHECK(!RawConnection(site.name(), request).is_accepted());
   }
   wire::Handshake handshake = peer.handshake();
-  handshake.version = 2;
+  handshake.version = 3;
   expect_refused(site, handshake, Refusal::Version);
 
   // The listener is on the wildcard address, and so hears this too.
@@ -164,7 +164,7 @@ Test(raw_peer, malformed_requests_are_refused) {
 Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   Site site;
   const RawPeer peer;
-  for (const std::string& answer : {std::string("hello"), pack(wire::Handshake{.version = 2})}) {
+  for (const std::string& answer : {std::string("hello"), pack(wire::Handshake{.version = 3})}) {
     Ticket send = post_send(site, peer, "", 0);
     const RawConnection connection(peer, answer);
     CHECK_EQ(-await_outcome(site, send).error, -FI_ECONNREFUSED);

@@ -31,11 +31,12 @@ enum class Refusal : uint8_t { None, Version, Crossed, Stale, WrongAddress };
 
 struct Handshake {
   char magic[4] = {'L', 'Z', 'V', 'R'};
-  uint8_t version = 1;
+  uint8_t version = 2;
   Refusal refusal = Refusal::None;
   uint16_t port = 0;
   uint64_t incarnation = 1;
   uint64_t attempt = 1;
+  uint64_t session = 0;
 };
 
 enum class Type : uint8_t {
