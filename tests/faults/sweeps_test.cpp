@@ -23,8 +23,7 @@ void persist(Callback<bool()> succeeds) {
 void run_errands(Site& client, Echo& echo, std::initializer_list<Protocol> protocols) {
   const Target target(client, echo.contact());
   for (const Protocol& protocol : protocols) {
-    // An endpoint that has lost a completion is closed.
-    persist([&] { return client.ep() == nullptr || attempt(target, echo, protocol) == 0; });
+    persist([&] { return attempt(target, echo, protocol) == 0; });
   }
 }
 
@@ -66,9 +65,9 @@ int await_error(Site& site, Ticket ticket) {
   std::optional<Outcome> outcome;
   wait_until("a datagram's completion", [&] {
     outcome = site.take(ticket);
-    return outcome || site.is_overrun;
+    return outcome.has_value();
   });
-  return outcome ? outcome->error : 0;
+  return outcome.value_or(Outcome()).error;
 }
 
 void datagrams(Fault& fault) {

@@ -3,6 +3,8 @@
 
 #include <criterion/criterion.h>
 
+#include <deque>
+
 #include "support/check.hpp"
 #include "support/random.hpp"
 #include "unit/heap.hpp"
@@ -114,6 +116,30 @@ Test(completion_queue, keeps_order_in_every_format) {
       const Note seed_note("seed", seed);
       Model(size, seed).run();
     }
+  }
+}
+
+Test(completion_queue, needs_no_memory_within_its_reserve) {
+  constexpr uint64_t kSize = 1000;
+  CompletionQueue queue(sizeof(Completion));
+  CHECK(queue.reserve(kSize));
+  // Off its start, the ring has wrapped around whenever it spreads.
+  Completion entry{};
+  queue.push(entry);
+  CHECK_EQ(queue.read(&entry, 1), 1);
+  for (const uint64_t errors_every : {kSize, uint64_t{3}, uint64_t{1}}) {
+    unit::heap().exhausted = true;
+    for (uint64_t n = 0; n < kSize; ++n) {
+      n % errors_every == 0 ? queue.push_error({.entry = nth_completion(n), .error = -FI_EIO})
+                            : queue.push(nth_completion(n));
+    }
+    unit::heap().exhausted = false;
+    for (uint64_t n = 0; n < kSize; ++n) {
+      CHECK_EQ(queue.read(&entry, 1), n % errors_every == 0 ? -FI_EAVAIL : 1);
+      if (n % errors_every == 0) entry = queue.take_error().value_or(FailedCompletion()).entry;
+      CHECK_EQ(entry.tag, nth_completion(n).tag);
+    }
+    CHECK(queue.empty());
   }
 }
 

@@ -1,7 +1,6 @@
 #include "completion/completion_queue.hpp"
 
 #include <algorithm>
-#include <new>
 
 #include "base/log.hpp"
 
@@ -15,28 +14,18 @@ void CompletionQueue::note_arrival() {
 
 void CompletionQueue::stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data,
                             uint64_t tag, fi_addr_t source) noexcept {
-  if (tail_ - head_ < capacity_ || grow()) {
-    ring_[tail_++ & (capacity_ - 1)] = {{context, flags, size, buffer, data, tag}, source};
+  if (ring_.make_room()) {
+    ring_.push_back({{context, flags, size, buffer, data, tag}, source});
   } else {
     overrun_ = true;
   }
   note_arrival();
 }
 
-bool CompletionQueue::grow() noexcept {
-  const size_t capacity = std::max<size_t>(2 * capacity_, 64);
-  std::unique_ptr<Staged[]> ring(new (std::nothrow) Staged[capacity]);
-  if (!ring) return false;
-  for (uint64_t i = head_; i != tail_; ++i) ring[i & (capacity - 1)] = ring_[i & (capacity_ - 1)];
-  ring_ = std::move(ring);
-  capacity_ = capacity;
-  return true;
-}
-
 void CompletionQueue::push_error(const FailedCompletion& failure) noexcept {
-  try {
-    errors_.push_back({failure, tail_});
-  } catch (const std::bad_alloc&) {
+  if (errors_.make_room()) {
+    errors_.push_back({failure, ring_.tail()});
+  } else {
     overrun_ = true;
   }
   note_arrival();
@@ -51,17 +40,17 @@ ssize_t CompletionQueue::finish_read() noexcept {
 }
 
 ssize_t CompletionQueue::read_staged(void* entries, size_t count, fi_addr_t* sources) noexcept {
-  if (tail_ - head_ <= count || count == 0) progress();
+  if (ring_.size() <= count || count == 0) progress();
   return take_staged(entries, count, sources);
 }
 
 ssize_t CompletionQueue::take_staged(void* entries, size_t count, fi_addr_t* sources) {
-  const uint64_t end = errors_.empty() ? tail_ : errors_.front().position;
-  if (head_ == end) return quiet_ ? -FI_EAGAIN : -FI_EAVAIL;
-  const size_t taken = std::min<size_t>(count, end - head_);
+  const uint64_t end = errors_.empty() ? ring_.tail() : errors_.front().position;
+  if (ring_.head() == end) return quiet_ ? -FI_EAGAIN : -FI_EAVAIL;
+  const size_t taken = std::min<size_t>(count, end - ring_.head());
   auto* cursor = static_cast<std::byte*>(entries);
   for (size_t i = 0; i < taken; ++i) {
-    const Staged& staged = ring_[head_++ & (capacity_ - 1)];
+    const Staged& staged = ring_.pop_front();
     std::memcpy(cursor + i * entry_size_, &staged.entry, entry_size_);
     if (sources != nullptr) sources[i] = staged.source;
   }
@@ -71,11 +60,12 @@ ssize_t CompletionQueue::take_staged(void* entries, size_t count, fi_addr_t* sou
 
 std::optional<FailedCompletion> CompletionQueue::take_error() {
   std::optional<FailedCompletion> failure;
-  if (!errors_.empty() && errors_.front().position == head_) {
-    failure = errors_.front().failure;
-    errors_.pop_front();
-  } else if (overrun_ && head_ == tail_) {
-    LV_WARN(CQ, "memory ran out and completions were dropped; read the queue more often");
+  if (!errors_.empty() && errors_.front().position == ring_.head()) {
+    failure = errors_.pop_front().failure;
+  } else if (overrun_ && ring_.empty()) {
+    LV_WARN(CQ,
+            "memory ran out and completions were dropped; read the queue more often, or open it "
+            "with a larger size");
     failure = FailedCompletion{.error = -FI_EOVERRUN};
     overrun_ = false;
   }

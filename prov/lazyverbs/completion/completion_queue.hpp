@@ -3,11 +3,10 @@
 #include <rdma/fi_eq.h>
 
 #include <cstring>
-#include <deque>
-#include <memory>
 #include <optional>
 
 #include "base/address.hpp"
+#include "completion/growing_ring.hpp"
 #include "completion/sink.hpp"
 
 namespace lazyverbs {
@@ -32,6 +31,9 @@ struct FailedCompletion {
 class CompletionQueue : public Sink {
  public:
   explicit CompletionQueue(size_t entry_size) : entry_size_(entry_size) {}
+
+  // So many unread entries, of either kind, then need no further memory.
+  [[nodiscard]] bool reserve(size_t count) { return ring_.reserve(count) && errors_.reserve(count); }
 
   [[gnu::always_inline]] void push(const Completion& entry, const fi_addr_t& source = kNoSource) {
     std::byte* const cursor = direct_;
@@ -89,11 +91,10 @@ class CompletionQueue : public Sink {
   // Takes the fields apart so that push() need not build the entry in memory.
   void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
              fi_addr_t source) noexcept;
-  bool grow() noexcept;
   void note_arrival();
   ssize_t finish_read() noexcept;
   ssize_t take_staged(void* entries, size_t count, fi_addr_t* sources);
-  void note_departure() { quiet_ = head_ == tail_ && errors_.empty() && !overrun_; }
+  void note_departure() { quiet_ = ring_.empty() && errors_.empty() && !overrun_; }
 
   std::byte* direct_ = nullptr;
   // Null unless a read is under way, and nothing is staged.
@@ -107,11 +108,8 @@ class CompletionQueue : public Sink {
   // Memory ran out, and a completion was dropped.
   bool overrun_ = false;
 
-  std::unique_ptr<Staged[]> ring_;
-  size_t capacity_ = 0;
-  uint64_t head_ = 0;
-  uint64_t tail_ = 0;
-  std::deque<StagedError> errors_;
+  GrowingRing<Staged> ring_;
+  GrowingRing<StagedError> errors_;
 };
 
 }  // namespace lazyverbs

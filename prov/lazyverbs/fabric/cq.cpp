@@ -1,7 +1,16 @@
 #include "fabric/cq.hpp"
 
+#include <algorithm>
+
 namespace lazyverbs {
 namespace {
+
+// Beyond the largest, a size is more likely a way to say "plenty". The queue still grows to it.
+size_t entries_to_reserve(size_t wanted) {
+  constexpr size_t kDefault = 1024;
+  constexpr size_t kLargest = 131072;
+  return wanted == 0 ? kDefault : std::min(wanted, kLargest);
+}
 
 size_t entry_size_of(fi_cq_format format) {
   switch (format) {
@@ -57,6 +66,7 @@ int Cq::open(Domain& domain, fi_cq_attr& attributes, fid_cq** result, void* cont
     return entry_size == 0 ? -FI_EINVAL : -FI_EBADFLAGS;
   }
   std::unique_ptr<Cq> queue(new Cq(domain, entry_size, context));
+  if (!queue->queue_.reserve(entries_to_reserve(attributes.size))) return -FI_ENOMEM;
   if (const int error = open_waiter(queue->queue_.waiter(), attributes.wait_obj)) return error;
   *result = queue.release();
   return 0;

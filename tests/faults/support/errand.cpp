@@ -115,18 +115,10 @@ void expect_failure(const Target& target, const Protocol& protocol, Where where)
 
 int attempt(const Target& target, const Echo& echo, const Protocol& protocol, Where where) {
   const Note note(protocol.name);
-  Site& site = target.site;
-  const uint64_t mishaps = echo.mishaps() + site.drops;
+  const auto count_mishaps = [&] { return echo.mishaps() + target.site.drops; };
+  const uint64_t before = count_mishaps();
   Errand errand(target, protocol);
-  const auto is_over = [&] {
-    if (echo.mishaps() + site.drops != mishaps) errand.give_up();
-    return errand.is_over() || site.is_overrun;
-  };
-  wait_until("an errand to end", is_over, where);
-  if (!site.is_overrun) return errand.error();
-  // Nothing else will say when the buffers are free.
-  site.endpoint.close();
-  return FI_EOVERRUN;
+  return finish(errand, [&] { return count_mishaps() != before; }, where);
 }
 
 }  // namespace faults

@@ -167,7 +167,7 @@ bool Site::poll_completions() {
     return true;
   }
   CHECK(wrapper::has_failed_a_call());
-  is_overrun = is_overrun || entry.err == FI_EOVERRUN;
+  CHECK(entry.err != FI_EOVERRUN);
   ++drops;
   return true;
 }

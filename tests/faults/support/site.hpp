@@ -82,8 +82,6 @@ class Site : public Polled {
   uint64_t completed = 0;
   // Errors of no operation: a message was dropped for lack of memory.
   uint64_t drops = 0;
-  // FI_EOVERRUN: a completion was dropped, so waiting for it is of no use.
-  bool is_overrun = false;
 
  private:
   void open_endpoint(bool is_rdm);
