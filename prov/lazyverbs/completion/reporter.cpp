@@ -109,4 +109,8 @@ void Reporter::unwatch(int fd) {
   for_each_sink([&](Sink& sink) { sink.waiter().unwatch(fd); });
 }
 
+void Reporter::keep_awake() {
+  for_each_sink([](Sink& sink) { sink.waiter().keep_awake(); });
+}
+
 }  // namespace lazyverbs

@@ -48,6 +48,7 @@ class Reporter : Immovable {
   // Makes those who wait on any of the sinks wake for `fd` too.
   [[nodiscard]] int watch(int fd);
   void unwatch(int fd);
+  void keep_awake();
 
  private:
   static constexpr std::array<uint64_t, 4> kEvents = {FI_SEND, FI_RECV, FI_READ, FI_WRITE};

@@ -47,7 +47,7 @@ void Waiter::unwatch(int fd) {
 }
 
 void Waiter::arm() {
-  if (raised_ && sleepers_to_wake_ == 0) {
+  if (!std::exchange(stays_raised_, false) && raised_ && sleepers_to_wake_ == 0) {
     clear_event(event_);
     raised_ = false;
   }
@@ -59,6 +59,12 @@ void Waiter::wake() {
   ++wakes_;
   sleepers_to_wake_ = sleepers_;
   if (!std::exchange(raised_, true)) raise_event(event_);
+}
+
+void Waiter::keep_awake() {
+  if (!is_open()) return;
+  wake();
+  stays_raised_ = true;
 }
 
 uint64_t Waiter::begin_sleep() {

@@ -38,6 +38,8 @@ class Waiter : Immovable {
     }
   }
   void wake();
+  // A watched descriptor may miss its next event: wakes the sleepers, and cuts the next sleep short.
+  void keep_awake();
 
   // Blocks until `poll` gives a result, or the deadline passes. `poll` runs under the gate, and
   // must leave every watched descriptor ready to report the next event.
@@ -64,6 +66,7 @@ class Waiter : Immovable {
   Descriptor event_;
   bool armed_ = false;
   bool raised_ = false;
+  bool stays_raised_ = false;
   // The event stays raised until every thread that slept through a wake() has seen it.
   uint64_t wakes_ = 0;
   unsigned sleepers_ = 0;

@@ -22,13 +22,20 @@ Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable
   return queue;
 }
 
-void VerbsCq::rearm() const {
-  ibv_cq* source = nullptr;
-  void* unused = nullptr;
-  // Without an event it is still armed, and there is never more than one.
-  if (!channel_ || ibv_get_cq_event(channel_.get(), &source, &unused) != 0) return;
-  ibv_ack_cq_events(source, 1);
-  ibv_req_notify_cq(source, 0);
+bool VerbsCq::rearm() {
+  if (!is_deaf_) {
+    ibv_cq* source = nullptr;
+    void* unused = nullptr;
+    // Without an event it is still armed, and there is never more than one.
+    if (!channel_ || ibv_get_cq_event(channel_.get(), &source, &unused) != 0) return true;
+    ibv_ack_cq_events(source, 1);
+  }
+  const int error = ibv_req_notify_cq(get(), 0);
+  if (error != 0 && !is_deaf_) {
+    report_refusal(pd_.context().name(), "to arm a completion queue", error);
+  }
+  is_deaf_ = error != 0;
+  return !is_deaf_;
 }
 
 }  // namespace lazyverbs

@@ -82,7 +82,7 @@ void Hub::catch_up() noexcept {
 }
 
 void Hub::prepare_to_sleep() noexcept {
-  cq_.rearm();
+  if (!cq_.rearm()) queues_.keep_awake();
   catch_up();
 }
 

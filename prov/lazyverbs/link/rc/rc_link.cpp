@@ -80,7 +80,7 @@ unsigned RcLink::polls_to_catch_up() const {
 void RcLink::rearm() const {
   // Under automatic progress the service thread does the waiting.
   if (station_.queues() != nullptr && !station_.environment().automatic_progress) {
-    station_.queues()->cq().rearm();
+    station_.queues()->rearm();
   }
 }
 

@@ -23,7 +23,8 @@ SharedQueues::SharedQueues(const LinkEnvironment& environment, PdRef pd, uint32_
       pd_(std::move(pd)),
       send_commons_(pd_, send_entries),
       send_entries_(send_entries),
-      low_water_timer_(environment.executor, [this] { srq_ ? on_low_water() : look_in(); }) {
+      low_water_timer_(environment.executor, [this] { srq_ ? on_low_water() : look_in(); }),
+      rearm_timer_(environment.executor, [this] { progress_automatically(); }) {
   staging_.part.addr = reinterpret_cast<uintptr_t>(staging_.packet.data());
   staging_.request.sg_list = &staging_.part;
   staging_.request.num_sge = 1;
@@ -82,13 +83,25 @@ int SharedQueues::create_cq() {
   if (!environment_.automatic_progress) {
     return waitable ? environment_.reporter.watch(cq_.descriptor()) : 0;
   }
-  auto watch = Watch::create(environment_.executor, cq_.descriptor(), [this] {
-    cq_.rearm();
-    environment_.events.catch_up();
-  });
+  auto watch =
+      Watch::create(environment_.executor, cq_.descriptor(), [this] { progress_automatically(); });
   if (!watch) return watch.error();
   automatic_progress_ = watch.take();
   return 0;
+}
+
+void SharedQueues::rearm() {
+  if (cq_.rearm()) return;
+  if (environment_.automatic_progress) {
+    rearm_timer_.arm(std::chrono::milliseconds(1));
+  } else {
+    environment_.reporter.keep_awake();
+  }
+}
+
+void SharedQueues::progress_automatically() {
+  rearm();
+  environment_.events.catch_up();
 }
 
 bool SharedQueues::claim_own_receives() {

@@ -50,6 +50,9 @@ class SharedQueues : Immovable {
   Staging& staging() { return staging_; }
   QpTable<Wire>& wires() { return wires_; }
 
+  // Makes the next completion wake whoever waits for it. Poll afterwards.
+  void rearm();
+
   // A QP with receives of its own needs room for them in the CQ.
   [[nodiscard]] bool claim_own_receives();
   void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
@@ -61,6 +64,7 @@ class SharedQueues : Immovable {
   void arm_low_water_event();
   void on_low_water();
   void look_in();
+  void progress_automatically();
 
   const LinkEnvironment& environment_;
   PdRef pd_;
@@ -76,6 +80,7 @@ class SharedQueues : Immovable {
   std::optional<ReceiveQueue> shared_receives_;
   PdObject<ibv_srq, ibv_destroy_srq> srq_;
   Timer low_water_timer_;
+  Timer rearm_timer_;
   std::optional<AsyncEvents> srq_events_;
   std::unique_ptr<Watch> automatic_progress_;
 };
