@@ -44,6 +44,10 @@ void watch_heap();
 std::string held_objects();
 size_t held_heap_bytes();
 
+// While this is on, every ibv_req_notify_cq fails.
+void refuse_arming(bool refuses);
+uint64_t armings_refused();
+
 // Soft-RoCE never fails as a whole, so this makes a port's going down look like that.
 void report_port_errors_as_fatal();
 

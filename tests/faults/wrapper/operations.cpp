@@ -2,11 +2,15 @@
 #include <cerrno>
 #include <map>
 
+#include "faults/wrapper/control.hpp"
 #include "faults/wrapper/interpose.hpp"
 #include "faults/wrapper/strict.hpp"
 
 namespace wrapper {
 namespace {
+
+constinit std::atomic<bool> refuses_arming = false;
+constinit std::atomic<uint64_t> refusals = 0;
 
 struct Driver {
   ibv_context_ops operations;
@@ -47,6 +51,10 @@ int on_post_srq_recv(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
 
 int on_req_notify_cq(ibv_cq* cq, int solicited_only) {
   if (call_fails("ibv_req_notify_cq", CALLER)) return ENOMEM;
+  if (refuses_arming) {
+    ++refusals;
+    return EIO;
+  }
   return driver_of(cq->context).req_notify_cq(cq, solicited_only);
 }
 
@@ -66,6 +74,10 @@ ibv_qp* on_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
 }
 
 }  // namespace
+
+void refuse_arming(bool refuses) { refuses_arming = refuses; }
+
+uint64_t armings_refused() { return refusals; }
 
 ibv_context_ops driver_of(ibv_context* context) { return whole_driver_of(context).operations; }
 

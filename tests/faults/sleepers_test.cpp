@@ -1,0 +1,71 @@
+// A device that refuses to arm its completion queue makes nobody sleep through a completion.
+#include <criterion/criterion.h>
+#include <poll.h>
+
+#include "faults/support/conversation.hpp"
+#include "faults/support/errand.hpp"
+#include "faults/wrapper/control.hpp"
+
+using namespace faults;
+
+namespace {
+
+bool is_readable(const Site& site, int seconds) {
+  pollfd wait_object{-1, POLLIN, 0};
+  CHECK_EQ(fi_control(site.cq.fid(), FI_GETWAIT, &wait_object.fd), 0);
+  return poll(&wait_object, 1, seconds * 1000) == 1;
+}
+
+bool would_sleep(const Site& site) {
+  fid_t queue = site.cq.fid();
+  return fi_trywait(site.fabric.get(), &queue, 1) == 0 && !is_readable(site, 0);
+}
+
+// Earlier traffic has used up the site's arming.
+void expect_sleep_only_when_armed(const Site& site, Callback<void()> start_work) {
+  wrapper::refuse_arming(true);
+  wait_until("a refusal", [&] { return would_sleep(site) || wrapper::armings_refused() != 0; });
+  CHECK(wrapper::armings_refused() != 0);
+  for (int i = 0; i < 3; ++i) CHECK(!would_sleep(site));
+  wrapper::refuse_arming(false);
+  wait_until("a quiet descriptor", [&] { return would_sleep(site); });
+  start_work();
+  CHECK(is_readable(site, kPatienceSeconds));
+}
+
+}  // namespace
+
+Test(sleepers, on_an_rdm_endpoint) {
+  Site client;
+  const Echo echo;
+  const Target target(client, echo.contact());
+  expect_success(target, kInline);
+  std::optional<Errand> errand;
+  expect_sleep_only_when_armed(client, [&] { CHECK(errand.emplace(target, kSmallRma).poll()); });
+  client.endpoint.close();
+}
+
+Test(sleepers, on_a_msg_endpoint) {
+  Site site({.type = FI_EP_MSG});
+  Conversation talk(site, site);
+  CHECK(talk.attempt());
+  expect_sleep_only_when_armed(site, [&] { talk.leave_work_in_flight(); });
+}
+
+Test(sleepers, in_the_service_thread) {
+  Site client;
+  const Echo echo({.host = host_of(1), .progress = FI_PROGRESS_AUTO});
+  const Target target(client, echo.contact());
+  expect_success(target, kInline);
+  for (const bool refuses : {true, true, false, false}) {
+    wrapper::refuse_arming(refuses);
+    // The echo is not polled, so only its service thread can answer.
+    Errand errand(target, kAtomic);
+    for (const double end = seconds_now() + kPatienceSeconds; !errand.is_over();) {
+      CHECK(seconds_now() < end);
+      if (!client.poll() && !errand.poll()) poll(nullptr, 0, 1);
+    }
+    CHECK_EQ(-errand.error(), 0);
+  }
+  CHECK(wrapper::armings_refused() != 0);
+}
