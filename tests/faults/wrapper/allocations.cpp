@@ -66,16 +66,17 @@ void operator delete(void* block, size_t) noexcept { release(block); }
 void operator delete[](void* block) noexcept { release_array(block); }
 void operator delete[](void* block, size_t) noexcept { release_array(block); }
 
-// A sanitizer needs these before it can run any code of ours.
-#if !IS_SANITIZED
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-identifier-naming)
 extern "C" {
 
+// A sanitizer needs this one before it can run any code of ours.
+#if !IS_SANITIZED
 void* __libc_malloc(size_t size);
 
 EXPORTED void* malloc(size_t size) noexcept {
   return wrapper::allocation_fails("malloc", CALLER) ? nullptr : __libc_malloc(size);
 }
+#endif
 
 EXPORTED char* strdup(const char* text) noexcept {
   return wrapper::allocation_fails("strdup", CALLER) ? nullptr : REAL(strdup, nullptr)(text);
@@ -88,4 +89,3 @@ EXPORTED void* mmap(void* start, size_t size, int access, int flags, int descrip
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-identifier-naming)
-#endif
