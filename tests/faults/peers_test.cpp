@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "faults/support/audit.hpp"
+#include "faults/support/conversation.hpp"
 #include "faults/support/errand.hpp"
 #include "faults/support/nursery.hpp"
 #include "support/transfer.hpp"
@@ -54,6 +55,81 @@ void send_and_linger(Board& board) {
   for (;;) pause();
 }
 
+constexpr size_t kGreetingSize = 1000;
+
+// The first part of an end's memory is sent, and the second received into.
+Ticket post_greeting(Conversation::End& end, uint64_t direction) {
+  const auto call = [&](void* context) {
+    fid_ep* ep = end.endpoint.get();
+    void* descriptor = fi_mr_desc(end.region.get());
+    return direction == FI_SEND
+               ? fi_send(ep, end.memory.data(), kGreetingSize, descriptor, 0, context)
+               : fi_recv(ep, &end.memory[kGreetingSize], kGreetingSize, descriptor, 0, context);
+  };
+  Ticket ticket = nullptr;
+  end.site.post(ticket, call);
+  return ticket;
+}
+
+Event await_event(Site& site, fid_t source) {
+  std::optional<Event> event;
+  wait_until("an event", [&] {
+    event = site.take_event(source);
+    return event.has_value();
+  });
+  return std::move(event).value_or(Event());
+}
+
+void greet_over_msg(Board& board) {
+  Site site({.host = host_of(1), .type = FI_EP_MSG});
+  Conversation::End end(site);
+  pattern(1, kGreetingSize).copy(end.memory.data(), kGreetingSize);
+  Owned<fid_pep> listener;
+  site.listen(listener, site.info.get());
+  size_t size = sizeof board.contact.name;
+  CHECK_EQ(fi_getname(listener.fid(), &board.contact.name, &size), 0);
+  board.fault.action = wrapper::Action::Kill;
+  board.fault.nth = board.order.number;
+  wrapper::arm(&board.fault);
+  board.stage = 1;
+  end.open(await_event(site, listener.fid()).info.get());
+  Ticket receive = post_greeting(end, FI_RECV);
+  CHECK_EQ(fi_accept(end.endpoint.get(), nullptr, 0), 0);
+  CHECK_EQ(await_event(site, end.endpoint.fid()).type, FI_CONNECTED);
+  wait_until("a greeting", [&] { return site.take(receive).has_value(); });
+  CHECK(post_greeting(end, FI_SEND) != nullptr);
+  for (;;) pause();
+}
+
+// With 0 the peer is killed once it has answered. Returns how many calls it made.
+uint64_t kill_msg_peer_at(Nursery& nursery, Site& site, uint64_t nth) {
+  const Note note("killed at call", nth);
+  Child victim(nursery, greet_over_msg, {.number = nth});
+  victim.await_stage(1);
+  Conversation::End end(site);
+  end.open(site.info.get());
+  Ticket answer = post_greeting(end, FI_RECV);
+  CHECK(answer != nullptr && post_greeting(end, FI_RECV) != nullptr);
+  CHECK_EQ(fi_connect(end.endpoint.get(), &victim.board().contact.name, nullptr, 0), 0);
+  const bool was_connected = await_event(site, end.endpoint.fid()).error == 0;
+  if (was_connected) post_greeting(end, FI_SEND);
+  std::optional<Outcome> outcome;
+  wait_until("the answer or its failure", [&] {
+    outcome = site.take(answer);
+    return outcome.has_value();
+  });
+  if (outcome.value_or(Outcome()).error == 0) {
+    CHECK(end.memory.substr(kGreetingSize, kGreetingSize) == pattern(1, kGreetingSize));
+  } else {
+    CHECK(victim.board().fault.has_struck);
+  }
+  victim.kill();
+  if (was_connected) CHECK_EQ(await_event(site, end.endpoint.fid()).type, FI_SHUTDOWN);
+  wait_until("all operations to end", [&] { return site.completed == site.posted; });
+  CHECK(!site.take_event(end.endpoint.fid()));
+  return victim.board().fault.seen;
+}
+
 }  // namespace
 
 Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
@@ -88,6 +164,18 @@ Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
   }
   report_count("peers killed", kills);
   audit.expect_no_trace();
+}
+
+Test(peers, a_msg_peer_killed_at_any_point_gives_one_event_and_ends_all_work) {
+  Nursery nursery;
+  const Audit audit;
+  {
+    Site site({.type = FI_EP_MSG});
+    const std::vector<uint64_t> points = choose(kill_msg_peer_at(nursery, site, 0), 2);
+    for (const uint64_t nth : points) kill_msg_peer_at(nursery, site, nth);
+    report_count("peers killed", points.size() + 1);
+  }
+  audit.expect_nothing_held();
 }
 
 Test(peers, a_restart_that_nothing_has_noticed_is_reached) {

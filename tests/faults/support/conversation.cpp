@@ -17,16 +17,6 @@ constexpr size_t kIn = kPart;
 constexpr size_t kExposed = 2 * kPart;
 constexpr size_t kFetched = 3 * kPart;
 
-void open_end(End& end, fi_info* entry) {
-  Site& site = end.site;
-  insist("fi_endpoint",
-         [&] { return fi_endpoint(site.domain.get(), entry, end.endpoint.out(), nullptr); });
-  fid_ep* ep = end.endpoint.get();
-  insist("binding the EQ", [&] { return fi_ep_bind(ep, site.eq.fid(), 0); });
-  insist("binding the CQ", [&] { return fi_ep_bind(ep, site.cq.fid(), FI_TRANSMIT | FI_RECV); });
-  insist("fi_enable", [&] { return fi_enable(ep); });
-}
-
 // Null if it was refused, as on a connection that has just ended.
 Ticket start_operation(End& end, uint64_t kind, const End& peer) {
   fid_ep* ep = end.endpoint.get();
@@ -57,6 +47,15 @@ Conversation::End::End(Site& owner) : site(owner), memory(4 * kPart, '\0') {
   site.register_memory(region, memory.data(), memory.size());
 }
 
+void Conversation::End::open(fi_info* entry) {
+  insist("fi_endpoint",
+         [&] { return fi_endpoint(site.domain.get(), entry, endpoint.out(), nullptr); });
+  fid_ep* ep = endpoint.get();
+  insist("binding the EQ", [&] { return fi_ep_bind(ep, site.eq.fid(), 0); });
+  insist("binding the CQ", [&] { return fi_ep_bind(ep, site.cq.fid(), FI_TRANSMIT | FI_RECV); });
+  insist("fi_enable", [&] { return fi_enable(ep); });
+}
+
 // The next endpoint may get the same address, and must not inherit this one's events.
 void Conversation::End::close() {
   if (endpoint.get() == nullptr) return;
@@ -83,7 +82,6 @@ bool Conversation::attempt(Callback<bool()> is_interrupted) {
   is_interrupted_ = &is_interrupted;
   client.close();
   server.close();
-  client.site.is_overrun = server.site.is_overrun = false;
   const bool worked = connect() && send(client, server) && send(server, client) && write_and_read();
   is_interrupted_ = nullptr;
   return worked;
@@ -92,7 +90,7 @@ bool Conversation::attempt(Callback<bool()> is_interrupted) {
 bool Conversation::wait(const char* what, Callback<bool()> is_done) {
   bool is_stopped = false;
   wait_until(what, [&] {
-    is_stopped = (*is_interrupted_)() || client.site.is_overrun || server.site.is_overrun;
+    is_stopped = (*is_interrupted_)();
     return is_stopped || is_done();
   });
   return !is_stopped;
@@ -103,7 +101,7 @@ bool Conversation::connect() {
   size_t size = sizeof name;
   CHECK_EQ(fi_getname(listener.fid(), name, &size), 0);
   const std::string label = std::to_string(++attempts_);
-  open_end(client, client.site.info.get());
+  client.open(client.site.info.get());
   insist("fi_connect",
          [&] { return fi_connect(client.endpoint.get(), name, label.data(), label.size()); });
 
@@ -122,7 +120,7 @@ bool Conversation::connect() {
 }
 
 bool Conversation::accept(const Event& request) {
-  open_end(server, request.info.get());
+  server.open(request.info.get());
   if (fi_accept(server.endpoint.get(), nullptr, 0) == 0) return true;
   // This is refused if the failure has used the request up. Either way the client must hear.
   fi_reject(listener.get(), request.info->handle, nullptr, 0);

@@ -10,6 +10,7 @@ class Conversation {
  public:
   struct End {
     explicit End(Site& owner);
+    void open(fi_info* entry);
     void close();
 
     Site& site;
