@@ -3,6 +3,7 @@
 #include <rdma/fi_errno.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 #include <vector>
 
@@ -10,7 +11,8 @@ namespace support {
 namespace {
 
 constexpr int kIdleRoundsBeforeSleep = 8;
-constexpr useconds_t kSleepMicroseconds = 100;
+constexpr int kSleepStepMicroseconds = 200;
+constexpr int kLongestSleepMicroseconds = 5000;
 
 thread_local std::vector<Polled*> polled_here;
 
@@ -39,7 +41,8 @@ void wait_until(const char* what, Callback<bool()> is_done, Where where) {
     if (seconds_now() > deadline) fail(std::string("gave up waiting for ") + what, where);
     idle_rounds = poll_all() ? 0 : idle_rounds + 1;
     // A software device needs the processor that spinning would take.
-    if (idle_rounds > kIdleRoundsBeforeSleep) usleep(kSleepMicroseconds);
+    const int sleep = (idle_rounds - kIdleRoundsBeforeSleep) * kSleepStepMicroseconds;
+    if (sleep > 0) usleep(static_cast<useconds_t>(std::min(sleep, kLongestSleepMicroseconds)));
   }
 }
 
