@@ -53,8 +53,10 @@ std::vector<std::string> interfaces_in_gid_table(const std::string& port_path) {
   // The table is long and nearly empty, and the kernel fills it from the front.
   constexpr int kEmptyEntriesThatEndTheTable = 32;
   std::vector<std::string> names;
+  std::string path = port_path + "/gid_attrs/ndevs/";
+  const size_t stem = path.size();
   for (int index = 0, empty = 0; empty < kEmptyEntriesThatEndTheTable; ++index) {
-    std::string name = sysfs::read_line(port_path + "/gid_attrs/ndevs/" + std::to_string(index));
+    std::string name = sysfs::read_line(path.erase(stem).append(std::to_string(index)));
     empty = name.empty() ? empty + 1 : 0;
     if (!name.empty()) names.push_back(std::move(name));
   }
