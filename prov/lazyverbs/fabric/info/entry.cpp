@@ -54,8 +54,14 @@ size_t datagram_limit(const Port& port) {
 }
 
 OwnedInfo copy_of(const fi_info& info) {
-  OwnedInfo copy(fi_dupinfo(&info));
-  if (!copy) throw std::bad_alloc();
+  // When its own allocations fail, fi_dupinfo closes the original's NIC.
+  fi_info view = info;
+  view.nic = nullptr;
+  OwnedInfo copy(fi_dupinfo(&view));
+  if (!copy ||
+      (info.nic != nullptr && fi_control(&info.nic->fid, FI_DUP, &copy->nic) == -FI_ENOMEM)) {
+    throw std::bad_alloc();
+  }
   return copy;
 }
 

@@ -42,6 +42,8 @@ T* shallow_copy(const T* original) {
 
 int control_nic(fid* object, int command, void* result) {
   if (command != FI_DUP) return -FI_ENOSYS;
+  // fi_dupinfo leaves the original here, and would close it after a failure.
+  *static_cast<fid_nic**>(result) = nullptr;
   fid_nic* nic = shallow_copy(reinterpret_cast<fid_nic*>(object));
   if (nic == nullptr) return -FI_ENOMEM;
   nic->device_attr = shallow_copy(nic->device_attr);
