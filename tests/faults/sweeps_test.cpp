@@ -27,6 +27,12 @@ void run_errands(Site& client, Echo& echo, std::initializer_list<Protocol> proto
   }
 }
 
+void discovery(Fault& fault) {
+  wrapper::arm(&fault);
+  const Site site({.type = FI_EP_MSG, .exposes_discovery = true});
+  CHECK_EQ(Address::from(site.info->src_addr, site.info->src_addrlen).host(), host_of(0));
+}
+
 void rdm_from_the_start(Fault& fault) {
   wrapper::arm(&fault);
   Site client;
@@ -111,7 +117,9 @@ constexpr Sweep kRdm[] = {{"RDM from the start", rdm_from_the_start, kPoints, 6}
                           {"automatic progress", automatic_progress, kPoints, 2}};
 
 template <Points kPoints>
-constexpr Sweep kDirect[] = {{"MSG", msg, kPoints, 8}, {"DGRAM", datagrams, kPoints, 4}};
+constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},
+                             {"MSG", msg, kPoints, 8},
+                             {"DGRAM", datagrams, kPoints, 4}};
 
 }  // namespace
 

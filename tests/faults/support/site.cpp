@@ -9,28 +9,21 @@
 #include "support/ports.hpp"
 
 namespace faults {
+namespace {
 
-void load_provider() {
-  static bool is_loaded = false;
-  require_device();
-  if (std::exchange(is_loaded, true)) return;
-  setenv("FI_LAZYVERBS_CONNECT_TIMEOUT", "6", 0);
-  setenv("FI_LAZYVERBS_RNDV_CHUNK", "128k", 0);
-  get_info(make_hints());
-}
+// No fault strikes while it lives.
+class Truce {
+ public:
+  Truce() = default;
+  Truce(const Truce&) = delete;
+  Truce& operator=(const Truce&) = delete;
+  ~Truce() { wrapper::arm(fault_); }
 
-void insist(const char* what, Callback<ssize_t()> call, Where where) {
-  const Note caller(where);
-  const Note note(what);
-  ssize_t status = retry_while_busy(call);
-  if (status < 0 && wrapper::has_failed_a_call()) status = retry_while_busy(call);
-  CHECK_EQ(status, 0);
-}
+ private:
+  wrapper::Fault* fault_ = wrapper::arm(nullptr);
+};
 
-std::string host_of(size_t index) { return test_port(index).ipv4; }
-
-Info find_entry(const SiteOptions& options) {
-  load_provider();
+Info discover(const SiteOptions& options) {
   const Info hints = make_hints(options.type);
   hints->caps = FI_MSG;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -54,6 +47,39 @@ Info find_entry(const SiteOptions& options) {
   return Info(list);
 }
 
+}  // namespace
+
+void load_provider() {
+  static bool is_loaded = false;
+  require_device();
+  if (std::exchange(is_loaded, true)) return;
+  setenv("FI_LAZYVERBS_CONNECT_TIMEOUT", "6", 0);
+  setenv("FI_LAZYVERBS_RNDV_CHUNK", "128k", 0);
+  get_info(make_hints());
+}
+
+void insist(const char* what, Callback<ssize_t()> call, Where where) {
+  const Note caller(where);
+  const Note note(what);
+  ssize_t status = retry_while_busy(call);
+  if (status < 0 && wrapper::has_failed_a_call()) status = retry_while_busy(call);
+  CHECK_EQ(status, 0);
+}
+
+std::string host_of(size_t index) { return test_port(index).ipv4; }
+
+Info find_entry(const SiteOptions& options) {
+  load_provider();
+  if (options.exposes_discovery) return discover(options);
+  // Never destroyed: the entries' destructors are in the plugin.
+  static auto* known = new std::map<std::string, Info>;
+  const Truce truce;
+  Info& entry = (*known)[options.host + " " + std::to_string(options.port) + " " +
+                         std::to_string(options.type) + " " + std::to_string(options.progress)];
+  if (entry.get() == nullptr) entry = discover(options);
+  return Info(fi_dupinfo(entry.get()));
+}
+
 Site::Site(const SiteOptions& options) : info(find_entry(options)) {
   fi_eq_attr events{};
   fi_cq_attr completions{};
@@ -61,7 +87,10 @@ Site::Site(const SiteOptions& options) : info(find_entry(options)) {
   completions.format = FI_CQ_FORMAT_TAGGED;
   insist("fi_fabric", [&] { return fi_fabric(info->fabric_attr, fabric.out(), nullptr); });
   insist("fi_eq_open", [&] { return fi_eq_open(fabric.get(), &events, eq.out(), nullptr); });
+  std::optional<Truce> truce;
+  if (!options.exposes_discovery) truce.emplace();
   insist("fi_domain", [&] { return fi_domain(fabric.get(), info.get(), domain.out(), nullptr); });
+  truce.reset();
   insist("fi_cq_open", [&] { return fi_cq_open(domain.get(), &completions, cq.out(), nullptr); });
   if (options.type != FI_EP_MSG) open_endpoint(options.type == FI_EP_RDM);
 }

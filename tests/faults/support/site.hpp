@@ -30,6 +30,9 @@ struct SiteOptions {
   uint16_t port = 0;
   fi_ep_type type = FI_EP_RDM;
   fi_progress progress = FI_PROGRESS_MANUAL;
+  // fi_getinfo and fi_domain read sysfs, with hundreds of allocations that are the same for every
+  // site. Unless this is set, no fault strikes there, and an earlier answer is used again.
+  bool exposes_discovery = false;
 };
 
 // An operation's context. None is used twice, so a repeated completion cannot pass for another.

@@ -31,8 +31,8 @@ struct Fault {
   char where[96] = "";  // The call, and its offset in the plugin for addr2line.
 };
 
-// The fault must outlive the plugin's threads. Null disarms.
-void arm(Fault* fault);
+// The fault must outlive the plugin's threads. Null disarms. Returns the one before.
+Fault* arm(Fault* fault);
 
 // Whether the armed fault has made a call fail.
 bool has_failed_a_call();

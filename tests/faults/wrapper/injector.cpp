@@ -140,9 +140,9 @@ bool allocation_fails(const char* name, const void* caller) {
   return strikes(Points::Allocations, name, caller);
 }
 
-void arm(Fault* fault) {
+Fault* arm(Fault* fault) {
   find_plugin();
-  armed = fault;
+  return armed.exchange(fault);
 }
 
 bool has_failed_a_call() {
