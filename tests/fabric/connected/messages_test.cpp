@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <rdma/fi_errno.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <list>
 
@@ -212,6 +213,10 @@ Test(msg_transfers, a_full_receive_queue_says_try_again) {
 }
 
 Test(msg_transfers, connections_draw_on_a_shared_receive_context) {
+  const char* profile = std::getenv("LAZYVERBS_STRICT");
+  if (profile != nullptr && std::strcmp(profile, "irdma") == 0) {
+    support::skip("the irdma profile has no shared receive queues");
+  }
   constexpr size_t kConnections = 3;
   Host a;
   Host b({.port = 1, .shares_receives = true});
