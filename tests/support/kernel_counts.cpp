@@ -41,6 +41,8 @@ class Line {
 };
 
 std::vector<Line> list_resources() {
+  // The shell cannot load a sanitized wrapper, and this process has it already.
+  unsetenv("LD_PRELOAD");
   FILE* output = popen(kListCommand, "re");
   CHECK(output != nullptr);
   std::vector<Line> lines;
