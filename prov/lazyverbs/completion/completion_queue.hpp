@@ -33,7 +33,9 @@ class CompletionQueue : public Sink {
   explicit CompletionQueue(size_t entry_size) : entry_size_(entry_size) {}
 
   // So many unread entries, of either kind, then need no further memory.
-  [[nodiscard]] bool reserve(size_t count) { return ring_.reserve(count) && errors_.reserve(count); }
+  [[nodiscard]] bool reserve(size_t count) {
+    return ring_.reserve(count) && errors_.reserve(count);
+  }
 
   [[gnu::always_inline]] void push(const Completion& entry, const fi_addr_t& source = kNoSource) {
     std::byte* const cursor = direct_;

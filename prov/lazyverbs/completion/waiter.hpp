@@ -38,7 +38,8 @@ class Waiter : Immovable {
     }
   }
   void wake();
-  // A watched descriptor may miss its next event: wakes the sleepers, and cuts the next sleep short.
+  // A watched descriptor may miss its next event: wakes the sleepers, and cuts the next sleep
+  // short.
   void keep_awake();
 
   // Blocks until `poll` gives a result, or the deadline passes. `poll` runs under the gate, and
