@@ -23,9 +23,14 @@ void persist(Callback<bool()> succeeds) {
 void run_errands(Site& client, Echo& echo, std::initializer_list<Protocol> protocols) {
   const Target target(client, echo.contact());
   for (const Protocol& protocol : protocols) {
-    // An endpoint that has lost a completion is closed.
-    persist([&] { return client.ep() == nullptr || attempt(target, echo, protocol) == 0; });
+    persist([&] { return attempt(target, echo, protocol) == 0; });
   }
+}
+
+void discovery(Fault& fault) {
+  wrapper::arm(&fault);
+  const Site site({.type = FI_EP_MSG, .exposes_discovery = true});
+  CHECK_EQ(Address::from(site.info->src_addr, site.info->src_addrlen).host(), host_of(0));
 }
 
 void rdm_from_the_start(Fault& fault) {
@@ -66,9 +71,9 @@ int await_error(Site& site, Ticket ticket) {
   std::optional<Outcome> outcome;
   wait_until("a datagram's completion", [&] {
     outcome = site.take(ticket);
-    return outcome || site.is_overrun;
+    return outcome.has_value();
   });
-  return outcome ? outcome->error : 0;
+  return outcome.value_or(Outcome()).error;
 }
 
 void datagrams(Fault& fault) {
@@ -112,7 +117,9 @@ constexpr Sweep kRdm[] = {{"RDM from the start", rdm_from_the_start, kPoints, 6}
                           {"automatic progress", automatic_progress, kPoints, 2}};
 
 template <Points kPoints>
-constexpr Sweep kDirect[] = {{"MSG", msg, kPoints, 8}, {"DGRAM", datagrams, kPoints, 4}};
+constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},
+                             {"MSG", msg, kPoints, 8},
+                             {"DGRAM", datagrams, kPoints, 4}};
 
 }  // namespace
 

@@ -31,8 +31,8 @@ struct Fault {
   char where[96] = "";  // The call, and its offset in the plugin for addr2line.
 };
 
-// The fault must outlive the plugin's threads. Null disarms.
-void arm(Fault* fault);
+// The fault must outlive the plugin's threads. Null disarms. Returns the one before.
+Fault* arm(Fault* fault);
 
 // Whether the armed fault has made a call fail.
 bool has_failed_a_call();
@@ -43,6 +43,10 @@ void watch_heap();
 // The verbs objects, ids and blocks that the plugin holds: a line for each origin, with a count.
 std::string held_objects();
 size_t held_heap_bytes();
+
+// While this is on, every ibv_req_notify_cq fails.
+void refuse_arming(bool refuses);
+uint64_t armings_refused();
 
 // Soft-RoCE never fails as a whole, so this makes a port's going down look like that.
 void report_port_errors_as_fatal();

@@ -81,7 +81,7 @@ unsigned RcLink::polls_to_catch_up() const {
 }
 
 void RcLink::rearm() const {
-  if (is_open()) station_.queues()->cq().rearm();
+  if (is_open()) station_.queues()->rearm();
 }
 
 }  // namespace lazyverbs::rc
