@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <thread>
 
@@ -37,10 +38,7 @@ Gate::Gate(Callers callers) : biased_(callers == Callers::Serialised && can_bias
 }
 
 void Gate::enter_diverted() noexcept {
-  inside_.store(false, std::memory_order_release);
-  // A thread that polls in a loop would win the mutex every time.
-  if (waiting_holds_.load(std::memory_order_relaxed) != 0) std::this_thread::yield();
-  mutex_.lock();
+  take_mutex();
   pass_holds_mutex_ = true;
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 
 #include "base/immovable.hpp"
+#include "base/lock.hpp"
 
 namespace lazyverbs {
 
@@ -74,10 +75,18 @@ class Gate : Immovable {
   template <auto GateOf, auto Call, class First, class... Rest>
   [[gnu::noinline]] static ssize_t through_mutex(First first, Rest... rest) noexcept {
     Gate& gate = GateOf(first);
-    gate.enter_diverted();
+    gate.take_mutex();
     const ssize_t result = Call(first, rest...);
-    gate.leave_diverted();
+    gate.mutex_.unlock();
     return result;
+  }
+  void take_mutex() noexcept {
+    inside_.store(false, std::memory_order_release);
+    // A thread that polls in a loop would win the mutex every time.
+    if (waiting_holds_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      sched_yield();
+    }
+    mutex_.lock();
   }
   void enter_diverted() noexcept;
   void leave_diverted() noexcept;
@@ -89,7 +98,7 @@ class Gate : Immovable {
   bool pass_holds_mutex_ = false;
   const bool biased_;
   std::atomic<int> waiting_holds_ = 0;
-  std::mutex mutex_;
+  Lock mutex_;
 };
 
 }  // namespace lazyverbs

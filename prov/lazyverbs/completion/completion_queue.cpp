@@ -51,7 +51,10 @@ ssize_t CompletionQueue::take_staged(void* entries, size_t count, fi_addr_t* sou
   auto* cursor = static_cast<std::byte*>(entries);
   for (size_t i = 0; i < taken; ++i) {
     const Staged& staged = ring_.pop_front();
-    std::memcpy(cursor + i * entry_size_, &staged.entry, entry_size_);
+    // The usual size is spelt out, which saves a call.
+    entry_size_ == sizeof(Completion) ? std::memcpy(cursor, &staged.entry, sizeof(Completion))
+                                      : std::memcpy(cursor, &staged.entry, entry_size_);
+    cursor += entry_size_;
     if (sources != nullptr) sources[i] = staged.source;
   }
   note_departure();

@@ -55,6 +55,15 @@ class CompletionQueue : public Sink {
       stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source);
     }
   }
+  // The same for a send that is complete within its own call, when no read is under way.
+  [[gnu::always_inline]] void push_sent(void* context, uint64_t flags) {
+    if (!ring_.has_room()) [[unlikely]] {
+      return stage(context, flags, 0, nullptr, 0, 0, kNoSource);
+    }
+    ring_.push_back({{context, flags, 0, nullptr, 0, 0}, kNoSource});
+    quiet_ = false;
+    waiter().notify();
+  }
   void push_error(const FailedCompletion& failure) noexcept;
 
   // As fi_cq_read.

@@ -25,7 +25,8 @@ class GrowingRing {
   const T& front() const { return items_.get()[head_ & (capacity_ - 1)]; }
   // The item stays valid until the next is added.
   const T& pop_front() { return items_.get()[head_++ & (capacity_ - 1)]; }
-  [[nodiscard]] bool make_room() noexcept { return size() < capacity_ || grow(); }
+  bool has_room() const { return size() < capacity_; }
+  [[nodiscard]] bool make_room() noexcept { return has_room() || grow(); }
   void push_back(const T& item) { items_.get()[tail_++ & (capacity_ - 1)] = item; }
 
   [[nodiscard]] bool reserve(size_t count) noexcept {

@@ -22,6 +22,7 @@ struct AtomicArrays {
 //   ssize_t move(const fi_msg_rma&, uint64_t flags), with FI_READ or FI_WRITE among the flags
 //   ssize_t update(AtomicKind, const fi_msg_atomic&, AtomicArrays compare, result, uint64_t flags)
 //   int check_atomic(AtomicKind, fi_datatype, fi_op, size_t* count)
+// and perhaps try_express_write, which a plain write is offered to first.
 template <class Self>
 class OneSidedCalls {
  public:
@@ -97,8 +98,15 @@ class OneSidedCalls {
 
   static Self& of(fid_ep* ep) { return static_cast<Self&>(*ep); }
 
-  static ssize_t write(fid_ep* ep, Buffer buffer, uint64_t data, fi_addr_t peer, fi_rma_iov remote,
-                       void* context, uint64_t flags) noexcept {
+  [[gnu::always_inline]] static ssize_t write(fid_ep* ep, Buffer buffer, uint64_t data,
+                                              fi_addr_t peer, fi_rma_iov remote, void* context,
+                                              uint64_t flags) noexcept {
+    if constexpr (requires { &Self::try_express_write; }) {
+      if (of(ep).try_express_write({static_cast<const std::byte*>(buffer.base), buffer.size}, peer,
+                                   {remote.addr, remote.key}, context, flags)) {
+        return 0;
+      }
+    }
     const iovec part{const_cast<void*>(buffer.base), buffer.size};
     return guarded([&] {
       return of(ep).move({&part, &buffer.descriptor, 1, peer, &remote, 1, context, data},

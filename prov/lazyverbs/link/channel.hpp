@@ -58,6 +58,14 @@ class Channel : Immovable {
   [[nodiscard]] virtual bool write(IoSlice from, const Pin* pin, RemoteMemory to,
                                    Receipt receipt) = 0;
 
+  // Whether the peer can copy our memory as it reads a packet, without a pin.
+  virtual bool can_lend() const { return false; }
+  // The peer's side of that. On a link that has no such thing, it is unsupported. If it fails, so
+  // does the channel.
+  [[nodiscard]] virtual int borrow(uint64_t /*address*/, MutableBytes /*into*/) {
+    return -FI_EOPNOTSUPP;
+  }
+
   // There is work for this channel, so a failed attempt to connect is worth repeating.
   virtual void want() {}
   // Finds out if a silent peer is still there; if not, the channel fails.

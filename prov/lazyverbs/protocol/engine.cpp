@@ -251,6 +251,7 @@ bool Engine::dispatch(Peer& peer, Packet& packet) {
     case PacketType::Message:
     case PacketType::Start:
     case PacketType::More:
+    case PacketType::Loan:
     case PacketType::Offer:
       return receiver_.on_packet(peer, packet);
     case PacketType::Pull:

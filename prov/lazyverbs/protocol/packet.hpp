@@ -42,6 +42,8 @@ enum class PacketType : uint8_t {
   Atomic = 13,
   // In place of an Ack: what an atomic fetched, or if `id` is not zero, its refusal.
   Result = 14,
+  // A message of `id` bytes to be copied at once from the sender's memory. The body is its address.
+  Loan = 15,
 };
 
 struct Header {

@@ -71,7 +71,9 @@ class Receiver : Immovable {
 
   bool on_start(Peer& peer, const Packet& packet, size_t size);
   bool on_more(Peer& peer, Bytes bytes);
+  bool on_loan(Peer& peer, Packet& packet);
   void absorb(Peer& peer, Bytes bytes);
+  void advance(Peer& peer, size_t size);
   bool on_offer(Peer& peer, Packet& packet);
 
   Matcher tagged_;

@@ -38,6 +38,8 @@ bool Receiver::on_packet(Peer& peer, Packet& packet) {
     case PacketType::Start:
       return packet.header.id > packet.body.size() && packet.header.id <= kMaxStream &&
              on_start(peer, packet, packet.header.id);
+    case PacketType::Loan:
+      return on_loan(peer, packet);
     default:
       return on_offer(peer, packet);
   }
@@ -60,6 +62,28 @@ bool Receiver::on_more(Peer& peer, Bytes bytes) {
   return true;
 }
 
+bool Receiver::on_loan(Peer& peer, Packet& packet) {
+  const size_t size = packet.header.id;
+  uint64_t address = 0;
+  if (!packet.take(address) || !packet.body.empty() || size == 0 || size > kMaxStream) return false;
+  on_start(peer, packet, size);
+  const Assembly& assembly = peer.assembly;
+  const IoList into =
+      assembly.receive != nullptr ? assembly.receive->buffer : IoList(assembly.held->bytes, size);
+  for (size_t done = 0; done < std::min(size, into.size());) {
+    const MutableBytes run = into.run_at(done, size - done);
+    if (const int error = peer.channel->borrow(address + done, run)) {
+      if (error == -FI_EOPNOTSUPP) return false;
+      // The message ends with the channel, and no later one may overtake it.
+      peer.channel->abort(error);
+      return true;
+    }
+    done += run.size();
+  }
+  advance(peer, size);
+  return true;
+}
+
 void Receiver::absorb(Peer& peer, Bytes bytes) {
   Assembly& assembly = peer.assembly;
   if (assembly.receive != nullptr) {
@@ -67,7 +91,12 @@ void Receiver::absorb(Peer& peer, Bytes bytes) {
   } else if (assembly.held != nullptr) {
     copy_bytes(assembly.held->bytes + assembly.arrived, bytes.data(), bytes.size());
   }
-  assembly.arrived += bytes.size();
+  advance(peer, bytes.size());
+}
+
+void Receiver::advance(Peer& peer, size_t size) {
+  Assembly& assembly = peer.assembly;
+  assembly.arrived += size;
   if (assembly.active()) return;
 
   if (PostedReceive* receive = std::exchange(assembly.receive, nullptr)) {

@@ -14,10 +14,26 @@ RendezvousReceive::RendezvousReceive(Outbox& outbox, PostedReceives& receives,
       sender_id_(sender_id),
       wanted_(std::min(arrival.size, receive.buffer.size())) {}
 
+// On a link that copies by itself, a message within its first grant needs no operation.
+bool RendezvousReceive::finish_at_once(Outbox& outbox, PostedReceives& receives,
+                                       PostedReceive& receive, const Arrival& arrival,
+                                       uint32_t sender_id, Grant first) {
+  Peer& peer = *arrival.source;
+  if (first.size == 0 || first.size != arrival.size || receive.buffer.first_size() < arrival.size) {
+    return false;
+  }
+  const int error = peer.channel->borrow(first.address, receive.buffer.run_at(0, first.size));
+  if (error == -FI_EOPNOTSUPP) return false;
+  if (error == 0) outbox.send_control(peer, Preamble({.type = PacketType::Done, .id = sender_id}));
+  receives.finish(receive, arrival, error);
+  return true;
+}
+
 void RendezvousReceive::begin(Outbox& outbox, PostedReceives& receives, PostedReceive& receive,
                               const Arrival& arrival, uint32_t sender_id, Grant first) noexcept {
   Peer& peer = *arrival.source;
   try {
+    if (finish_at_once(outbox, receives, receive, arrival, sender_id, first)) return;
     std::unique_ptr<RendezvousReceive> operation(
         new RendezvousReceive(outbox, receives, receive, arrival, sender_id));
     if (operation->advance(0) == Step::Finished) return;

@@ -34,6 +34,8 @@ class RendezvousReceive final : public Operation {
 
   RendezvousReceive(Outbox& outbox, PostedReceives& receives, PostedReceive& receive,
                     const Arrival& arrival, uint32_t sender_id);
+  static bool finish_at_once(Outbox& outbox, PostedReceives& receives, PostedReceive& receive,
+                             const Arrival& arrival, uint32_t sender_id, Grant first);
   void add_piece(Grant grant);
   bool read_next(Channel& channel, Piece& piece);
   Step advance(size_t bytes);

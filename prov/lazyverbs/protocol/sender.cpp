@@ -23,6 +23,7 @@ class StreamSend final : public Operation {
                                                                 receipt_, false));
       return Step::Finished;
     }
+    if (is_lent_ || (sent_ == 0 && is_worth_lending() && channel.can_lend())) return lend(channel);
     while (sent_ < payload_.size()) {
       const IoSlice part{&payload_, sent_, std::min(kMaxPacketPayload, payload_.size() - sent_)};
       if (!send_part(channel, part)) return Step::Blocked;
@@ -39,6 +40,22 @@ class StreamSend final : public Operation {
   const void* context() const override { return receipt_.context; }
 
  private:
+  // From this size on, one copy with a system call beats two without.
+  bool is_worth_lending() const {
+    return payload_.size() >= 2 * kMaxPacketPayload && payload_.first_size() == payload_.size();
+  }
+
+  Step lend(Channel& channel) {
+    if (!is_lent_) {
+      Preamble loan(PacketType::Loan, label_, static_cast<uint32_t>(payload_.size()));
+      if (!channel.send(loan.append(payload_.base()).bytes(), {}, {})) return Step::Blocked;
+      is_lent_ = true;
+      sent_ = payload_.size();
+    }
+    // An empty read completes once the peer has dealt with all that came before it.
+    return channel.read({}, nullptr, {}, receipt_) ? Step::Finished : Step::Blocked;
+  }
+
   bool send_part(Channel& channel, IoSlice part) {
     if (part.offset == 0) {
       const Preamble start(PacketType::Start, label_, static_cast<uint32_t>(payload_.size()),
@@ -55,6 +72,7 @@ class StreamSend final : public Operation {
   Label label_;
   Receipt receipt_;
   bool wants_ack_;
+  bool is_lent_ = false;
   size_t sent_ = 0;
 };
 

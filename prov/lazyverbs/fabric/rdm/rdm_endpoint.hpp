@@ -35,6 +35,8 @@ class RdmEndpoint final : public Endpoint {
 
   void install_message_calls();
   void install_one_sided_calls();
+  inline bool try_express_write(Bytes from, fi_addr_t target, RemoteMemory to, void* context,
+                                uint64_t flags) noexcept;
   ssize_t move(const fi_msg_rma& message, uint64_t flags);
   ssize_t update(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
                  AtomicArrays result, uint64_t flags);

@@ -49,7 +49,7 @@ class RdmMessages {
       if (message.fits_conduit(peer)) {
         message.publish(peer);
         if ((flags & FI_COMPLETION) != 0)
-          self.reporter().transmit_queue()->push({context, entry, 0, nullptr, 0, 0});
+          self.reporter().transmit_queue()->push_sent(context, entry);
         return 0;
       }
       if (!message.fits_wire<true>(peer)) return std::nullopt;
@@ -149,6 +149,21 @@ class RdmMessages {
   }
 
   template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_locally(RdmEndpoint& self, const void* buffer, size_t size,
+                                                uint64_t data, fi_addr_t destination, uint64_t tag,
+                                                void* context) noexcept {
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{buffer, size, {tag, data, Kind}};
+    if ((self.express_receipt_ & FI_COMPLETION) == 0 || peer == nullptr ||
+        !message.fits_conduit(*peer)) [[unlikely]] {
+      return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
+    }
+    message.publish(*peer);
+    self.reporter().transmit_queue()->push_sent(context, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA));
+    return 0;
+  }
+
+  template <uint64_t Kind>
   [[gnu::always_inline]] static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size,
                                                     uint64_t data, fi_addr_t destination,
                                                     uint64_t tag, void* context) {
@@ -157,7 +172,7 @@ class RdmMessages {
     const Express message{buffer, size, {tag, data, Kind}};
     if (self.express_receipt_ == 0 || peer == nullptr || !message.fits_wire<true>(*peer))
         [[unlikely]] {
-      return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
+      return send_locally<Kind>(self, buffer, size, data, destination, tag, context);
     }
     return message.post<true>(*peer,
                               {context, self.express_receipt_ | (Kind & ~FI_REMOTE_CQ_DATA)});

@@ -27,6 +27,23 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
 
 }  // namespace
 
+// A few bytes over verbs: one inline work request.
+[[gnu::always_inline]] inline bool RdmEndpoint::try_express_write(Bytes from, fi_addr_t target,
+                                                                  RemoteMemory to, void* context,
+                                                                  uint64_t flags) noexcept {
+  const Gate::Pass pass(gate());
+  const Peer* peer = engine_ ? engine().peers().known(target) : nullptr;
+  if (peer == nullptr || from.empty() || from.size() >= peer->express_room ||
+      (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
+      !region_key::allows(to.key, FI_REMOTE_WRITE) || !peer->wire->sends().has_slot() ||
+      !peer->wire->sends().has_slip()) {
+    return false;
+  }
+  const Receipt receipt =
+      engine().outbox().receipt_for(context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION));
+  return peer->wire->post_inline_write(from, to, receipt) == 0;
+}
+
 void RdmEndpoint::install_one_sided_calls() {
   rma = OneSidedCalls<RdmEndpoint>::rma_table();
   atomic = OneSidedCalls<RdmEndpoint>::atomic_table();

@@ -29,6 +29,9 @@ SharedQueues::SharedQueues(const LinkEnvironment& environment, PdRef pd, uint32_
   staging_.request.sg_list = &staging_.part;
   staging_.request.num_sge = 1;
   staging_.request.opcode = IBV_WR_SEND;
+  staging_.write.sg_list = &staging_.written_part;
+  staging_.write.num_sge = 1;
+  staging_.write.opcode = IBV_WR_RDMA_WRITE;
 }
 
 SharedQueues::~SharedQueues() {

@@ -20,8 +20,10 @@ class SharedQueues : Immovable {
   // For each QP, on a device without shared receive queues.
   static constexpr uint32_t kOwnReceiveDepth = 16;
 
-  // The work request for inline packets, built once.
+  // The work requests for inline packets and writes, built once.
   struct Staging {
+    ibv_send_wr write;
+    ibv_sge written_part;
     ibv_send_wr request;
     ibv_sge part;
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;

@@ -38,6 +38,16 @@ class Wire : Immovable {
     return sends_.post_in_slot<Tracked>(staging_.request, IBV_SEND_INLINE, receipt);
   }
 
+  // The same for a write, straight from the caller's buffer.
+  [[nodiscard, gnu::always_inline]] int post_inline_write(Bytes from, RemoteMemory to,
+                                                          Receipt receipt) {
+    staging_.written_part.addr = reinterpret_cast<uintptr_t>(from.data());
+    staging_.written_part.length = static_cast<uint32_t>(from.size());
+    staging_.write.wr.rdma = {to.address, static_cast<uint32_t>(to.key)};
+    return receipt.tracked() ? sends_.post_in_slot<true>(staging_.write, IBV_SEND_INLINE, receipt)
+                             : sends_.post_in_slot<false>(staging_.write, IBV_SEND_INLINE, receipt);
+  }
+
   // The same within a batch. Gives the place for the bytes.
   template <bool Tracked>
   [[gnu::always_inline]] std::byte* add_to_batch(size_t size, Receipt receipt) {

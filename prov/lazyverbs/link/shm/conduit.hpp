@@ -76,6 +76,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   // With `direct`, the bytes are pulled across; without, they go through the ring.
   [[nodiscard]] bool read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt);
   [[nodiscard]] bool write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt);
+  // Fails the conduit if it cannot.
+  [[nodiscard]] bool pull_from_peer(uint64_t address, MutableBytes into);
   bool can_pull() const { return can_pull_; }
   bool peer_can_pull() const { return peer_post_.can_pull.load(std::memory_order_relaxed) != 0; }
 
@@ -138,7 +140,6 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void refuse_record();
 
   bool request(RecordKind kind, const Access& access, IoSlice bytes, const Pending& pending);
-  bool pull_from_peer(uint64_t address, MutableBytes into);
   void on_other_record(RecordWord word) noexcept;
   bool on_request(RecordKind kind, Bytes body);
   bool on_answer(const Bytes* contents);
@@ -177,6 +178,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
 
 template <class Events>
 [[gnu::always_inline]] inline bool Conduit::drain(Events& events) {
+  // A reply often follows, and this takes about as long as getting to it.
+  writer_.prepare();
   int left = kBatch;
   for (RecordWord word = reader_.peek(); reader_.begins_record(word); word = reader_.peek()) {
     if (word.packet_size() <= kMaxPacket) [[likely]] {

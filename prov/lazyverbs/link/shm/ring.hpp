@@ -70,6 +70,15 @@ class RingWriter {
     return true;
   }
 
+  // Starts taking the next record's cache line from the reader.
+  void prepare() const {
+#ifdef __x86_64__
+    // The built-in gives this only for some -march.
+    asm volatile("prefetchw %0" : : "m"(*body()));
+#else
+    __builtin_prefetch(body(), 1);
+#endif
+  }
   // After fits(): fill body(), then publish it.
   std::byte* body() const { return memory_ + (position_ & mask_) + kRecordHeader; }
   [[gnu::always_inline]] void publish(std::byte* body, RecordKind kind, size_t size) {

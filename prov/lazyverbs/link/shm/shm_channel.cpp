@@ -39,6 +39,10 @@ bool ShmChannel::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt re
   return conduit_ && conduit_->write(from, pin != nullptr, to, receipt);
 }
 
+int ShmChannel::borrow(uint64_t address, MutableBytes into) {
+  return conduit_->pull_from_peer(address, into) ? 0 : error_;
+}
+
 bool ShmChannel::flush(FlushMark& /*mark*/) {
   return phase_ != Phase::Open || conduit_->is_flushed();
 }

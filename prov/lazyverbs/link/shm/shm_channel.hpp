@@ -35,6 +35,8 @@ class ShmChannel final : public Channel, Conduit::Owner {
   size_t max_transfer() const override { return INT32_MAX; }
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
+  bool can_lend() const override { return conduit_->peer_can_pull(); }
+  int borrow(uint64_t address, MutableBytes into) override;
   void want() override { wanted_ = true; }
   bool flush(FlushMark& mark) override;
   void abort(int error) override { on_broken(error, true); }
