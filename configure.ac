@@ -35,6 +35,10 @@ AC_CHECK_HEADER([valgrind/callgrind.h], [have_callgrind=yes], [have_callgrind=no
   AC_MSG_WARN([callgrind.h is missing, so the benchmarks are left out: install valgrind])])
 AM_CONDITIONAL([HAVE_CALLGRIND], [test "$have_callgrind" = yes])
 
+AC_CHECK_FUNC([mallinfo2], [],
+  [AC_MSG_WARN([mallinfo2 (glibc 2.33) is missing, so the scale benchmark is left out])])
+AM_CONDITIONAL([HAVE_MALLINFO2], [test "$ac_cv_func_mallinfo2" = yes])
+
 LV_WARNING_FLAGS
 LV_SANITIZER_FLAGS
 

@@ -13,7 +13,9 @@ GUEST_PACKAGES=(busybox-static ibverbs-providers iproute2 kmod procps qemu-syste
   xz-utils zstd)
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
 TEST_PACKAGES=(libcriterion-dev libfabric-bin ibverbs-utils rdmacm-utils procps)
-BENCH_PACKAGES=(valgrind)
+# tests/lint reads these UCX headers; the benchmarks run a newer UCX.
+BENCH_PACKAGES=(libucx-dev valgrind)
+COMPARE_PACKAGES=(perftest python3 python3-matplotlib util-linux)
 
 # step TEXT: a progress line. On stderr, so that stdout carries only results.
 step() { printf '==> %s\n' "$*" >&2; }

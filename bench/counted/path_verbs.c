@@ -21,10 +21,10 @@ static struct ibv_mr* region;
 static struct End sender, receiver;
 
 static inline void check(const char* call, int error) {
-  if (error) probe_fail(call, strerror(error));
+  if (error) fail(call, strerror(error));
 }
 static void* check_created(const char* call, void* object) {
-  if (!object) probe_fail(call, strerror(errno));
+  if (!object) fail(call, strerror(errno));
   return object;
 }
 #define CALL(function, ...) check(#function, function(__VA_ARGS__))
@@ -67,7 +67,7 @@ static struct ibv_ah_attr open_first_usable_port(void) {
     }
     ibv_close_device(context);
   }
-  probe_fail("bare verbs", "no device has an active port with an address");
+  fail("bare verbs", "no device has an active port with an address");
 }
 
 static void open_end(struct End* end) {
@@ -84,7 +84,9 @@ static void open_end(struct End* end) {
 }
 
 static void connect_end(struct End* end, const struct End* peer, struct ibv_ah_attr address) {
-  struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT, .port_num = address.port_num};
+  struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
+                                .port_num = address.port_num,
+                                .qp_access_flags = IBV_ACCESS_REMOTE_WRITE};
   CALL(ibv_modify_qp, end->qp, &initial,
        IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS);
 
@@ -109,22 +111,26 @@ static void close_end(struct End* end) {
   CALL(ibv_destroy_cq, end->cq);
 }
 
-static int take_completions(struct End* end) {
+static inline int take_completions(struct End* end) {
   struct ibv_wc completions[PollBatch];
   const int count = ibv_poll_cq(end->cq, PollBatch, completions);
-  if (count < 0) probe_fail("ibv_poll_cq", "it failed");
+  if (count < 0) fail("ibv_poll_cq", "it failed");
   for (int i = 0; i < count; i++) {
     if (completions[i].status != IBV_WC_SUCCESS) {
-      probe_fail("a completion", ibv_wc_status_str(completions[i].status));
+      fail("a completion", ibv_wc_status_str(completions[i].status));
     }
   }
   return count;
 }
 
-const char* path_open(struct Window* window) {
+#include "completions.h"
+
+static const char* open_path(struct Window* window, struct Setup setup) {
+  (void)setup;  // Verbs always locks, and these queue pairs always allow writes.
   const struct ibv_ah_attr address = open_first_usable_port();
   pd = CREATE(ibv_alloc_pd, context);
-  region = CREATE(ibv_reg_mr, pd, window->in, sizeof window->in, IBV_ACCESS_LOCAL_WRITE);
+  region = CREATE(ibv_reg_mr, pd, window->in, sizeof window->in,
+                  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   open_end(&sender);
   open_end(&receiver);
   connect_end(&sender, &receiver, address);
@@ -132,8 +138,7 @@ const char* path_open(struct Window* window) {
   return "bare-verbs";
 }
 
-void path_move_window(struct Window* window, enum SendKind kind) {
-  int sends_due = kind == Inject ? 1 : WindowSize, receives_due = WindowSize;
+static void move_window(struct Window* window, enum SendKind kind) {
   struct ibv_sge word = {.length = sizeof(uint64_t), .lkey = region->lkey};
 
   struct ibv_recv_wr receive = {.sg_list = &word, .num_sge = 1}, *refused_receive = NULL;
@@ -149,22 +154,54 @@ void path_move_window(struct Window* window, enum SendKind kind) {
     send.send_flags = signalled ? IBV_SEND_INLINE | IBV_SEND_SIGNALED : IBV_SEND_INLINE;
     CALL(ibv_post_send, sender.qp, &send, &refused_send);
   }
-  do {
-    int taken = 0;
-    let_traffic_settle();
-    while (receives_due > 0 && (taken = take_completions(&receiver))) receives_due -= taken;
-    while ((taken = take_completions(&sender))) sends_due -= taken;
-  } while (sends_due > 0 || receives_due > 0);
+  finish_window(kind == Inject ? 1 : WindowSize, WindowSize);
 }
 
-void path_poll_empty(void) {
-  for (int i = 0; i < Operations; i++) take_completions(&sender);
+static void write_window(struct Window* window) {
+  struct ibv_sge word = {.length = sizeof(uint64_t)};
+  struct ibv_send_wr request = {.sg_list = &word,
+                                .num_sge = 1,
+                                .opcode = IBV_WR_RDMA_WRITE,
+                                .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
+                                .wr.rdma.rkey = region->rkey};
+  struct ibv_send_wr* refused = NULL;
+  for (int i = 0; i < WindowSize; i++) {
+    word.addr = (uintptr_t)&window->out[i];
+    request.wr.rdma.remote_addr = (uintptr_t)&window->in[i];
+    CALL(ibv_post_send, sender.qp, &request, &refused);
+  }
+  finish_writes(window, WindowSize);
 }
 
-void path_close(void) {
+static void ping_pong(struct Window* window) {
+  struct ibv_sge word = {.length = sizeof(uint64_t), .lkey = region->lkey};
+  struct ibv_recv_wr receive = {.sg_list = &word, .num_sge = 1}, *refused_receive = NULL;
+  struct ibv_send_wr send = {.sg_list = &word, .num_sge = 1, .opcode = IBV_WR_SEND};
+  struct ibv_send_wr* refused_send = NULL;
+  for (int i = 0; i < WindowSize; i++) {
+    struct End *from = i % 2 ? &receiver : &sender, *to = i % 2 ? &sender : &receiver;
+    word.addr = (uintptr_t)&window->in[i];
+    CALL(ibv_post_recv, to->qp, &receive, &refused_receive);
+    // Each end signals its first send, and takes that completion with the reply.
+    word.addr = (uintptr_t)&window->out[i];
+    send.send_flags = i < 2 ? IBV_SEND_INLINE | IBV_SEND_SIGNALED : IBV_SEND_INLINE;
+    CALL(ibv_post_send, from->qp, &send, &refused_send);
+    for (int due = i == 1 || i == 2 ? 2 : 1; due > 0; due -= take_completions(to))
+      let_message_settle();
+  }
+}
+
+static void close_path(void) {
   close_end(&sender);
   close_end(&receiver);
   CALL(ibv_dereg_mr, region);
   CALL(ibv_dealloc_pd, pd);
-  if (ibv_close_device(context)) probe_fail("ibv_close_device", strerror(errno));
+  if (ibv_close_device(context)) fail("ibv_close_device", strerror(errno));
 }
+
+const struct Path path = {.open = open_path,
+                          .close = close_path,
+                          .move_window = move_window,
+                          .write_window = write_window,
+                          .ping_pong = ping_pong,
+                          .poll_empty = poll_empty};

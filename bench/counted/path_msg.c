@@ -5,10 +5,10 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
-#include <rdma/fi_errno.h>
 #include <stdbool.h>
 #include <string.h>
 
+#include "../common/fabric_call.h"
 #include "probe.h"
 
 struct End {
@@ -26,14 +26,9 @@ static struct fi_info *hints, *offers;
 static struct fid_pep* listener;
 static struct End sender, receiver;
 
-static inline void check(const char* call, ssize_t result) {
-  if (result != 0) probe_fail(call, fi_strerror((int)-result));
-}
-#define CALL(function, ...) check(#function, function(__VA_ARGS__))
-
 static void find_offers(void) {
   hints = fi_allocinfo();
-  if (!hints) probe_fail("fi_allocinfo", "out of memory");
+  if (!hints) fail("fi_allocinfo", "out of memory");
   hints->caps = FI_MSG;
   hints->addr_format = FI_SOCKADDR_IN;
   hints->ep_attr->type = FI_EP_MSG;
@@ -93,7 +88,7 @@ static void take_event(struct End* end) {
   const ssize_t size = fi_eq_read(end->eq, &type, &entry, sizeof entry, 0);
   if (size == -FI_EAGAIN) return;
   if (size < 0) check("fi_eq_read", size);
-  if (type == FI_SHUTDOWN) probe_fail("the connection", "it ended");
+  if (type == FI_SHUTDOWN) fail("the connection", "it ended");
   if (type == FI_CONNECTED) end->is_connected = true;
   if (type != FI_CONNREQ) return;
   open_endpoint(end, entry.info);
@@ -110,7 +105,7 @@ static void close_end(struct End* end) {
   CALL(fi_close, &end->fabric->fid);
 }
 
-static int take_completions(struct End* end) {
+static inline int take_completions(struct End* end) {
   struct fi_cq_msg_entry entries[PollBatch];
   const ssize_t count = fi_cq_read(end->cq, entries, PollBatch);
   if (count == -FI_EAGAIN) return 0;
@@ -118,12 +113,21 @@ static int take_completions(struct End* end) {
   return (int)count;
 }
 
-static ssize_t try_send(uint64_t* word, enum SendKind kind) {
+static inline void post_receive(uint64_t* word, uint64_t index) {
+  (void)index;
+  CALL(fi_recv, receiver.endpoint, word, sizeof *word, receiver.descriptor, FI_ADDR_UNSPEC, word);
+}
+
+static inline ssize_t try_send(uint64_t* word, uint64_t index, enum SendKind kind) {
+  (void)index;
   if (kind == Inject) return fi_inject(sender.endpoint, word, sizeof *word, FI_ADDR_UNSPEC);
   return fi_send(sender.endpoint, word, sizeof *word, sender.descriptor, FI_ADDR_UNSPEC, word);
 }
 
-const char* path_open(struct Window* window) {
+#include "fabric_window.h"
+
+static const char* open_path(struct Window* window, struct Setup setup) {
+  if (setup.thread_safe) fail("thread_safe", "this path has no such phase");
   find_offers();
   struct fi_info* listening = offer_on_second_domain();
   open_end(&sender, offers, window);
@@ -140,36 +144,13 @@ const char* path_open(struct Window* window) {
   return offers->fabric_attr->prov_name;
 }
 
-void path_move_window(struct Window* window, enum SendKind kind) {
-  int sends_due = kind == Inject ? 0 : WindowSize, receives_due = WindowSize;
-  for (int i = 0; i < WindowSize; i++) {
-    CALL(fi_recv, receiver.endpoint, &window->in[i], sizeof window->in[i], receiver.descriptor,
-         FI_ADDR_UNSPEC, &window->in[i]);
-  }
-  for (int i = 0; i < WindowSize; i++) {
-    ssize_t result = 0;
-    while ((result = try_send(&window->out[i], kind)) == -FI_EAGAIN) {
-      sends_due -= take_completions(&sender);
-      receives_due -= take_completions(&receiver);
-    }
-    check("sending", result);
-  }
-  do {
-    int taken = 0;
-    let_traffic_settle();
-    while (receives_due > 0 && (taken = take_completions(&receiver))) receives_due -= taken;
-    while ((taken = take_completions(&sender))) sends_due -= taken;
-  } while (sends_due > 0 || receives_due > 0);
-}
-
-void path_poll_empty(void) {
-  for (int i = 0; i < Operations; i++) take_completions(&sender);
-}
-
-void path_close(void) {
+static void close_path(void) {
   CALL(fi_close, &listener->fid);
   close_end(&sender);
   close_end(&receiver);
   fi_freeinfo(offers);
   fi_freeinfo(hints);
 }
+
+const struct Path path = {
+    .open = open_path, .close = close_path, .move_window = move_window, .poll_empty = poll_empty};

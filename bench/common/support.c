@@ -1,0 +1,47 @@
+#include "support.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+void fail(const char* what, const char* why) {
+  fprintf(stderr, "%s: %s\n", what, why);
+  exit(EXIT_FAILURE);
+}
+
+void fail_call(const char* call) { fail(call, strerror(errno)); }
+
+// Mapped, so that the benchmark's own memory stays out of the heap that it measures.
+void* allocate(size_t size) {
+  void* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) fail_call("mmap");
+  return memset(memory, 0, size);
+}
+
+size_t parse_count(const char* text, size_t least, size_t most) {
+  char* end = NULL;
+  const size_t count = strtoul(text, &end, 10);
+  if (end != text && *end == '\0' && count >= least && count <= most) return count;
+  char why[80];
+  snprintf(why, sizeof why, "not a whole number from %zu to %zu", least, most);
+  fail(text, why);
+}
+
+double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void report(const char* metric, size_t at, double value) {
+  printf("%s\t%zu\t%.9g\n", metric, at, value);
+  fflush(stdout);
+}
+
+void report_version(const char* version) {
+  printf("version\t0\t%s\n", version);
+  fflush(stdout);
+}

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# The paths that bench/instructions counts, and their limits.
+# shellcheck disable=SC2034  # The variables here are for the scripts that source this file.
+
+# The most instructions per operation that --check allows, by "PATH PHASE".
+declare -A LIMITS=(
+  ['lazyverbs inject']=700
+  ['lazyverbs send']=800
+  ['lazyverbs empty_poll']=100
+  ['msg-lazyverbs inject']=600
+  ['msg-lazyverbs send']=710
+  ['local-lazyverbs inject']=400
+  ['local-lazyverbs send']=470
+  ['local-lazyverbs empty_poll']=60
+)
+
+# "PATH PHASE PERCENT OTHER-PATH OTHER-PHASE": at most this share of the other count of the same run.
+RELATIVE_LIMITS=(
+  'lazyverbs posted 110 lazyverbs inject'
+  'lazyverbs unexpected 110 lazyverbs inject'
+  'local-lazyverbs posted 110 local-lazyverbs inject'
+  'local-lazyverbs unexpected 110 local-lazyverbs inject'
+  'msg-lazyverbs inject 100 msg-verbs inject'
+  'msg-lazyverbs send 100 msg-verbs send'
+)
+
+PATHS=()
+declare -A PROBE_OF CONTESTANT_OF WORDS_OF
+
+# add_path NAME PROBE CONTESTANT [WORD...]: PROBE is a program in bin/ of the build tree, and the
+# words are its arguments; see probe.c.
+add_path() {
+  PATHS+=("$1")
+  PROBE_OF[$1]=$2
+  CONTESTANT_OF[$1]=$3
+  WORDS_OF[$1]=${*:4}
+}
+
+add_path bare-verbs probe_verbs bare-verbs ping_pong write
+add_path lazyverbs probe_tagged lazyverbs ping_pong write thread_safe more matching
+add_path delivery probe_tagged lazyverbs delivery
+add_path rxm probe_tagged rxm ping_pong write thread_safe
+add_path ucx probe_ucx ucx ping_pong write thread_safe
+add_path msg-lazyverbs probe_msg lazyverbs
+add_path msg-verbs probe_msg verbs
+add_path local-lazyverbs probe_tagged local-lazyverbs local ping_pong write thread_safe matching
+add_path local-shm probe_tagged local-shm local ping_pong write thread_safe
+add_path local-ucx probe_ucx local-ucx local ping_pong write thread_safe

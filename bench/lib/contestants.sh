@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# The environment in which each contestant runs.
+
+# shellcheck source=scripts/lib/provider.sh
+source "${checkout:?}/scripts/lib/provider.sh"
+
+# Contestants whose names start with local- or mpi- need no device.
+needs_device() { [[ $1 != @(local|mpi)-* ]]; }
+
+# select_contestant NAME TREE: exports its environment.
+select_contestant() {
+  case $1 in
+    lazyverbs) select_provider lazyverbs "$2" && export FI_LAZYVERBS_SHM=0 ;;
+    local-lazyverbs | mpi-lazyverbs)
+      select_provider lazyverbs "$2" && export FI_LAZYVERBS_DEVICES=none FI_LAZYVERBS_SHM=1
+      ;;
+    rxm) select_provider 'verbs;ofi_rxm' ;;
+    verbs) select_provider verbs ;;
+    local-shm)
+      select_provider shm
+      export LD_LIBRARY_PATH=${LAZYVERBS_LIBFABRIC2:?}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+      ;;
+    # One device, like the others. rc is rc_verbs, or a faster driver where the adapter has one.
+    ucx) export UCX_TLS=${UCX_TLS:-rc} UCX_MAX_RNDV_RAILS=${UCX_MAX_RNDV_RAILS:-1} ;;
+    local-ucx) export UCX_TLS=sm ;;
+    bare-verbs | mpi-sm) ;;
+    *) die "no contestant '$1'" ;;
+  esac
+}
+
+# on_device PROGRAM ARG...: like on_rdma_device. libfabric 1.17 reads /proc/kallsyms as it loads,
+# which takes seconds under emulation, so in the guest this command sees an empty one.
+on_device() {
+  # shellcheck disable=SC2016  # The inner shell expands it.
+  has_rdma_device || set -- unshare --mount sh -c \
+    'mount --bind /dev/null /proc/kallsyms; exec "$@"' sh "$@"
+  on_rdma_device "$@"
+}
+
+# record CONTESTANT COMMAND...: prints the command's "METRIC AT VALUE" lines behind the name, and
+# a line of its own if it fails. Whatever else the libraries print goes to stderr.
+record() {
+  local contestant=$1 output status=0
+  output=$("${@:2}") || status=$?
+  awk -F '\t' -v name="$contestant" 'NF == 3 { print name FS $0; next }
+    NF { print >"/dev/stderr" }' <<<"$output"
+  ((status == 0)) || printf '%s\tfailed\t0\t%s\n' "$contestant" "status $status from: ${*:2}"
+  return "$status"
+}
+
+record_skipped() { printf '%s\tskipped\t0\t%s\n' "$1" "$2"; }

@@ -1,0 +1,84 @@
+#include "job.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PollBatch = 16 };
+
+void job_progress(struct Job* job) {
+  const size_t pending = job->pending;
+  for (size_t i = 0; i < job->count; i++) {
+    struct fi_cq_tagged_entry entries[PollBatch];
+    const ssize_t count = fi_cq_read(job->endpoints[i].cq, entries, PollBatch);
+    if (count < 0 && count != -FI_EAGAIN) rdm_fail_read(job->endpoints[i].cq, count);
+    if (count > 0) job->pending -= (size_t)count;
+  }
+  if (job->pending == pending) sched_yield();
+}
+
+static size_t arrive(struct Job* job) {
+  job->board->arrivals++;
+  return ++job->barriers * job->processes;
+}
+
+void job_barrier(struct Job* job) {
+  for (const size_t all = arrive(job); job->board->arrivals < all;) job_progress(job);
+}
+
+void job_quiet_barrier(struct Job* job) {
+  for (const size_t all = arrive(job); job->board->arrivals < all;) usleep(10 * 1000);
+}
+
+static void run_process(struct Job* job, void (*body)(struct Job*)) {
+  // Not SIGKILL, so that providers which keep files can remove them.
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  struct fi_info* offers = rdm_find_offers(0, FI_THREAD_DOMAIN, 0);
+  job->domain = rdm_open_domain(rdm_routable_offer(offers), job->ranks);
+  for (size_t i = 0; i < job->count; i++) {
+    job->endpoints[i] = rdm_open_endpoint(&job->domain);
+    rdm_get_name(&job->endpoints[i], job->board->names[job->first + i]);
+  }
+  job_quiet_barrier(job);
+  for (size_t rank = 0; rank < job->ranks; rank++) {
+    job->addresses[rank] = rdm_insert(&job->domain, job->board->names[rank]);
+  }
+  job_quiet_barrier(job);
+  body(job);
+  job_barrier(job);
+  for (size_t i = 0; i < job->count; i++) rdm_close_endpoint(&job->endpoints[i]);
+  rdm_close_domain(&job->domain);
+  fi_freeinfo(offers);
+}
+
+static void allow_many_descriptors(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit)) fail_call("getrlimit");
+  limit.rlim_cur = limit.rlim_max;
+  if (setrlimit(RLIMIT_NOFILE, &limit)) fail_call("setrlimit");
+}
+
+void job_run(size_t processes, size_t ranks, size_t ranks_in_first, void (*body)(struct Job*)) {
+  static struct Job job;
+  job = (struct Job){.processes = processes, .ranks = ranks};
+  job.board =
+      mmap(NULL, sizeof *job.board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (job.board == MAP_FAILED) fail_call("mmap");
+  allow_many_descriptors();
+  for (size_t process = 0; process < processes; process++, job.first += job.count) {
+    job.count = process == 0 ? ranks_in_first : (ranks - job.first) / (processes - process);
+    const pid_t child = fork();
+    if (child < 0) fail_call("fork");
+    if (child > 0) continue;
+    run_process(&job, body);
+    exit(EXIT_SUCCESS);
+  }
+  for (int status = 0; wait(&status) > 0;) {
+    if (status != 0) fail("the job", "one of its processes failed");
+  }
+}

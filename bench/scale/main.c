@@ -1,0 +1,25 @@
+// Runs one scale test over the provider in FI_PROVIDER.
+#include <stdlib.h>
+#include <string.h>
+
+#include "job.h"
+#include "tests.h"
+
+static const struct {
+  const char* name;
+  void (*run)(size_t count);
+  size_t least, most;
+} tests[] = {{"av", test_address_vector, 1, 10000000},
+             {"bare", test_bare_connection, 1, MaxRanks},
+             {"star", test_star, 1, MaxRanks - 1},
+             {"all-to-all", test_all_to_all, 2, MaxRanks},
+             {"node", test_node, 2, 256}};
+
+int main(int argc, char** argv) {
+  for (size_t i = 0; argc == 3 && i < sizeof tests / sizeof *tests; i++) {
+    if (strcmp(argv[1], tests[i].name) != 0) continue;
+    tests[i].run(parse_count(argv[2], tests[i].least, tests[i].most));
+    return EXIT_SUCCESS;
+  }
+  fail("usage", "scale {av|bare|star|all-to-all|node} COUNT; see bench/scale/run-scale --help");
+}

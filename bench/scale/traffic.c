@@ -1,0 +1,68 @@
+// The tests that connect many endpoints.
+#include "exchange.h"
+#include "memory.h"
+#include "tests.h"
+
+enum { Word = 8, PollBatches = 50, PollsPerBatch = 1000, NodeRounds = 4 };
+
+// The fastest batch, since anything else that runs only adds time.
+static double seconds_per_empty_poll(struct fid_cq* cq) {
+  double best = 0;
+  for (int batch = 0; batch < PollBatches; batch++) {
+    struct fi_cq_tagged_entry entry;
+    const double start = seconds_now();
+    for (int i = 0; i < PollsPerBatch; i++) {
+      if (fi_cq_read(cq, &entry, 1) != -FI_EAGAIN) fail("an idle queue", "it was not empty");
+    }
+    const double seconds = seconds_now() - start;
+    if (batch == 0 || seconds < best) best = seconds;
+  }
+  return best / PollsPerBatch;
+}
+
+static void run_star(struct Job* job) {
+  struct Exchange exchange = exchange_prepare(job, Word);
+  const struct Memory before = memory_now();
+  const double storm = exchange_run(&exchange, AllToFirst, Word);
+  exchange_run(&exchange, FirstToAll, Word);
+  if (job->first == 0) {
+    const size_t peers = job->ranks - 1;
+    report("storm_s", peers, storm);
+    report("empty_poll_ns", peers, 1e9 * seconds_per_empty_poll(job->endpoints[0].cq));
+    const struct Memory grown = memory_since(before);
+    report("heap_bytes", peers, grown.heap);
+    report("resident_bytes", peers, grown.resident);
+    report("pinned_bytes", peers, before.pinned + grown.pinned);
+  }
+  job_quiet_barrier(job);
+}
+
+static void run_all_to_all(struct Job* job) {
+  struct Exchange exchange = exchange_prepare(job, Word);
+  const double first = exchange_run(&exchange, AllToAll, Word);
+  const double second = exchange_run(&exchange, AllToAll, Word);
+  if (job->first != 0) return;
+  report("all_to_all_first_s", job->ranks, first);
+  report("all_to_all_again_s", job->ranks, second);
+}
+
+static void run_node(struct Job* job) {
+  static const size_t sizes[] = {Word, 1024, 4096, 32768};
+  enum { Sizes = sizeof sizes / sizeof *sizes };
+  struct Exchange exchange = exchange_prepare(job, sizes[Sizes - 1]);
+  for (int i = 0; i < NodeRounds * Sizes; i++) exchange_run(&exchange, AllToAll, sizes[i % Sizes]);
+
+  const struct SharedMemory shared = shared_memory_now();
+  job->board->results[job->first] = shared.proportional;
+  job_quiet_barrier(job);
+  if (job->first != 0) return;
+  double total = 0;
+  for (size_t rank = 0; rank < job->ranks; rank++) total += job->board->results[rank];
+  if (total == 0) fail("the ranks", "they share no memory");
+  report("shared_bytes_per_rank", job->ranks, total / (double)job->ranks);
+  report("segment_bytes", job->ranks, shared.largest_mapping);
+}
+
+void test_star(size_t peers) { job_run(2, peers + 1, 1, run_star); }
+void test_all_to_all(size_t endpoints) { job_run(2, endpoints, endpoints / 2, run_all_to_all); }
+void test_node(size_t ranks) { job_run(ranks, ranks, 1, run_node); }

@@ -1,0 +1,105 @@
+#include "loops.h"
+
+#include <stdint.h>
+
+#include "../common/support.h"
+#include "link.h"
+
+static inline void finish(enum Lane lane) {
+  while (link_pending[lane].sends || link_pending[lane].receives) link_progress();
+}
+
+static void send_signal(uint64_t word) {
+  link_send(SignalLane, &word, sizeof word);
+  finish(SignalLane);
+}
+
+static uint64_t await_signal(void) {
+  uint64_t word = 0;
+  link_receive(SignalLane, &word, sizeof word);
+  finish(SignalLane);
+  return word;
+}
+
+// Each end posts its next receive right after it sends, while the message is in flight.
+struct Timing loop_ping_pong(const struct Run* run) {
+  if (run->leads) {
+    await_signal();
+  } else {
+    link_receive(DataLane, run->in, run->size);
+    send_signal(0);
+    finish(DataLane);
+  }
+  const double start = seconds_now();
+  for (size_t left = run->repeats; left > 0; left--) {
+    link_send(DataLane, run->out, run->size);
+    if (run->leads || left > 1) link_receive(DataLane, run->in, run->size);
+    finish(DataLane);
+  }
+  return (struct Timing){.seconds = seconds_now() - start};
+}
+
+static void receive_stream(const struct Run* run) {
+  for (size_t repeat = 0; repeat < run->repeats; repeat++) {
+    for (size_t i = 0; i < run->window; i++) link_receive(DataLane, run->in, run->size);
+    send_signal(0);
+    finish(DataLane);
+  }
+  send_signal(0);
+}
+
+struct Timing loop_stream(const struct Run* run) {
+  if (!run->leads) {
+    receive_stream(run);
+    return (struct Timing){0};
+  }
+  await_signal();
+  const double start = seconds_now();
+  for (size_t repeat = 0; repeat < run->repeats; repeat++) {
+    for (size_t i = 0; i < run->window; i++) link_send(DataLane, run->out, run->size);
+    finish(DataLane);
+    await_signal();
+  }
+  return (struct Timing){.seconds = seconds_now() - start};
+}
+
+// Each answer says whether the bulk message is still on its way.
+static void answer_beside_bulk(const struct Run* run) {
+  for (size_t repeat = 0; repeat < run->repeats; repeat++) {
+    link_receive(DataLane, run->in, run->size);
+    send_signal(0);
+    for (bool is_under_way = true; is_under_way;) {
+      await_signal();
+      is_under_way = link_pending[DataLane].receives > 0;
+      send_signal(is_under_way);
+    }
+  }
+}
+
+struct Timing loop_beside_bulk(const struct Run* run) {
+  struct Timing timing = {0};
+  if (!run->leads) {
+    answer_beside_bulk(run);
+    return timing;
+  }
+  double trips = 0;
+  const double start = seconds_now();
+  for (size_t repeat = 0; repeat < run->repeats; repeat++) {
+    double worst = 0;
+    await_signal();
+    link_send(DataLane, run->out, run->size);
+    for (bool is_under_way = true; is_under_way; trips++) {
+      const double sent = seconds_now();
+      send_signal(0);
+      is_under_way = await_signal();
+      const double trip = seconds_now() - sent;
+      timing.round_trip += trip;
+      if (trip > worst) worst = trip;
+    }
+    timing.worst_round_trip += worst / (double)run->repeats;
+    finish(DataLane);
+  }
+  timing.round_trip /= trips;
+  timing.seconds = seconds_now() - start;
+  return timing;
+}
