@@ -1,0 +1,41 @@
+"""Sets lazyverbs' figures against its peers'."""
+
+from dataclasses import dataclass
+
+from records import Figure, Part
+
+HIGHER_IS_BETTER = ("bandwidth_MBps", "messages_per_s")
+
+# Ours, and the peers whose best figure it is divided by.
+RIVALS = (
+    ("local-lazyverbs", ("local-shm", "local-ucx")),
+    ("mpi-lazyverbs", ("mpi-sm",)),
+    ("lazyverbs", ("rxm",)),
+    ("lazyverbs", ("ucx",)),
+    ("lazyverbs", ("bare-verbs",)),
+)
+
+
+@dataclass
+class Ratio:
+    value: float
+    # The sum of the two figures' noise, as a share of the ratio.
+    noise: float
+
+
+def best_of(part: Part, metric: str, peers: tuple[str, ...], at: int) -> Figure | None:
+    figures = [part.series(metric, peer)[at] for peer in peers if at in part.series(metric, peer)]
+    choose = max if metric in HIGHER_IS_BETTER else min
+    return choose(figures, key=lambda figure: figure.value) if figures else None
+
+
+def ratios_of(part: Part, metric: str) -> dict[str, dict[int, Ratio]]:
+    ratios: dict[str, dict[int, Ratio]] = {}
+    for ours, peers in RIVALS:
+        title = f"ours/{peers[0] if len(peers) == 1 else 'better-local'}"
+        for at, figure in part.series(metric, ours).items():
+            theirs = best_of(part, metric, peers, at)
+            if theirs and theirs.value > 0:
+                ratio = Ratio(figure.value / theirs.value, figure.noise + theirs.noise)
+                ratios.setdefault(title, {})[at] = ratio
+    return ratios
