@@ -15,11 +15,14 @@ void fail(const char* what, const char* why) {
 void fail_call(const char* call) { fail(call, strerror(errno)); }
 
 // Mapped, so that the benchmark's own memory stays out of the heap that it measures.
-void* allocate(size_t size) {
-  void* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static void* map(size_t size, int sharing) {
+  void* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) fail_call("mmap");
-  return memset(memory, 0, size);
+  return memory;
 }
+
+void* allocate(size_t size) { return memset(map(size, MAP_PRIVATE), 0, size); }
+void* allocate_shared(size_t size) { return map(size, MAP_SHARED); }
 
 size_t parse_count(const char* text, size_t least, size_t most) {
   char* end = NULL;

@@ -9,6 +9,8 @@ __attribute__((noreturn)) void fail_call(const char* call);
 
 // Zeroed and aligned to a page.
 void* allocate(size_t size);
+// Zeroed, and shared with processes that are forked later.
+void* allocate_shared(size_t size);
 size_t parse_count(const char* text, size_t least, size_t most);
 double seconds_now(void);
 

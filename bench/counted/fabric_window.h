@@ -10,7 +10,7 @@ struct Due {
 };
 
 // Says whether a send must be tried again, having made room for it.
-static inline bool must_retry(ssize_t result, struct Due* due) {
+ALWAYS_INLINE bool must_retry(ssize_t result, struct Due* due) {
   if (result == 0) return false;
   if (result != -FI_EAGAIN) check("sending", result);
   due->sends -= take_completions(&sender);

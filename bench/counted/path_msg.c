@@ -105,7 +105,7 @@ static void close_end(struct End* end) {
   CALL(fi_close, &end->fabric->fid);
 }
 
-static inline int take_completions(struct End* end) {
+ALWAYS_INLINE int take_completions(struct End* end) {
   struct fi_cq_msg_entry entries[PollBatch];
   const ssize_t count = fi_cq_read(end->cq, entries, PollBatch);
   if (count == -FI_EAGAIN) return 0;

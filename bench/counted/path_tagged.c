@@ -17,7 +17,7 @@ static struct fi_info* offers;
 static struct End sender, receiver;
 static struct fid_mr* target;
 
-static inline int take_completions(struct End* end) {
+ALWAYS_INLINE int take_completions(struct End* end) {
   struct fi_cq_tagged_entry entries[PollBatch];
   const ssize_t count = fi_cq_read(end->endpoint.cq, entries, PollBatch);
   if (count == -FI_EAGAIN) return 0;

@@ -111,7 +111,7 @@ static void close_end(struct End* end) {
   CALL(ibv_destroy_cq, end->cq);
 }
 
-static inline int take_completions(struct End* end) {
+ALWAYS_INLINE int take_completions(struct End* end) {
   struct ibv_wc completions[PollBatch];
   const int count = ibv_poll_cq(end->cq, PollBatch, completions);
   if (count < 0) fail("ibv_poll_cq", "it failed");

@@ -16,6 +16,9 @@ enum {
   OtherMessages = 10000,             // In the way of matching, with tags from WindowSize up.
 };
 
+// A call of the probe's own would be counted against the path.
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 enum SendKind { Inject, SendWithCompletion };
 
 struct Window {

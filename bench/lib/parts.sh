@@ -64,7 +64,7 @@ measure_instructions() {
 
 measure_scale() {
   local run=("$checkout/bench/scale/run-scale" --tree "$tree") status=0 memory_kib
-  local addresses=10000,100000,1000000 peers=1,25,100,250 all=16,32 capped=32 ranks=8,80
+  local addresses=10000,100000,1000000 peers=1,25,100,250 all=16,32 capped=32 ranks=8,80,128
   local rxm_peers=$peers rxm_all=$all
   note_machine
   has_rdma_device || note_emulation

@@ -1,9 +1,7 @@
 #include "job.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -19,7 +17,7 @@ void job_progress(struct Job* job) {
     if (count < 0 && count != -FI_EAGAIN) rdm_fail_read(job->endpoints[i].cq, count);
     if (count > 0) job->pending -= (size_t)count;
   }
-  if (job->pending == pending) sched_yield();
+  if (job->pending == pending) usleep(100);
 }
 
 static size_t arrive(struct Job* job) {
@@ -36,8 +34,8 @@ void job_quiet_barrier(struct Job* job) {
 }
 
 static void run_process(struct Job* job, void (*body)(struct Job*)) {
-  // Not SIGKILL, so that providers which keep files can remove them.
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  // Not SIGTERM: libraries that libfabric loads catch it, and may hang as they exit.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   struct fi_info* offers = rdm_find_offers(0, FI_THREAD_DOMAIN, 0);
   job->domain = rdm_open_domain(rdm_routable_offer(offers), job->ranks);
   for (size_t i = 0; i < job->count; i++) {
@@ -66,9 +64,7 @@ static void allow_many_descriptors(void) {
 void job_run(size_t processes, size_t ranks, size_t ranks_in_first, void (*body)(struct Job*)) {
   static struct Job job;
   job = (struct Job){.processes = processes, .ranks = ranks};
-  job.board =
-      mmap(NULL, sizeof *job.board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (job.board == MAP_FAILED) fail_call("mmap");
+  job.board = allocate_shared(sizeof *job.board);
   allow_many_descriptors();
   for (size_t process = 0; process < processes; process++, job.first += job.count) {
     job.count = process == 0 ? ranks_in_first : (ranks - job.first) / (processes - process);

@@ -12,7 +12,6 @@ enum { MaxRanks = 1024 };
 struct Board {
   atomic_size_t arrivals;
   char names[MaxRanks][RdmNameSize];
-  double results[MaxRanks];
 };
 
 // One process's part: the ranks from `first` on.
@@ -29,7 +28,7 @@ struct Job {
 // Runs `body` in each process, once every rank knows every name. The first process has
 // `ranks_in_first` ranks, and the others share the rest. Fails if any process does.
 void job_run(size_t processes, size_t ranks, size_t ranks_in_first, void (*body)(struct Job*));
-// Polls each endpoint once, and yields the processor if that brought nothing.
+// Polls each endpoint once, and naps if that brought nothing: ranks outnumber cores.
 void job_progress(struct Job* job);
 void job_barrier(struct Job* job);
 // Sleeps instead of polling, to leave the machine to a process that measures.

@@ -7,12 +7,7 @@ struct Memory {
   double pinned;
 };
 
-// Of the mappings through which providers talk to ranks on the same node.
-struct SharedMemory {
-  double proportional;  // Each touched page, divided by the processes that map it.
-  double largest_mapping;
-};
-
+// The bytes on a line of /proc such as "VmPin:  4 kB", or 0 if it has another label.
+double memory_bytes_of(const char* label, const char* line);
 struct Memory memory_now(void);
 struct Memory memory_since(struct Memory before);
-struct SharedMemory shared_memory_now(void);

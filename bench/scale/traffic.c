@@ -1,4 +1,5 @@
 // The tests that connect many endpoints.
+#include "census.h"
 #include "exchange.h"
 #include "memory.h"
 #include "tests.h"
@@ -46,23 +47,23 @@ static void run_all_to_all(struct Job* job) {
   report("all_to_all_again_s", job->ranks, second);
 }
 
+static struct Census* census;
+
 static void run_node(struct Job* job) {
   static const size_t sizes[] = {Word, 1024, 4096, 32768};
   enum { Sizes = sizeof sizes / sizeof *sizes };
   struct Exchange exchange = exchange_prepare(job, sizes[Sizes - 1]);
   for (int i = 0; i < NodeRounds * Sizes; i++) exchange_run(&exchange, AllToAll, sizes[i % Sizes]);
 
-  const struct SharedMemory shared = shared_memory_now();
-  job->board->results[job->first] = shared.proportional;
+  census_add_this_process(census);
   job_quiet_barrier(job);
-  if (job->first != 0) return;
-  double total = 0;
-  for (size_t rank = 0; rank < job->ranks; rank++) total += job->board->results[rank];
-  if (total == 0) fail("the ranks", "they share no memory");
-  report("shared_bytes_per_rank", job->ranks, total / (double)job->ranks);
-  report("segment_bytes", job->ranks, shared.largest_mapping);
+  if (job->first == 0) census_report(census, job->ranks);
 }
 
 void test_star(size_t peers) { job_run(2, peers + 1, 1, run_star); }
 void test_all_to_all(size_t endpoints) { job_run(2, endpoints, endpoints / 2, run_all_to_all); }
-void test_node(size_t ranks) { job_run(ranks, ranks, 1, run_node); }
+
+void test_node(size_t ranks) {
+  census = census_create();
+  job_run(ranks, ranks, 1, run_node);
+}
