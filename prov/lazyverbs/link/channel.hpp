@@ -60,6 +60,8 @@ class Channel : Immovable {
 
   // Whether the peer can copy our memory as it reads a packet, without a pin.
   virtual bool can_lend() const { return false; }
+  // Sends a packet that names such memory. The receipt comes when the peer has dealt with it.
+  [[nodiscard]] virtual bool lend(Bytes /*packet*/, Receipt /*receipt*/) { return false; }
   // The peer's side of that. On a link that has no such thing, it is unsupported. If it fails, so
   // does the channel.
   [[nodiscard]] virtual int borrow(uint64_t /*address*/, MutableBytes /*into*/) {

@@ -23,7 +23,7 @@ class StreamSend final : public Operation {
                                                                 receipt_, false));
       return Step::Finished;
     }
-    if (is_lent_ || (sent_ == 0 && is_worth_lending() && channel.can_lend())) return lend(channel);
+    if (sent_ == 0 && is_worth_lending() && channel.can_lend()) return lend(channel);
     while (sent_ < payload_.size()) {
       const IoSlice part{&payload_, sent_, std::min(kMaxPacketPayload, payload_.size() - sent_)};
       if (!send_part(channel, part)) return Step::Blocked;
@@ -40,20 +40,19 @@ class StreamSend final : public Operation {
   const void* context() const override { return receipt_.context; }
 
  private:
-  // From this size on, one copy with a system call beats two without.
+  // From 16 KiB on, one copy with a system call beats two without. The upper limit bounds what can
+  // be on its way when the receiver throttles us.
   bool is_worth_lending() const {
-    return payload_.size() >= 2 * kMaxPacketPayload && payload_.first_size() == payload_.size();
+    constexpr size_t kLeast = size_t{16} << 10;
+    constexpr size_t kMost = size_t{256} << 10;
+    const size_t size = payload_.size();
+    return size >= kLeast && size <= kMost && payload_.first_size() == size;
   }
 
   Step lend(Channel& channel) {
-    if (!is_lent_) {
-      Preamble loan(PacketType::Loan, label_, static_cast<uint32_t>(payload_.size()));
-      if (!channel.send(loan.append(payload_.base()).bytes(), {}, {})) return Step::Blocked;
-      is_lent_ = true;
-      sent_ = payload_.size();
-    }
-    // An empty read completes once the peer has dealt with all that came before it.
-    return channel.read({}, nullptr, {}, receipt_) ? Step::Finished : Step::Blocked;
+    Preamble loan(PacketType::Loan, label_, static_cast<uint32_t>(payload_.size()));
+    return channel.lend(loan.append(payload_.base()).bytes(), receipt_) ? Step::Finished
+                                                                        : Step::Blocked;
   }
 
   bool send_part(Channel& channel, IoSlice part) {
@@ -72,7 +71,6 @@ class StreamSend final : public Operation {
   Label label_;
   Receipt receipt_;
   bool wants_ack_;
-  bool is_lent_ = false;
   size_t sent_ = 0;
 };
 

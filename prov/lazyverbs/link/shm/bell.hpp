@@ -34,6 +34,8 @@ class Bell {
   void arm() {
     clear_event(event_);
     page_->nap.store(++naps_);
+    // Keeps the relaxed load in is_rung() from passing that store.
+    page_->rung.fetch_or(0);
   }
 
  private:

@@ -73,6 +73,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   }
 
   [[nodiscard]] bool send(Bytes header, IoSlice payload, Receipt receipt);
+  [[nodiscard]] bool lend(Bytes packet, Receipt receipt);
   // With `direct`, the bytes are pulled across; without, they go through the ring.
   [[nodiscard]] bool read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt);
   [[nodiscard]] bool write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt);
@@ -139,9 +140,10 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void release_room();
   void refuse_record();
 
-  bool request(RecordKind kind, const Access& access, IoSlice bytes, const Pending& pending);
+  bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
   void on_other_record(RecordWord word) noexcept;
   bool on_request(RecordKind kind, Bytes body);
+  void on_loan(Bytes packet);
   bool on_answer(const Bytes* contents);
   void answer_served() noexcept;
 
@@ -172,6 +174,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   // Those with a request out, in the order of the requests.
   std::deque<Pending*> asked_;
   std::deque<Backlogged> backlog_;
+  // Reads whose bytes are still to be pulled.
+  size_t checking_ = 0;
   uint64_t answers_ = 0;
   uint64_t requests_seen_ = 0;
 };

@@ -4,13 +4,13 @@
 #include "base/log.hpp"
 #include "link/shm/conduit.hpp"
 #include "link/shm/peer_memory.hpp"
+#include "link/shm/switchboard.hpp"
 
 namespace lazyverbs::shm {
 
-bool Conduit::request(RecordKind kind, const Access& access, IoSlice bytes,
-                      const Pending& pending) {
+bool Conduit::request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending) {
   resume();
-  if (!may_post() || !backlog_.empty() || !make_room(sizeof access + bytes.size)) return false;
+  if (!may_post() || !backlog_.empty() || !make_room(header.size() + bytes.size)) return false;
   add_pending(pending);
   try {
     asked_.push_back(&pending_.back());
@@ -19,16 +19,24 @@ bool Conduit::request(RecordKind kind, const Access& access, IoSlice bytes,
     note_receipts();
     throw;
   }
-  put(kind, bytes_of(access), bytes);
+  if (pending.step == Pending::Step::Checking) ++checking_;
+  put(kind, header, bytes);
   wait_for_peer();
   return true;
+}
+
+bool Conduit::lend(Bytes packet, Receipt receipt) {
+  return request(RecordKind::Loan, packet, {}, {receipt, Pending::Step::Writing});
 }
 
 bool Conduit::read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt) {
   using enum Pending::Step;
   // The key of a rendezvous is zero, and that of a region never is.
   if (from.key != 0 || into.empty()) {
-    return request(direct ? RecordKind::Check : RecordKind::Read, {from, into.size(), 0}, {},
+    // The target would serve this one before we pull those, and reads keep their order.
+    if (!direct && checking_ != 0) return false;
+    return request(direct ? RecordKind::Check : RecordKind::Read,
+                   bytes_of(Access{from, into.size(), 0}), {},
                    {receipt, direct ? Checking : Reading, into, from});
   }
   if (!may_post() || !pull_from_peer(from.address, into)) return false;
@@ -38,9 +46,9 @@ bool Conduit::read(MutableBytes into, bool direct, RemoteMemory from, Receipt re
 
 bool Conduit::write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt) {
   const Pending pending{receipt, Pending::Step::Writing};
-  if (!direct) return request(RecordKind::Write, {to, from.size, 0}, from, pending);
+  if (!direct) return request(RecordKind::Write, bytes_of(Access{to, from.size, 0}), from, pending);
   const auto source = reinterpret_cast<uintptr_t>(from.list->run_at(from.offset, from.size).data());
-  return request(RecordKind::Fetch, {to, from.size, source}, {}, pending);
+  return request(RecordKind::Fetch, bytes_of(Access{to, from.size, source}), {}, pending);
 }
 
 // A peer that has closed may be using its buffers again, and a dead one's number may be another's.
@@ -61,6 +69,7 @@ bool Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
 void Conduit::on_other_record(RecordWord word) noexcept try {
   if (word.size() > kMaxPacket) return refuse_record();
   const Bytes body = reader_.take(word.size());
+  if (word.kind() == RecordKind::Loan) return on_loan(body);
   bool is_sound = false;
   if (word.kind() == RecordKind::Contents) {
     is_sound = on_answer(&body);
@@ -110,6 +119,12 @@ bool Conduit::on_request(RecordKind kind, Bytes body) {
   return true;
 }
 
+void Conduit::on_loan(Bytes packet) {
+  ++requests_seen_;
+  board_.events().on_packet(route_, packet);
+  if (!reader_.is_stopped()) ++served_;
+}
+
 void Conduit::answer_served() noexcept try {
   if (const uint32_t count = std::exchange(served_, 0)) {
     put_or_backlog(RecordKind::Served, bytes_of(count));
@@ -128,6 +143,7 @@ bool Conduit::on_answer(const Bytes* contents) {
   }
   asked_.pop_front();
   ++answers_;
+  if (pending.step == Checking) --checking_;
   if (pending.step != Checking) {
     if (contents != nullptr) copy_bytes(pending.into.data(), contents->data(), contents->size());
     pending.step = Done;

@@ -23,6 +23,8 @@ enum class RecordKind : uint8_t {
   // Answers: a count of requests that have succeeded, or the bytes for a Read.
   Served = 5,
   Contents = 6,
+  // A request too: a packet, answered once the link's user has dealt with it.
+  Loan = 7,
 };
 
 inline constexpr uint32_t kLine = 64;
@@ -133,6 +135,7 @@ class RingReader {
   }
   uint64_t position() const { return position_; }
   void stop() { next_ = &kNoRecord; }
+  bool is_stopped() const { return next_ == &kNoRecord; }
 
  private:
   static constexpr SharedWord kNoRecord = 0;

@@ -25,8 +25,9 @@ class ShmChannel final : public Channel, Conduit::Owner {
   void dial(Result<Socket> socket) noexcept;
   void accept(Socket socket, Letter& hello) noexcept;
 
-  // Call it before answering another Hello from the peer. The channel may be gone afterwards.
-  void make_way() noexcept;
+  // Call it before answering another Hello from the peer, which came on `socket`. False if that is
+  // out of date. The channel may be gone afterwards.
+  bool make_way(const Socket& socket) noexcept;
   // After that: whether our own attempt stands against the peer's.
   bool outranks_peer() const { return phase_ == Phase::Dialing && route_.address < station_.name; }
 
@@ -36,6 +37,7 @@ class ShmChannel final : public Channel, Conduit::Owner {
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
   bool can_lend() const override { return conduit_->peer_can_pull(); }
+  bool lend(Bytes packet, Receipt receipt) override { return conduit_->lend(packet, receipt); }
   int borrow(uint64_t address, MutableBytes into) override;
   void want() override { wanted_ = true; }
   bool flush(FlushMark& mark) override;

@@ -123,12 +123,15 @@ void ShmChannel::on_reply(Letter& reply) {
   error == 0 ? open() : on_attempt_failed(error);
 }
 
-void ShmChannel::make_way() noexcept {
+bool ShmChannel::make_way(const Socket& socket) noexcept {
   // Our own attempt may have been answered already.
   on_readable();
+  // Asked only now, because the peer hangs up on its own attempt before it answers ours.
+  if (socket.has_hung_up()) return false;
   // The peer dials again only once it has let go of the connection that we hold.
   if (phase_ == Phase::Accepting || phase_ == Phase::Open) on_broken(-FI_ECONNRESET, false);
   if (phase_ == Phase::Ending) finish();
+  return true;
 }
 
 int ShmChannel::welcome(Letter& hello) {

@@ -109,7 +109,7 @@ void ShmLink::answer(Socket socket, Letter& hello) {
   if (route.channel && route.channel->kind() != Channel::Kind::SharedMemory) {
     return refuse(Greeting::Kind::Refused);
   }
-  if (route.channel) static_cast<ShmChannel&>(*route.channel).make_way();
+  if (route.channel && !static_cast<ShmChannel&>(*route.channel).make_way(socket)) return;
   if (!route.channel) route.channel = std::make_unique<ShmChannel>(station_, route);
   auto& channel = static_cast<ShmChannel&>(*route.channel);
   if (channel.outranks_peer()) return refuse(Greeting::Kind::Crossed);

@@ -19,6 +19,18 @@ class Socket {
   Result<Socket> accept() const;
 
   Socket() = default;
+  Socket(Socket&&) noexcept = default;
+  Socket& operator=(Socket&& other) noexcept {
+    const Socket old(std::move(*this));
+    descriptor_ = std::move(other.descriptor_);
+    peer_process_ = other.peer_process_;
+    return *this;
+  }
+  // Closing alone tells the peer nothing while a child on its way to exec has a copy.
+  ~Socket() {
+    if (descriptor_) shutdown(descriptor(), SHUT_RDWR);
+  }
+
   explicit operator bool() const { return static_cast<bool>(descriptor_); }
   int descriptor() const { return descriptor_.get(); }
   // Zero if the peer is in a PID namespace that we cannot see.

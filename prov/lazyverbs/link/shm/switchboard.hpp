@@ -24,6 +24,8 @@ class Switchboard : Immovable {
   const Descriptor& bell_file() const { return bell_file_; }
   const Descriptor& bell_event() const { return bell_.event(); }
 
+  LinkEvents& events() const { return environment_.events; }
+
   unsigned next_bit() { return next_bit_++ % Bell::kBits; }
   // Early peers get large rings, and later ones small.
   uint32_t affordable_ring_size() const;
