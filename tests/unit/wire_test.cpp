@@ -21,7 +21,8 @@ constexpr const char* kOffer =
     "04 07 0000 04030201 1817161514131211 2827262524232221"
     "3837363534333231 4847464544434241 54535251 64636261";
 constexpr const char* kHandshake =
-    "4c5a5652 02 02 2f1d 1817161514131211 2827262524232221 3231000000000000";
+    "4c5a5652 02 02 2f1d 1817161514131211 2827262524232221 3231000000000000"
+    "4241000000000000";
 
 Buffer from_hex(std::string text) {
   std::erase(text, ' ');
@@ -103,11 +104,16 @@ Test(packet, is_refused_if_cut_or_damaged) {
 
 Test(handshake, is_written_as_specified) {
   using enum rc::Refusal;
-  const rc::Handshake sent{
-      .refusal = Crossed, .port = 7471, .incarnation = kTag, .attempt = kData, .session = 0x3132};
+  const rc::Handshake sent{.refusal = Crossed,
+                           .port = 7471,
+                           .incarnation = kTag,
+                           .attempt = kData,
+                           .session = 0x3132,
+                           .proof = 0x4142};
   CHECK(same(bytes_of(sent), from_hex(kHandshake)));
   int number = 0;
-  for (const rc::Refusal refusal : {None, Version, Crossed, Stale, WrongAddress, NoResources}) {
+  for (const rc::Refusal refusal :
+       {None, Version, Crossed, Stale, WrongAddress, NoResources, WrongKey}) {
     CHECK_EQ(refusal, number++);
   }
 }

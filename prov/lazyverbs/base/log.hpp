@@ -16,5 +16,9 @@ inline const char* describe(int error) { return fi_strerror(error < 0 ? -error :
 
 #define LV_WARN(subsystem, format, ...) \
   FI_WARN(&::lazyverbs::provider(), FI_LOG_##subsystem, format "\n" __VA_OPT__(, ) __VA_ARGS__)
+// Whatever FI_LOG_LEVEL says: for what the user has asked for, or has typed in vain.
+#define LV_NOTICE(subsystem, format, ...)                                               \
+  fi_log(&::lazyverbs::provider(), FI_LOG_WARN, FI_LOG_##subsystem, __func__, __LINE__, \
+         format "\n" __VA_OPT__(, ) __VA_ARGS__)
 #define LV_INFO(subsystem, format, ...) \
   FI_INFO(&::lazyverbs::provider(), FI_LOG_##subsystem, format "\n" __VA_OPT__(, ) __VA_ARGS__)

@@ -1,56 +1,17 @@
 #include "base/settings.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <string>
 
 #include "base/log.hpp"
 
 namespace lazyverbs {
 namespace {
 
-constexpr size_t kKiB = 1024;
-constexpr size_t kMiB = kKiB * kKiB;
-constexpr size_t kGiB = kKiB * kMiB;
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kPadding = " \t\r\n\"'";
-  text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));
-  return text.substr(0, text.find_last_not_of(kPadding) + 1);
-}
-
-bool same_word(std::string_view text, std::string_view lower_case) {
-  return std::ranges::equal(text, lower_case, [](char a, char b) {
-    return std::tolower(static_cast<unsigned char>(a)) == b;
-  });
-}
-
-struct Unit {
-  std::string_view name;
-  uint64_t factor;
-};
-
-// A decimal number and a unit. Parsed by hand, because strtod follows the application's locale.
-std::optional<uint64_t> parse_quantity(std::string_view text, std::initializer_list<Unit> units) {
-  text = trimmed(text);
-  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
-  const std::string_view unit_name = trimmed(text.substr(number.size()));
-  const auto* unit =
-      std::ranges::find_if(units, [&](const Unit& u) { return same_word(unit_name, u.name); });
-  const auto points = static_cast<size_t>(std::ranges::count(number, '.'));
-  if (unit == units.end() || points > 1 || number.size() == points || number.size() > 18) {
-    return std::nullopt;
-  }
-  uint64_t digits = 0;
-  uint64_t divisor = 0;
-  for (const char c : number) {
-    divisor = c == '.' ? 1 : divisor * 10;
-    if (c != '.') digits = digits * 10 + static_cast<uint64_t>(c - '0');
-  }
-  if (__builtin_mul_overflow(digits, unit->factor, &digits)) return std::nullopt;
-  return digits / std::max<uint64_t>(divisor, 1);
-}
+constexpr std::string_view kPrefix = "FI_LAZYVERBS_";
 
 template <size_t Settings::* Field, size_t Least, size_t Most>
 bool read_size(std::string_view text, Settings& into) {
@@ -67,9 +28,23 @@ bool read_switch(std::string_view text, Settings& into) {
   return value.has_value();
 }
 
-bool read_devices(std::string_view text, Settings& into) {
-  into.devices = text;
+template <std::string_view Settings::* Field>
+bool read_text(std::string_view text, Settings& into) {
+  into.*Field = text;
   return true;
+}
+
+template <auto Field, unsigned Least, unsigned Most>
+bool read_byte(std::string_view text, Settings& into) {
+  const std::optional<unsigned> number = parse_number(text);
+  if (!number || *number < Least || *number > Most) return false;
+  into.*Field = static_cast<uint8_t>(*number);
+  return true;
+}
+
+bool read_port_range(std::string_view text, Settings& into) {
+  into.port_range = parse_port_range(text);
+  return into.port_range || same_word(text, "any");
 }
 
 bool read_connect_timeout(std::string_view text, Settings& into) {
@@ -92,7 +67,7 @@ constexpr std::array kDefinitions = {
     Definition{"devices", "Devices to offer",
                "device or domain names, separated by commas; or none, for one domain that reaches "
                "only this node",
-               "all", read_devices},
+               "all", read_text<&Settings::devices>},
     Definition{"connect_timeout",
                "How long a peer may stay unreachable before its operations end in error, and how "
                "long closing an endpoint waits for its last messages",
@@ -120,66 +95,53 @@ constexpr std::array kDefinitions = {
                read_switch<&Settings::shared_memory>},
     Definition{"cma", "Copy large messages within a node straight from the sender's memory",
                "0 or 1", "1", read_switch<&Settings::cross_process_copy>},
+    Definition{"traffic_class",
+               "Traffic class of endpoints that ask for none: DSCP times 4, plus the ECN bits",
+               "0 to 255", "the system's", read_byte<&Settings::traffic_class, 0, 255>},
+    Definition{"dscp", "The upper six bits of that traffic class", "0 to 63", "the system's",
+               read_byte<&Settings::dscp, 0, 63>},
+    Definition{"ack_timeout", "Wait for an acknowledgement, as N in 4.096 microseconds times 2^N",
+               "1 to 31", "18", read_byte<&Settings::ack_timeout, 1, 31>},
+    Definition{"retry_count", "Times that an unacknowledged packet is sent again", "0 to 7", "6",
+               read_byte<&Settings::retry_count, 0, 7>},
+    Definition{"rnr_retry_count",
+               "Times that a packet is sent again to a peer without a free buffer",
+               "0 to 6, or 7 for no limit", "7", read_byte<&Settings::rnr_retry_count, 0, 7>},
+    Definition{"port_range", "Ports on which an endpoint that asks for none may listen",
+               "two ports from 1 to 65535, as in 20000-20999", "any", read_port_range},
+    Definition{"auth_key",
+               "Key of RDM endpoints that bring none; only those with the same can connect",
+               "any text", "none", read_text<&Settings::auth_key>},
+    Definition{"stats", "Log a summary when a domain is closed", "0 or 1", "0",
+               read_switch<&Settings::stats>},
     Definition{"layering", "Let utility providers such as ofi_rxm run over the MSG endpoint",
                "0 or 1", "0", read_switch<&Settings::layering>},
 };
 
 std::string variable_name(const Definition& definition) {
-  std::string name = std::string("FI_LAZYVERBS_") + definition.name;
+  std::string name = std::string(kPrefix) + definition.name;
   for (char& c : name) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
   return name;
 }
 
-Settings read_settings() {
-  Settings result;
-  for (const Definition& definition : kDefinitions) {
-    char* value = nullptr;
-    if (fi_param_get(&provider(), definition.name, static_cast<void*>(&value)) != 0) continue;
-    const std::string_view text = trimmed(value);
-    if (!text.empty() && !definition.read(text, result)) {
-      LV_WARN(CORE, "%s=%s is not allowed, so %s is used; give %s",
-              variable_name(definition).c_str(), value, definition.fallback, definition.allowed);
-    }
+// Empty unless the name is nearly that of a setting, or has nearly their prefix.
+std::string complaint_about_name(std::string_view name) {
+  // The longest name is far shorter, and comparing takes the square of the length.
+  constexpr size_t kLongestName = 64;
+  constexpr size_t kSlipsInPrefix = 2;
+  if (name.size() > kLongestName ||
+      spelling_distance(name.substr(0, kPrefix.size()), kPrefix) > kSlipsInPrefix) {
+    return {};
   }
-  return result;
+  const std::string nearest =
+      variable_name(*std::ranges::min_element(kDefinitions, {}, [&](const Definition& each) {
+        return spelling_distance(name, variable_name(each));
+      }));
+  if (name == nearest) return {};
+  return std::string(name) + " is not a setting, and is ignored; the nearest is " + nearest;
 }
 
 }  // namespace
-
-std::optional<size_t> parse_size(std::string_view text) {
-  return parse_quantity(text, {{"", 1},
-                               {"b", 1},
-                               {"k", kKiB},
-                               {"kb", kKiB},
-                               {"kib", kKiB},
-                               {"m", kMiB},
-                               {"mb", kMiB},
-                               {"mib", kMiB},
-                               {"g", kGiB},
-                               {"gb", kGiB},
-                               {"gib", kGiB}});
-}
-
-std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
-  const auto count = parse_quantity(text, {{"", 1000},
-                                           {"s", 1000},
-                                           {"sec", 1000},
-                                           {"ms", 1},
-                                           {"m", 60000},
-                                           {"min", 60000},
-                                           {"h", 3600000}});
-  if (!count || *count > INT32_MAX) return std::nullopt;
-  return std::chrono::milliseconds(*count);
-}
-
-std::optional<bool> parse_switch(std::string_view text) {
-  const auto is_one_of = [word = trimmed(text)](std::initializer_list<std::string_view> words) {
-    return std::ranges::any_of(words, [&](std::string_view one) { return same_word(word, one); });
-  };
-  if (is_one_of({"1", "on", "yes", "y", "true"})) return true;
-  if (is_one_of({"0", "off", "no", "n", "false"})) return false;
-  return std::nullopt;
-}
 
 bool Settings::selects_no_device() const { return same_word(devices, "none"); }
 
@@ -201,8 +163,31 @@ void define_settings() {
   }
 }
 
+std::vector<std::string> read_settings(Settings& into) {
+  std::vector<std::string> complaints;
+  for (const Definition& definition : kDefinitions) {
+    char* value = nullptr;
+    if (fi_param_get(&provider(), definition.name, static_cast<void*>(&value)) != 0) continue;
+    if (trimmed(value).empty() || definition.read(trimmed(value), into)) continue;
+    complaints.push_back(variable_name(definition) + "=" + value +
+                         " is not allowed, so the default (" + definition.fallback +
+                         ") is used; give " + definition.allowed);
+  }
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    std::string complaint = complaint_about_name(text.substr(0, text.find('=')));
+    if (!complaint.empty()) complaints.push_back(std::move(complaint));
+  }
+  return complaints;
+}
+
 const Settings& settings() {
-  static const Settings kInstance = read_settings();
+  static const Settings kInstance = [] {
+    Settings result;
+    for (const std::string& complaint : read_settings(result))
+      LV_NOTICE(CORE, "%s", complaint.c_str());
+    return result;
+  }();
   return kInstance;
 }
 

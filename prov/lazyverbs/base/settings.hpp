@@ -1,11 +1,10 @@
 // The FI_LAZYVERBS_* variables.
 #pragma once
 
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string_view>
+#include <string>
+#include <vector>
+
+#include "base/setting_values.hpp"
 
 namespace lazyverbs {
 
@@ -21,6 +20,16 @@ struct Settings {
   size_t max_connections = 0;
   bool shared_memory = true;
   bool cross_process_copy = true;
+  std::optional<uint8_t> traffic_class{};
+  std::optional<uint8_t> dscp{};
+  // About a second, so that a silent peer is given up after about eight.
+  uint8_t ack_timeout = 18;
+  // Not 7, which Soft-RoCE takes to mean for ever.
+  uint8_t retry_count = 6;
+  uint8_t rnr_retry_count = 7;
+  std::optional<PortRange> port_range{};
+  std::string_view auth_key{};
+  bool stats = false;
   bool layering = false;
 
   // Whether to offer a node-local domain in place of the devices.
@@ -33,11 +42,7 @@ void define_settings();
 // Reads the environment at the first call. A bad value is logged, and the default stands.
 const Settings& settings();
 
-// "4096", "64k", "64 KiB", "1M".
-std::optional<size_t> parse_size(std::string_view text);
-// "1", "ON", "no".
-std::optional<bool> parse_switch(std::string_view text);
-// "20", "0.5", "500ms", "2 min": seconds unless a unit says otherwise.
-std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
+// Needs define_settings(). Gives a line for each bad value, and each misspelt name.
+std::vector<std::string> read_settings(Settings& into);
 
 }  // namespace lazyverbs

@@ -60,6 +60,7 @@ class CmId {
   virtual ~CmId() = default;
 
   virtual int bind(const Address& local) = 0;
+  virtual void set_traffic_class(uint8_t /*value*/) {}
   virtual int listen(int backlog) = 0;
   virtual int resolve_address(const Address& local, const Address& remote,
                               std::chrono::milliseconds timeout) = 0;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/reactor.hpp"
+#include "cm/census.hpp"
 #include "cm/cm_id.hpp"
 
 namespace lazyverbs {
@@ -65,7 +66,7 @@ class ConnectionOwner {
 //
 // Its state belongs to the owner's gate; an unadopted request gets no events, and belongs to
 // whoever holds it. The memory goes with the last reference of any kind, on any thread.
-class Connection : Immovable {
+class Connection : public Census::Member {
  public:
   enum class State : uint8_t {
     Idle,
@@ -93,6 +94,10 @@ class Connection : Immovable {
 
   [[nodiscard]] int bind(const Address& local);
   [[nodiscard]] int listen(int backlog);
+  // Before connect() or accept(). Without it, the system chooses, or else the connecting side.
+  void set_traffic_class(std::optional<uint8_t> value) {
+    if (value && id_) id_->set_traffic_class(*value);
+  }
   // These need a linked QP. After success, the owner hears of the outcome within `timeout`.
   [[nodiscard]] int connect(const Address& local, const Address& remote, Bytes data,
                             Clock::duration timeout);
@@ -120,7 +125,7 @@ class Connection : Immovable {
   friend class ConnectionRef;
 
   explicit Connection(State state) : state_(state) {}
-  ~Connection() = default;
+  ~Connection() { leave(); }
 
   void acquire(RefKind kind);
   void release(RefKind kind);
@@ -141,7 +146,8 @@ class Connection : Immovable {
 
   std::array<std::atomic<unsigned>, 3> counts_{};
   std::atomic<unsigned> total_references_ = 0;
-  State state_;
+  // Atomic only for the census.
+  std::atomic<State> state_;
   // Set once, before the id can have an event.
   std::shared_ptr<Gate> gate_;
   ConnectionOwner* owner_ = nullptr;

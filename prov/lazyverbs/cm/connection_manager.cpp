@@ -1,6 +1,8 @@
 #include "cm/connection_manager.hpp"
 
 #include "base/log.hpp"
+#include "base/random.hpp"
+#include "base/settings.hpp"
 #include "cm/rdmacm_id.hpp"
 
 namespace lazyverbs {
@@ -45,6 +47,20 @@ std::optional<CmEvent> translate(const rdma_cm_event& event, Bytes data) {
   }
 }
 
+// Processes that start together begin at different ports.
+int bind_within_range(Connection& listener, const Address& address) {
+  const std::optional<PortRange> range = settings().port_range;
+  if (address.port() != 0 || !range) return listener.bind(address);
+  const uint64_t start = random_word();
+  for (unsigned i = 0; i < range->size(); ++i) {
+    const int error = listener.bind(address.with_port(range->at(start + i)));
+    if (error != -FI_EADDRINUSE && error != -FI_EADDRNOTAVAIL) return error;
+  }
+  LV_WARN(EP_CTRL, "all ports from %u to %u are taken; widen FI_LAZYVERBS_PORT_RANGE", range->first,
+          range->last);
+  return -FI_EADDRINUSE;
+}
+
 }  // namespace
 
 ConnectionManager::ConnectionManager(Reactor& reactor)
@@ -80,6 +96,7 @@ int ConnectionManager::open_channel() {
 Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionOwner& owner,
                                            rdma_port_space space) {
   AllocRef connection = Connection::create(executor, owner);
+  connection->join(census_);
   auto id = std::make_unique<RdmacmId>(mutex_);
   const std::lock_guard lock(mutex_);
   if (const int error = open_channel()) return Failure{error};
@@ -100,7 +117,7 @@ Result<AllocRef> ConnectionManager::listen(const Executor& executor, ConnectionO
   for (const Address& address : {local.network(0).with_port(local.port()), local}) {
     auto listener = create(executor, owner, space);
     if (!listener) return listener;
-    error = (*listener)->bind(address);
+    error = bind_within_range(**listener, address);
     if (error == 0) error = (*listener)->listen(backlog);
     if (error == 0) return listener;
     if (error == -FI_EADDRINUSE || error == -FI_EADDRNOTAVAIL) {
@@ -138,6 +155,7 @@ bool ConnectionManager::dispatch_one() {
       target = static_cast<Connection*>(raw->listen_id->context)->enqueue();
       request_id = std::make_unique<RdmacmId>(mutex_);
       request = Connection::create_request(data.bytes());
+      request->join(census_);
       request_id->take(unclaimed_id.release(), *request, &parameters);
       request->attach(std::move(request_id));
     } else if (raw->id->context != nullptr) {

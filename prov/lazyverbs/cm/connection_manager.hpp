@@ -26,11 +26,14 @@ class ConnectionManager : Immovable {
   Result<AllocRef> listen(const Executor& executor, ConnectionOwner& owner, const Address& local,
                           int backlog, rdma_port_space space = RDMA_PS_TCP);
 
+  Census& census() { return census_; }
+
  private:
   int open_channel();
   bool dispatch_one();
 
   Reactor& reactor_;
+  Census census_;
   // Taking an event reads and changes its id, so this covers every call into librdmacm. It nests
   // inside the owners' gates.
   std::mutex mutex_;

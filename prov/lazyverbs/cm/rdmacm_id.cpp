@@ -2,18 +2,14 @@
 
 #include <algorithm>
 
+#include "base/settings.hpp"
 #include "device/queue_pair.hpp"
 
 namespace lazyverbs {
 namespace {
 
-// Not 7, which Soft-RoCE takes to mean for ever.
-constexpr uint8_t kRetries = 6;
-constexpr uint8_t kRetryForEverIfReceiverNotReady = 7;
 // 0.64 ms. The connection manager's default of 655 ms would stall a sender that outruns a receiver.
 constexpr uint8_t kReceiverNotReadyDelay = 12;
-// About a second, so that a silent peer is given up after about eight.
-constexpr uint8_t kAckTimeout = 18;
 
 uint8_t at_most(uint8_t value, int limit) {
   return static_cast<uint8_t>(std::min<int>(value, limit));
@@ -63,7 +59,14 @@ int RdmacmId::resolve_address(const Address& local, const Address& remote,
 }
 
 int RdmacmId::resolve_route(std::chrono::milliseconds timeout) {
-  return locked([&] { return rdma_resolve_route(id_, static_cast<int>(timeout.count())); });
+  return locked([&] {
+    // The route's service level, and so the VLAN priority, follow from it.
+    if (traffic_class_ && rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*traffic_class_,
+                                          sizeof *traffic_class_) != 0) {
+      return -1;
+    }
+    return rdma_resolve_route(id_, static_cast<int>(timeout.count()));
+  });
 }
 
 rdma_conn_param RdmacmId::parameters_for(const QueuePair& qp, Bytes data) {
@@ -76,8 +79,8 @@ rdma_conn_param RdmacmId::parameters_for(const QueuePair& qp, Bytes data) {
   parameters.responder_resources = reads_in_;
   parameters.initiator_depth = reads_out_;
   parameters.flow_control = 1;
-  parameters.retry_count = kRetries;
-  parameters.rnr_retry_count = kRetryForEverIfReceiverNotReady;
+  parameters.retry_count = settings().retry_count;
+  parameters.rnr_retry_count = settings().rnr_retry_count;
   parameters.srq = qp.get()->srq != nullptr ? 1 : 0;
   parameters.qp_num = qp.number();
   return parameters;
@@ -101,7 +104,11 @@ int RdmacmId::make_ready(const QueuePair& qp) {
     attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
     attributes.max_rd_atomic = std::min(attributes.max_rd_atomic, reads_out_);
     attributes.min_rnr_timer = kReceiverNotReadyDelay;
-    attributes.timeout = kAckTimeout;
+    attributes.timeout = settings().ack_timeout;
+    // The kernel would give each side what the other asked for.
+    attributes.retry_cnt = settings().retry_count;
+    attributes.rnr_retry = settings().rnr_retry_count;
+    if (traffic_class_) attributes.ah_attr.grh.traffic_class = *traffic_class_;
     if (const int error = qp.modify(attributes, mask)) return error;
   }
   return 0;

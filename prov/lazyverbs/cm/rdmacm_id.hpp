@@ -22,6 +22,7 @@ class RdmacmId final : public CmId {
   void take(rdma_cm_id* id, Connection& connection, const rdma_conn_param* request = nullptr);
 
   int bind(const Address& local) override;
+  void set_traffic_class(uint8_t value) override { traffic_class_ = value; }
   int listen(int backlog) override;
   int resolve_address(const Address& local, const Address& remote,
                       std::chrono::milliseconds timeout) override;
@@ -51,6 +52,7 @@ class RdmacmId final : public CmId {
   // Concurrent RDMA reads, from the peer and from us: the least that either side allows.
   uint8_t reads_in_ = UINT8_MAX - 1;
   uint8_t reads_out_ = UINT8_MAX - 1;
+  std::optional<uint8_t> traffic_class_;
 };
 
 }  // namespace lazyverbs

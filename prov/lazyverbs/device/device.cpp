@@ -13,6 +13,11 @@ Result<Device::Lease> Device::lease(const Port& port) {
   return Lease(context_.get(), EndLease{this});
 }
 
+bool Device::is_open() {
+  const std::lock_guard lock(mutex_);
+  return context_ != nullptr;
+}
+
 void Device::end_lease() {
   const std::lock_guard lock(mutex_);
   if (--leases_ == 0) context_.reset();
@@ -21,6 +26,13 @@ void Device::end_lease() {
 Device& DeviceTable::device(uint64_t guid) {
   const std::lock_guard lock(mutex_);
   return devices_.try_emplace(guid, reactor_).first->second;
+}
+
+size_t DeviceTable::open_contexts() {
+  const std::lock_guard lock(mutex_);
+  size_t count = 0;
+  for (auto& [guid, device] : devices_) count += device.is_open() ? 1 : 0;
+  return count;
 }
 
 }  // namespace lazyverbs

@@ -22,6 +22,7 @@ class Device : Immovable {
 
   // Callers that come together share one open. A failure changes nothing.
   Result<Lease> lease(const Port& port);
+  bool is_open();
 
  private:
   void end_lease();
@@ -38,6 +39,7 @@ class DeviceTable : Immovable {
 
   // Opens nothing. The device lasts as long as the table.
   Device& device(uint64_t guid);
+  size_t open_contexts();
 
  private:
   Reactor& reactor_;

@@ -12,6 +12,7 @@
 #include "base/bytes.hpp"
 #include "base/log.hpp"
 #include "device/handles.hpp"
+#include "device/locality.hpp"
 #include "device/sysfs.hpp"
 
 namespace lazyverbs {
@@ -98,6 +99,11 @@ Port describe_device(ibv_device& device) {
   if (port.driver.empty()) port.driver = sysfs::read_line(path + "/node_desc");
   port.firmware = sysfs::read_line(path + "/fw_ver");
   port.pci = pci_address(sysfs::link_name(path + "/device"));
+  // A software device is where the interface under it is.
+  const std::string parent = sysfs::read_line(path + "/parent");
+  const std::string node =
+      sysfs::read_line((parent.empty() ? path : "/sys/class/net/" + parent) + "/device/numa_node");
+  if (!node.empty()) port.numa_node = std::atoi(node.c_str());
   return port;
 }
 
@@ -167,6 +173,12 @@ std::vector<Port> list_ports() {
   std::ranges::sort(ports, [](const Port& a, const Port& b) {
     return strverscmp(a.domain_name.c_str(), b.domain_name.c_str()) < 0;
   });
+  if (!std::ranges::all_of(
+          ports, [&](const Port& port) { return port.numa_node == ports[0].numa_node; })) {
+    const Locality here;
+    std::ranges::stable_sort(ports, {},
+                             [&](const Port& port) { return here.distance_to(port.numa_node); });
+  }
   return ports;
 }
 

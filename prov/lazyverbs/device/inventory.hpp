@@ -42,9 +42,12 @@ struct Port {
   std::string driver;
   std::string firmware;
   std::optional<fi_pci_attr> pci;
+  // -1 if it is not known.
+  int numa_node = -1;
 };
 
-// Every port of every device, sorted by name. A device that cannot be read is left out.
+// Every port of every device, the nearest to this thread's processors first, and then by name.
+// A device that cannot be read is left out.
 std::vector<Port> list_ports();
 
 // The port of a machine that is to do without devices. Its addresses are only names.

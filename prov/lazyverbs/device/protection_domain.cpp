@@ -11,8 +11,17 @@ Result<PdRef> ProtectionDomain::acquire() {
     if (!pd_) return Failure{report_refusal((*lease)->name(), "a protection domain", errno)};
     context_ = lease.take();
     port_watch_ = std::move(watch);
+    ++openings_;
   }
   return Ref(this);
+}
+
+Result<ibv_port_attr> PdRef::query_port() const {
+  ibv_port_attr attributes{};
+  if (const int error = ibv_query_port(context().verbs(), port().number, &attributes)) {
+    return Failure{report_refusal(context().name(), "to describe its port", error)};
+  }
+  return attributes;
 }
 
 void ProtectionDomain::release() {

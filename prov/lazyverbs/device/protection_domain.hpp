@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "device/device.hpp"
@@ -35,6 +36,12 @@ class ProtectionDomain : Immovable {
     ibv_pd* get() const { return domain_->pd_.get(); }
     Context& context() const { return *domain_->context_; }
     const Port& port() const { return domain_->port_; }
+    void note_pinned(ssize_t bytes) const {
+      domain_->pinned_bytes_ += static_cast<size_t>(bytes);
+      domain_->most_pinned_bytes_ = std::max(domain_->most_pinned_bytes_, domain_->pinned_bytes_);
+    }
+    // Logs a refusal.
+    Result<ibv_port_attr> query_port() const;
     // For when pinning fails. False if there were none.
     bool release_spare_regions() const { return domain_->owner_.release_spare_regions(); }
 
@@ -52,6 +59,9 @@ class ProtectionDomain : Immovable {
 
   Result<Ref> acquire();
   size_t references() const { return references_; }
+  size_t openings() const { return openings_; }
+  size_t pinned_bytes() const { return pinned_bytes_; }
+  size_t most_pinned_bytes() const { return most_pinned_bytes_; }
   const Port& port() const { return port_; }
 
  private:
@@ -69,6 +79,9 @@ class ProtectionDomain : Immovable {
   Executor executor_;
   Owner& owner_;
   size_t references_ = 0;
+  size_t openings_ = 0;
+  size_t pinned_bytes_ = 0;
+  size_t most_pinned_bytes_ = 0;
   Device::Lease context_{nullptr, {}};
   Owned<ibv_pd, ibv_dealloc_pd> pd_;
   std::unique_ptr<PortWatch> port_watch_;

@@ -1,7 +1,5 @@
 #include "fabric/av.hpp"
 
-#include <cinttypes>
-
 #include "base/resolver.hpp"
 
 namespace lazyverbs {
@@ -16,11 +14,6 @@ std::string nth_name(const char* first, size_t offset) {
   std::string number = std::to_string(std::strtoull(&name[digits], nullptr, 10) + offset);
   number.insert(0, name.size() - digits - std::min(number.size(), name.size() - digits), '0');
   return name.substr(0, digits) + number;
-}
-
-int refuse_index(fi_addr_t index) {
-  LV_WARN(AV, "%#" PRIx64 " is not in the address vector; use a value from fi_av_insert", index);
-  return -FI_EINVAL;
 }
 
 }  // namespace

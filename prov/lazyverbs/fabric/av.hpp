@@ -3,6 +3,7 @@
 #include <string>
 
 #include "fabric/domain.hpp"
+#include "protocol/address_table.hpp"
 
 namespace lazyverbs {
 

@@ -1,5 +1,8 @@
 #include "fabric/domain.hpp"
 
+#include "base/settings.hpp"
+#include "fabric/statistics.hpp"
+
 namespace lazyverbs {
 namespace {
 
@@ -25,14 +28,19 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
       gate_(std::make_shared<Gate>(callers_for(info.domain_attr->threading))),
       protection_(fabric.runtime().devices().device(port.guid), port, executor(), *this),
       pins_(std::make_unique<PinCache>(executor(), fabric.runtime().memory_watch())),
-      is_direct_(info.ep_attr != nullptr &&
-                 (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM)),
+      is_direct_(is_direct(info)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       address_format_(format_of(info)),
+      tclass_(info.domain_attr->tclass),
       preferred_address_(
-          address_in(info.src_addr, info.src_addrlen, address_format_).value_or(Address())) {}
+          address_in(info.src_addr, info.src_addrlen, address_format_).value_or(Address())) {
+  Bytes key = auth_key_in(fabric, info.domain_attr);
+  if (key.empty()) key = std::as_bytes(std::span(settings().auth_key));
+  auth_key_.assign(key.begin(), key.end());
+}
 
 Domain::~Domain() {
+  if (settings().stats) log_statistics(*this);
   if (events_) events_->forget(&fid);
   const Gate::Hold hold(*gate_);
   pins_.reset();
@@ -65,6 +73,27 @@ Result<Address> Domain::local_address(const Address& wanted) const {
   LV_WARN(EP_CTRL, "%s does not have the address %s; open the domain that fi_getinfo gives for it",
           port().domain_name.c_str(), wanted.host_text().c_str());
   return Failure{-FI_EADDRNOTAVAIL};
+}
+
+Result<Address> parse_name(const void* name, size_t size) {
+  if (const std::optional<Address> address = Address::parse(name, size)) return *address;
+  LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address");
+  return Failure{-FI_EINVAL};
+}
+
+Result<Address> Domain::local_address(const void* name, size_t size) const {
+  auto wanted = parse_name(name, size);
+  return wanted ? local_address(*wanted) : wanted;
+}
+
+int Domain::open_extension(const char* name, uint64_t flags, void** operations) {
+  if (name == nullptr || std::strcmp(name, FI_LAZYVERBS_DOMAIN_OPS) != 0) return -FI_ENOSYS;
+  if (flags != 0 || operations == nullptr) {
+    LV_WARN(DOMAIN, "cannot open that extension; pass no flags, and a place for its table");
+    return flags != 0 ? -FI_EBADFLAGS : -FI_EINVAL;
+  }
+  *operations = extension_operations();
+  return 0;
 }
 
 int Domain::bind(::fid* other, uint64_t flags) {

@@ -7,8 +7,16 @@
 #include "link/direct/hub.hpp"
 #include "memory/pin_cache.hpp"
 #include "memory/region.hpp"
+#include "protocol/traffic.hpp"
 
 namespace lazyverbs {
+
+// The key in the attributes of a domain, an endpoint or a region. Older APIs have no such fields.
+template <class Attributes>
+Bytes auth_key_in(const Fabric& fabric, const Attributes* attributes) {
+  if (attributes == nullptr || !fabric.has_api(1, 5) || attributes->auth_key == nullptr) return {};
+  return {reinterpret_cast<const std::byte*>(attributes->auth_key), attributes->auth_key_size};
+}
 
 // One port, with a PD of its own. Its gate covers all that is opened in it.
 class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
@@ -23,18 +31,28 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   const Port& port() const { return protection_.port(); }
   RegionTable& regions() { return regions_; }
   PinCache& pins() { return *pins_; }
+  TrafficLedger& traffic() { return traffic_; }
   direct::Hubs& hubs() { return hubs_; }
 
   // Whether it is for MSG and DGRAM endpoints, whose keys and descriptors are the device's own.
   bool is_direct() const { return is_direct_; }
+  static bool is_direct(const fi_info& info) {
+    return info.ep_attr != nullptr &&
+           (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM);
+  }
   bool has_datagram_addresses() const { return address_format_ == FI_ADDR_IB_UD; }
   bool has_automatic_progress() const { return automatic_progress_; }
+  // For the endpoints that bring none of their own.
+  uint32_t tclass() const { return tclass_; }
+  Bytes auth_key() const { return auth_key_; }
   // AF_INET or AF_INET6.
   int family() const { return address_format_ == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET; }
 
   // The address that an endpoint which asks for `wanted` gets. A wildcard or nothing leaves the
   // choice to the domain. Fails, and logs, if the port has no such address.
   Result<Address> local_address(const Address& wanted) const;
+  // The same for the argument of fi_setname.
+  Result<Address> local_address(const void* name, size_t size) const;
 
   // Takes over a closed endpoint's memory, and frees it after a few more have come.
   void keep_remains(void* memory);
@@ -45,6 +63,7 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
 
  private:
   int bind(::fid* other, uint64_t flags) override;
+  int open_extension(const char* name, uint64_t flags, void** operations) override;
   void on_port_change(int error) override;
   bool release_spare_regions() override { return pins_->drop_idle(); }
 
@@ -54,17 +73,23 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   // Destroyed under the gate.
   std::unique_ptr<PinCache> pins_;
   RegionTable regions_;
+  TrafficLedger traffic_;
   direct::Hubs hubs_;
   Use<Eq> events_;
   bool reports_registrations_ = false;
   const bool is_direct_;
   const bool automatic_progress_;
   const uint32_t address_format_;
+  const uint32_t tclass_;
+  std::vector<std::byte> auth_key_;
   Address preferred_address_;
   struct Free {
     void operator()(void* memory) const { ::operator delete(memory); }
   };
   Ring<std::unique_ptr<void, Free>, 16> remains_;
 };
+
+// Fails, and logs, unless it is an IP address.
+Result<Address> parse_name(const void* name, size_t size);
 
 }  // namespace lazyverbs

@@ -6,6 +6,7 @@
 
 #include "fabric/cntr.hpp"
 #include "fabric/cq.hpp"
+#include "fabric/info/traffic_class.hpp"
 #include "fabric/refusing_tables.hpp"
 
 namespace lazyverbs {
@@ -31,6 +32,9 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, size_t fc
       gate_(domain.gate()),
       domain_(domain),
       caps_(with_directions(info.caps)),
+      traffic_class_(traffic_class_for(
+          info.tx_attr != nullptr && info.tx_attr->tclass != FI_TC_UNSPEC ? info.tx_attr->tclass
+                                                                          : domain.tclass())),
       transmit_op_flags_(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
       receive_op_flags_(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0) {
   static constinit auto operations = make_table<fi_ops_ep>([](fi_ops_ep& table) {

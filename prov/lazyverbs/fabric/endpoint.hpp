@@ -20,6 +20,7 @@ class Endpoint : public ObjectWith<fid_ep> {
   Gate& gate() const { return gate_; }
   Reporter& reporter() { return reporter_; }
   uint64_t caps() const { return caps_; }
+  std::optional<uint8_t> traffic_class() const { return traffic_class_; }
   bool is_enabled() const { return enabled_; }
   Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain_->event_queue(); }
   // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
@@ -67,6 +68,7 @@ class Endpoint : public ObjectWith<fid_ep> {
   std::vector<Use<Object>> bound_;
   Reporter reporter_;
   const uint64_t caps_;
+  const std::optional<uint8_t> traffic_class_;
   uint64_t transmit_op_flags_;
   uint64_t receive_op_flags_;
   bool enabled_ = false;

@@ -22,7 +22,7 @@ unsigned device_access(uint64_t access, const PdRef& pd, bool with_atomics) {
   return granted;
 }
 
-int check(const Fabric& fabric, const fi_mr_attr& attributes, uint64_t flags) {
+int check(const Domain& domain, const fi_mr_attr& attributes, uint64_t flags) {
   const auto refuse = [](int error, const char* complaint) {
     LV_WARN(MR, "%s", complaint);
     return error;
@@ -33,6 +33,12 @@ int check(const Fabric& fabric, const fi_mr_attr& attributes, uint64_t flags) {
   if ((attributes.access & ~(kAnyAccess | FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0) {
     return refuse(-FI_EINVAL, "unknown access for a region; see fi_mr(3)");
   }
+  const Fabric& fabric = domain.fabric();
+  if (const Bytes key = auth_key_in(fabric, &attributes);
+      !key.empty() && !std::ranges::equal(key, domain.auth_key())) {
+    return refuse(-FI_EINVAL,
+                  "a region serves its whole domain; leave out auth_key, or open a domain with it");
+  }
   if (fabric.has_api(1, 10) && attributes.iface != FI_HMEM_SYSTEM) {
     return refuse(-FI_ENOSYS, "device memory is not supported; register host memory");
   }
@@ -42,7 +48,7 @@ int check(const Fabric& fabric, const fi_mr_attr& attributes, uint64_t flags) {
 }  // namespace
 
 int Mr::open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_mr** result) {
-  if (const int error = check(domain.fabric(), attributes, flags)) return error;
+  if (const int error = check(domain, attributes, flags)) return error;
   std::unique_ptr<Mr> region(new Mr(domain, attributes.context));
   const iovec range = attributes.iov_count != 0 ? attributes.mr_iov[0] : iovec{};
   if (const int error = region->enrol(range, attributes.access)) return error;

@@ -36,7 +36,9 @@ Object::Operations Object::operations_for(Object* (*object_of)(fid*)) {
   operations.control = [](fid* object, int command, void* argument) {
     return guarded([&] { return behind(object)->control(command, argument); });
   };
-  operations.ops_open = no_extension;
+  operations.ops_open = [](fid* object, const char* name, uint64_t flags, void** result, void*) {
+    return behind(object)->open_extension(name, flags, result);
+  };
   operations.ops_set = no_extension;
   operations.object_of = object_of;
   return operations;
@@ -65,6 +67,10 @@ int Object::close() {
 int Object::bind(fid* /*other*/, uint64_t /*flags*/) { return report_unsupported(); }
 
 int Object::control(int /*command*/, void* /*argument*/) { return no_extension(); }
+
+int Object::open_extension(const char* /*name*/, uint64_t /*flags*/, void** /*operations*/) {
+  return no_extension();
+}
 
 int copy_out(const void* value, size_t size, void* buffer, size_t* room) {
   const size_t available = std::exchange(*room, size);

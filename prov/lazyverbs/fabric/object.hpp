@@ -91,6 +91,7 @@ class Object : Immovable {
   virtual int close();
   virtual int bind(fid* other, uint64_t flags);
   virtual int control(int command, void* argument);
+  virtual int open_extension(const char* name, uint64_t flags, void** operations);
 
  private:
   template <class>

@@ -7,6 +7,7 @@
 #include "fabric/direct/msg_endpoint.hpp"
 #include "fabric/direct/passive_endpoint.hpp"
 #include "fabric/info/placement.hpp"
+#include "fabric/info/traffic_class.hpp"
 #include "fabric/mr.hpp"
 #include "fabric/poll_set.hpp"
 #include "fabric/rdm/rdm_endpoint.hpp"
@@ -35,6 +36,19 @@ struct Opener<Open> {
   }
 };
 
+// Programs often fill these in after fi_getinfo, and silence would leave them unprotected.
+int check_class_and_key(uint32_t tclass, Bytes key, bool is_direct) {
+  if (tclass != FI_TC_UNSPEC && !dscp_of(tclass)) {
+    LV_WARN(CORE, "there is no tclass %#x; give an FI_TC_ label, or a DSCP up to 63", tclass);
+  } else if (key.size() > (is_direct ? 0 : kMaxAuthKey)) {
+    LV_WARN(CORE, "cannot take that auth_key; give one only for FI_EP_RDM, of at most %zu bytes",
+            kMaxAuthKey);
+  } else {
+    return 0;
+  }
+  return -FI_EINVAL;
+}
+
 int open_av(Domain& domain, fi_av_attr& attributes, fid_av** result, void* context) {
   if (const int error = Av::check(attributes)) return error;
   if (domain.has_datagram_addresses()) {
@@ -47,6 +61,11 @@ int open_av(Domain& domain, fi_av_attr& attributes, fid_av** result, void* conte
 
 int open_endpoint(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
   const fi_ep_type type = info.ep_attr != nullptr ? info.ep_attr->type : FI_EP_UNSPEC;
+  if (const int error =
+          check_class_and_key(info.tx_attr != nullptr ? info.tx_attr->tclass : 0,
+                              auth_key_in(domain.fabric(), info.ep_attr), type != FI_EP_RDM)) {
+    return error;
+  }
   if (type == FI_EP_MSG) return MsgEndpoint::open(domain, info, result, context);
   if (type == FI_EP_DGRAM) return DatagramEndpoint::open(domain, info, result, context);
   if (type == FI_EP_RDM && !domain.is_direct())
@@ -131,6 +150,11 @@ constinit auto domain_operations = make_table<fi_ops_domain>([](fi_ops_domain& t
 int open_domain(Fabric& fabric, const fi_info& info, fid_domain** result, void* context) {
   if (info.domain_attr == nullptr || info.domain_attr->name == nullptr) {
     return refuse_null("the domain's name");
+  }
+  if (const int error =
+          check_class_and_key(info.domain_attr->tclass, auth_key_in(fabric, info.domain_attr),
+                              Domain::is_direct(info))) {
+    return error;
   }
   std::vector<Port> ports = usable_ports();
   const auto port = std::ranges::find(ports, info.domain_attr->name, &Port::domain_name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "completion/reporter.hpp"
+#include "link/auth_key.hpp"
 #include "link/channel.hpp"
 #include "memory/pin_cache.hpp"
 
@@ -15,6 +16,8 @@ struct LinkEnvironment {
   Reporter& reporter;
   LinkEvents& events;
   bool automatic_progress;
+  AuthKey key;
+  std::optional<uint8_t> traffic_class;
 
   bool is_waited_for() const { return automatic_progress || reporter.can_be_waited_for(); }
 };

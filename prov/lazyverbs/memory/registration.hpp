@@ -6,7 +6,30 @@
 
 namespace lazyverbs {
 
-using Registration = PdObject<ibv_mr, ibv_dereg_mr>;
+// A region in the device, counted among its domain's pinned bytes.
+class Registration {
+ public:
+  Registration() = default;
+  Registration(const PdRef& pd, ibv_mr* region) : region_(pd, region) { pd.note_pinned(size()); }
+  Registration(Registration&&) noexcept = default;
+  Registration& operator=(Registration&& other) noexcept {
+    const Registration old(std::move(*this));
+    region_ = std::move(other.region_);
+    return *this;
+  }
+  ~Registration() {
+    if (region_) region_.pd().note_pinned(-size());
+  }
+
+  explicit operator bool() const { return static_cast<bool>(region_); }
+  const ibv_mr* get() const { return region_.get(); }
+  const ibv_mr* operator->() const { return region_.get(); }
+
+ private:
+  ssize_t size() const { return static_cast<ssize_t>(region_->length); }
+
+  PdObject<ibv_mr, ibv_dereg_mr> region_;
+};
 
 // The access that lets the device put the response to one of our reads into a buffer.
 inline unsigned read_target_access(const Port& port) {

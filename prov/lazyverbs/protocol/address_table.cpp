@@ -1,10 +1,18 @@
 #include "protocol/address_table.hpp"
 
 #include <algorithm>
+#include <cinttypes>
 #include <functional>
 #include <utility>
 
+#include "base/log.hpp"
+
 namespace lazyverbs {
+
+int refuse_index(fi_addr_t index) {
+  LV_WARN(AV, "%#" PRIx64 " is not in the address vector; use a value from fi_av_insert", index);
+  return -FI_EINVAL;
+}
 
 // The slot that holds the address, or the empty one where it would go.
 size_t AddressTable::slot_of(const Address& address) const {

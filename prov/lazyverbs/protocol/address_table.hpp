@@ -11,6 +11,9 @@
 
 namespace lazyverbs {
 
+// Logs, and gives the error for an index that is not in use.
+int refuse_index(fi_addr_t index);
+
 // An address vector: indices to addresses and back. Maps and tables are the same thing here.
 class AddressTable : Immovable {
  public:

@@ -10,8 +10,8 @@ namespace lazyverbs {
 
 Engine::Engine(const EngineParts& parts)
     : ProgressSource(poll_links<false, false>),
-      environment_{parts.executor, parts.protection_domain, parts.pins, parts.reporter,
-                   *this,          parts.automatic_progress},
+      environment_{parts.executor, parts.protection_domain,  parts.pins, parts.reporter,
+                   *this,          parts.automatic_progress, parts.key,  parts.traffic_class},
       rc_(environment_, parts.connections),
       shm_(environment_, parts.regions, parts.pulse),
       sweep_(parts.executor, [this] { forget_idle_peers(); }),
@@ -52,7 +52,7 @@ void Engine::dial(Peer& peer) {
 }
 
 template <class Attempt>
-int Engine::transmit(fi_addr_t index, uint64_t flags, Attempt attempt) {
+int Engine::transmit(fi_addr_t index, uint64_t flags, size_t size, Attempt attempt) {
   Peer* peer = peers_.at(index);
   if (peer == nullptr) {
     end_batch();
@@ -65,7 +65,10 @@ int Engine::transmit(fi_addr_t index, uint64_t flags, Attempt attempt) {
   bool needs_fence = (flags & FI_FENCE) != 0;
   const auto try_once = [&] {
     needs_fence = needs_fence && !Fence::raise(outbox_, *peer);
-    return !needs_fence && attempt(*peer);
+    const std::optional<Protocol> protocol = needs_fence ? std::nullopt : attempt(*peer);
+    // A key that is wrong on its face fails without a channel.
+    if (protocol && peer->channel) outbox_.traffic().add(peer->channel->kind(), *protocol, size);
+    return protocol.has_value();
   };
   bool accepted = try_once();
   if (!accepted) {
@@ -79,18 +82,21 @@ int Engine::transmit(fi_addr_t index, uint64_t flags, Attempt attempt) {
 }
 
 int Engine::send(fi_addr_t destination, const Outgoing& message) {
-  return transmit(destination, message.flags,
+  return transmit(destination, message.flags, message.payload.size(),
                   [&](Peer& peer) { return send_message(outbox_, peer, message); });
 }
 
 int Engine::move(fi_addr_t target, const RmaRequest& request) {
-  return transmit(target, request.flags,
-                  [&](Peer& peer) { return start_rma(outbox_, peer, request); });
+  return transmit(target, request.flags, request.local.size(), [&](Peer& peer) {
+    return if_accepted(start_rma(outbox_, peer, request), Protocol::Rma);
+  });
 }
 
 int Engine::update(fi_addr_t target, const AtomicRequest& request) {
-  return transmit(target, request.flags,
-                  [&](Peer& peer) { return start_atomic(outbox_, peer, request); });
+  return transmit(target, request.flags, std::max(request.operand.size(), request.result.size()),
+                  [&](Peer& peer) {
+                    return if_accepted(start_atomic(outbox_, peer, request), Protocol::Atomic);
+                  });
 }
 
 int Engine::receive(const Incoming& incoming) {

@@ -24,6 +24,8 @@ struct EngineParts {
   Reporter& reporter;
   bool automatic_progress;
   bool report_unknown_sources;
+  AuthKey key{};
+  std::optional<uint8_t> traffic_class{};
 };
 
 // An RDM endpoint's protocol: it joins the links below to the outbox and the receiver.
@@ -96,8 +98,9 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   // Does the work that the last calls have made possible.
   void settle() noexcept;
   // Runs `attempt` for the peer at `index`, and once more after some progress if it had no room.
+  // That gives the protocol by which the `size` bytes go, or nothing.
   template <class Attempt>
-  int transmit(fi_addr_t index, uint64_t flags, Attempt attempt);
+  int transmit(fi_addr_t index, uint64_t flags, size_t size, Attempt attempt);
 
   // The peers' channels refer to the links, so those are declared first.
   const LinkEnvironment environment_;

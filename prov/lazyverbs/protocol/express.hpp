@@ -4,6 +4,7 @@
 #include "link/rc/wire.hpp"
 #include "link/shm/conduit.hpp"
 #include "protocol/peer.hpp"
+#include "protocol/traffic.hpp"
 
 namespace lazyverbs {
 
@@ -12,6 +13,7 @@ inline constexpr uint64_t kDeliberateSend = FI_DELIVERY_COMPLETE | FI_MATCH_COMP
 
 // One message for an express path.
 struct Express {
+  Traffic& traffic;
   const void* payload;
   size_t size;
   Label label;
@@ -42,12 +44,15 @@ struct Express {
   // which meets the same refusal and deals with it.
   template <bool Tracked>
   [[gnu::always_inline]] ssize_t post(const Peer& peer, Receipt receipt) const {
+    // Counted first, so that nothing is kept across the call.
+    traffic.add(Channel::Kind::Verbs, Protocol::Eager, size);
     rc::Wire& wire = *peer.wire;
     copy_short(write_header(wire.staging()), payload, size);
     return wire.post_staged<Tracked>(packet_size(), receipt) == 0 ? 0 : -FI_EAGAIN;
   }
   template <bool Tracked>
   [[gnu::always_inline]] void add_to_batch(const Peer& peer, Receipt receipt) const {
+    traffic.add(Channel::Kind::Verbs, Protocol::Eager, size);
     copy_short(write_header(peer.wire->add_to_batch<Tracked>(packet_size(), receipt)), payload,
                size);
   }
@@ -58,6 +63,7 @@ struct Express {
            peer.express_conduit->has_express_room(packet_size());
   }
   [[gnu::always_inline]] void publish(const Peer& peer) const {
+    traffic.add(Channel::Kind::SharedMemory, Protocol::Eager, size);
     shm::Conduit& conduit = *peer.express_conduit;
     std::byte* const packet = conduit.body();
     copy_bytes(write_header(packet), payload, size);

@@ -39,6 +39,8 @@ const char* remedy_for(int error) {
       return "check that its node is up and routed, or raise FI_LAZYVERBS_CONNECT_TIMEOUT";
     case -FI_EACCES:
       return "check the key, the range and the region's access";
+    case -FI_EKEYREJECTED:
+      return "give both endpoints the same auth_key";
     case -FI_EREMOTEIO:
       return "see the peer's log";
     default:

@@ -7,6 +7,7 @@
 #include "base/reactor.hpp"
 #include "completion/reporter.hpp"
 #include "protocol/operation.hpp"
+#include "protocol/traffic.hpp"
 
 namespace lazyverbs {
 
@@ -27,6 +28,7 @@ class Outbox : Immovable {
   Outbox(const Executor& executor, Reporter& reporter, Host& host);
 
   Reporter& reporter() const { return reporter_; }
+  Traffic& traffic() { return traffic_; }
 
   // The receipt for an application's operation. `flags` are the entry's, and FI_COMPLETION.
   Receipt receipt_for(void* context, uint64_t flags) const {
@@ -138,6 +140,7 @@ class Outbox : Immovable {
   void on_watchdog();
 
   Reporter& reporter_;
+  Traffic traffic_;
   Host& host_;
   // Peers that are ready, and have work in their lanes.
   List<Peer, Stalled> stalled_;

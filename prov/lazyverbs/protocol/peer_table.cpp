@@ -1,9 +1,5 @@
 #include "protocol/peer_table.hpp"
 
-#include <cinttypes>
-
-#include "base/log.hpp"
-
 namespace lazyverbs {
 
 Peer& PeerTable::at(const Address& address) {
@@ -31,8 +27,7 @@ void PeerTable::forget_idle(const std::unordered_set<const Peer*>& referenced) {
 Peer* PeerTable::first_use(fi_addr_t index) {
   const Address* address = addresses_.at(index);
   if (address == nullptr) {
-    LV_WARN(EP_DATA, "%#" PRIx64 " is not in the address vector; use a value from fi_av_insert",
-            index);
+    refuse_index(index);
     return nullptr;
   }
   if (index >= indexed_) by_index_.resize(index + 1);

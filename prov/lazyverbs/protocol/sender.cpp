@@ -76,7 +76,7 @@ class StreamSend final : public Operation {
 
 }  // namespace
 
-bool send_message(Outbox& outbox, Peer& peer, const Outgoing& message) {
+std::optional<Protocol> send_message(Outbox& outbox, Peer& peer, const Outgoing& message) {
   const size_t size = message.payload.size();
   const Receipt receipt =
       outbox.receipt_for(message.context, FI_SEND | (message.label.flags & (FI_MSG | FI_TAGGED)) |
@@ -90,17 +90,19 @@ bool send_message(Outbox& outbox, Peer& peer, const Outgoing& message) {
     static constexpr IoList kNoResult;
     const Preamble preamble(PacketType::Message, message.label, 0,
                             wants_ack ? Header::kWantsAck : 0);
-    return send_or_queue(outbox, peer, preamble.bytes(), IoSlice::all_of(message.payload), receipt,
-                         wants_ack ? &kNoResult : nullptr);
+    return if_accepted(
+        send_or_queue(outbox, peer, preamble.bytes(), IoSlice::all_of(message.payload), receipt,
+                      wants_ack ? &kNoResult : nullptr),
+        Protocol::Eager);
   }
-  if (!Outbox::takes_more(peer, (message.flags & FI_INJECT) != 0)) return false;
+  if (!Outbox::takes_more(peer, (message.flags & FI_INJECT) != 0)) return std::nullopt;
   if (eager && size <= settings().eager_limit) {
     outbox.submit(std::make_unique<StreamSend>(outbox, peer, message, receipt, wants_ack));
-  } else {
-    outbox.submit(std::make_unique<RendezvousSend>(outbox, peer, message.payload, message.label,
-                                                   receipt, (message.flags & FI_INJECT) != 0));
+    return Protocol::Eager;
   }
-  return true;
+  outbox.submit(std::make_unique<RendezvousSend>(outbox, peer, message.payload, message.label,
+                                                 receipt, (message.flags & FI_INJECT) != 0));
+  return Protocol::Rendezvous;
 }
 
 }  // namespace lazyverbs

@@ -14,7 +14,7 @@ struct Outgoing {
 };
 
 // The general path: it picks the protocol by size, completion level and the peer's state.
-// False if there is no room until after some progress.
-bool send_message(Outbox& outbox, Peer& peer, const Outgoing& message);
+// Nothing if there is no room until after some progress.
+std::optional<Protocol> send_message(Outbox& outbox, Peer& peer, const Outgoing& message);
 
 }  // namespace lazyverbs

@@ -37,6 +37,7 @@ struct Handshake {
   uint64_t incarnation = 1;
   uint64_t attempt = 1;
   uint64_t session = 0;
+  uint64_t proof = 0;
 };
 
 enum class Type : uint8_t {

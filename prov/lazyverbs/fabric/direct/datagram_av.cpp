@@ -20,9 +20,11 @@ DatagramAv::Peer* DatagramAv::at(fi_addr_t index) {
 }
 
 int DatagramAv::make_handle(const PdRef& pd, const direct::DatagramSource& source, Peer& peer) {
-  if (peer.handle != nullptr && peer.gid_index == source.gid_index) return 0;
+  if (peer.handle != nullptr && peer.gid_index == source.gid_index &&
+      peer.traffic_class == source.traffic_class)
+    return 0;
   auto handle = handles_->to(pd, source, peer.name);
-  if (handle) peer = {peer.name, *handle, source.gid_index};
+  if (handle) peer = {peer.name, *handle, source.gid_index, source.traffic_class};
   return handle.error();
 }
 

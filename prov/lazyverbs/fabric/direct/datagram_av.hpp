@@ -12,9 +12,10 @@ class DatagramAv final : public Av {
  public:
   struct Peer {
     direct::DatagramName name;
-    // Made at first use, for sends from the GID at `gid_index`.
+    // Made at first use, for sends from that GID and in that class.
     ibv_ah* handle = nullptr;
     uint8_t gid_index = 0;
+    uint8_t traffic_class = 0;
   };
 
   DatagramAv(Domain& domain, const fi_av_attr& attributes, void* context)

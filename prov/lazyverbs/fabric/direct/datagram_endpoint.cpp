@@ -1,7 +1,5 @@
 #include "fabric/direct/datagram_endpoint.hpp"
 
-#include <cinttypes>
-
 #include "fabric/refusing_tables.hpp"
 
 namespace lazyverbs {
@@ -59,6 +57,7 @@ int DatagramEndpoint::on_enable() {
   auto source = direct::open_for_datagrams(opened->pipe->qp(), local_);
   if (!source) return source.error();
   opened->source = *source;
+  opened->source.traffic_class = traffic_class().value_or(0);
   if (local_.port() != 0) {
     opened->name_server = std::make_unique<direct::NameServer>(source->name);
     if (const int error = opened->name_server->listen(domain().fabric().runtime().connections(),
@@ -100,11 +99,7 @@ int DatagramEndpoint::send(ibv_send_wr& request, const direct::Buffer& buffer,
   const size_t limit = std::min(pipe.max_message(), datagram_limit(domain().port()));
   if (buffer.bytes.size() > limit) return refuse_size("the port's MTU", buffer.bytes.size(), limit);
   DatagramAv::Peer* peer = av_->at(destination);
-  if (peer == nullptr) {
-    LV_WARN(EP_DATA, "%#" PRIx64 " is not in the address vector; use a value from fi_av_insert",
-            destination);
-    return -FI_EINVAL;
-  }
+  if (peer == nullptr) return refuse_index(destination);
   if (const int error = peer->name.is_resolved() ? 0 : look_up(peer->name)) return error;
   if (const int error = av_->make_handle(pipe.qp().pd(), opened_->source, *peer)) return error;
   // There is no empty request that could later show it has left.

@@ -172,6 +172,7 @@ int MsgEndpoint::connect(const void* address, const void* data, size_t size) {
   // A wildcard listener's name leads to this node.
   remote_ = remote.is_wildcard() || remote.is_loopback() ? local->with_port(remote.port()) : remote;
   connection_ = connection.take();
+  connection_->set_traffic_class(traffic_class());
   linked_qp_ = connection_->link(pipe_->qp());
   return start(State::Connecting,
                connection_->connect(*local, remote_, wrapped->bytes(), settings().connect_timeout));
@@ -188,6 +189,7 @@ int MsgEndpoint::accept(const void* data, size_t size) {
   if (!request) return Requests::refuse_handle();
   remote_ = request->remote_address();
   connection_ = request->adopt(domain().executor(), *this);
+  connection_->set_traffic_class(traffic_class());
   linked_qp_ = connection_->link(pipe_->qp());
   // The first message may come before the event does, and may be answered at once.
   const int error =
@@ -281,12 +283,7 @@ int MsgEndpoint::set_name(void* name, size_t size) {
   if (state_ != State::Idle || handle_ != nullptr) {
     return refuse_state("the endpoint already has its name; set it before fi_connect");
   }
-  const std::optional<Address> wanted = Address::parse(name, size);
-  if (!wanted) {
-    LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address");
-    return -FI_EINVAL;
-  }
-  auto local = domain().local_address(*wanted);
+  auto local = domain().local_address(name, size);
   if (local) local_ = *local;
   return local.error();
 }

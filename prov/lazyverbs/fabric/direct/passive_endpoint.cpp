@@ -108,11 +108,8 @@ int PassiveEndpoint::get_name(void* buffer, size_t* room) {
 int PassiveEndpoint::set_name(void* name, size_t size) {
   const Gate::Hold hold(*executor_.gate);
   if (listening_) return refuse_once_listening();
-  const std::optional<Address> wanted = Address::parse(name, size);
-  if (!wanted) {
-    LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address");
-    return -FI_EINVAL;
-  }
+  auto wanted = parse_name(name, size);
+  if (!wanted) return wanted.error();
   listener_ = {};
   name_ = *wanted;
   return 0;

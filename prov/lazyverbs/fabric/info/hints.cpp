@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "fabric/info/traffic_class.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -137,6 +138,20 @@ class Negotiation {
     }
   }
 
+  uint32_t checked_class(uint32_t tclass) {
+    require(tclass == FI_TC_UNSPEC || dscp_of(tclass),
+            "has no such tclass; give an FI_TC_ label, or a DSCP up to 63");
+    return tclass;
+  }
+
+  // The entry gets a copy of the key.
+  template <class Attributes>
+  void choose_auth_key(const Attributes& wanted, Attributes& offered) {
+    at_most("auth_key_size", wanted.auth_key_size, offer_.max_auth_key_size);
+    offered.auth_key = wanted.auth_key_size != 0 ? wanted.auth_key : nullptr;
+    offered.auth_key_size = offered.auth_key != nullptr ? wanted.auth_key_size : 0;
+  }
+
   void choose_transmit(const fi_tx_attr& wanted) {
     fi_tx_attr& offered = offer_.transmit;
     within("transmit op_flags", wanted.op_flags, offered.op_flags, FI_TYPE_OP_FLAGS);
@@ -146,6 +161,7 @@ class Negotiation {
     at_most("transmit size", wanted.size, offer_.max_queue_size);
     at_most("transmit iov_limit", wanted.iov_limit, offered.iov_limit);
     at_most("rma_iov_limit", wanted.rma_iov_limit, offered.rma_iov_limit);
+    offered.tclass = checked_class(wanted.tclass);
     offered.op_flags = wanted.op_flags;
     if (wanted.size != 0) offered.size = wanted.size;
     if (wanted.caps != 0) offered.caps &= wanted.caps | ~kKinds;
@@ -174,7 +190,7 @@ class Negotiation {
     at_most("max_order_raw_size", wanted.max_order_raw_size, offered.max_order_raw_size);
     at_most("max_order_war_size", wanted.max_order_war_size, offered.max_order_war_size);
     at_most("max_order_waw_size", wanted.max_order_waw_size, offered.max_order_waw_size);
-    at_most("auth_key_size", wanted.auth_key_size, 0);
+    choose_auth_key(wanted, offered);
     at_most("tx_ctx_cnt", wanted.tx_ctx_cnt, 1);
     if (is_connected && wanted.rx_ctx_cnt == FI_SHARED_CONTEXT) {
       offered.rx_ctx_cnt = FI_SHARED_CONTEXT;
@@ -198,7 +214,8 @@ class Negotiation {
     at_most("max_ep_rx_ctx", wanted.max_ep_rx_ctx, offered.max_ep_rx_ctx);
     at_most("max_ep_stx_ctx", wanted.max_ep_stx_ctx, offered.max_ep_stx_ctx);
     at_most("max_ep_srx_ctx", wanted.max_ep_srx_ctx, offered.max_ep_srx_ctx);
-    at_most("domain auth_key_size", wanted.auth_key_size, 0);
+    choose_auth_key(wanted, offered);
+    offered.tclass = checked_class(wanted.tclass);
     // Every value of these is served.
     if (wanted.threading != 0) offered.threading = wanted.threading;
     if (wanted.control_progress != 0) offered.control_progress = wanted.control_progress;

@@ -1,5 +1,6 @@
 #include "fabric/info/offer.hpp"
 
+#include "link/auth_key.hpp"
 #include "link/channel.hpp"
 #include "link/wire_version.hpp"
 
@@ -49,6 +50,7 @@ void describe_rdm(Offer& offer) {
   offer.transmit.rma_iov_limit = IoList::kMaxParts;
   offer.transmit.size = offer.receive.size = 2048;
   offer.max_queue_size = size_t{1} << 24;
+  offer.max_auth_key_size = kMaxAuthKey;
 
   fi_ep_attr& endpoint = offer.endpoint;
   endpoint.protocol = kRdmProtocol;

@@ -25,6 +25,7 @@ struct Offer {
   fi_ep_attr endpoint{};
   fi_domain_attr domain{};
   size_t max_queue_size = 0;
+  size_t max_auth_key_size = 0;
 };
 
 // For FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM.

@@ -14,6 +14,8 @@ RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& loc
     table.setname = Entry<&RdmEndpoint::set_name>::call;
   });
   cm = &operations;
+  const Bytes key = auth_key_in(domain.fabric(), info.ep_attr);
+  key_ = AuthKey(key.empty() ? domain.auth_key() : key);
   // Programs ask which atomics are valid before they enable.
   install_one_sided_calls();
 }
@@ -36,6 +38,7 @@ RdmEndpoint::~RdmEndpoint() {
   }
   const Gate::Hold hold(gate());
   reporter().detach(engine());
+  domain().traffic().close(engine().outbox().traffic());
   engine_.reset();
   domain().pins().drop_idle();
 }
@@ -55,10 +58,10 @@ int RdmEndpoint::on_enable() {
     return -FI_ENOAV;
   }
   Runtime& runtime = domain().fabric().runtime();
-  Engine& started = engine_.emplace(
-      EngineParts{domain().executor(), domain().protection(), domain().pins(),
-                  runtime.connections(), runtime.pulse(), av_->table(), domain().regions(),
-                  reporter(), domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0});
+  Engine& started = engine_.emplace(EngineParts{
+      domain().executor(), domain().protection(), domain().pins(), runtime.connections(),
+      runtime.pulse(), av_->table(), domain().regions(), reporter(),
+      domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0, key_, traffic_class()});
   const int error = guarded([&] {
     reporter().attach(started);
     return started.listen(local_);
@@ -68,6 +71,7 @@ int RdmEndpoint::on_enable() {
     engine_.reset();
     return error;
   }
+  domain().traffic().open(started.outbox().traffic());
   install_message_calls();
   return 0;
 }
@@ -99,12 +103,11 @@ int RdmEndpoint::get_name(void* buffer, size_t* room) {
 
 int RdmEndpoint::set_name(void* name, size_t size) {
   const Gate::Hold hold(gate());
-  const std::optional<Address> wanted = Address::parse(name, size);
-  if (engine_ || !wanted) {
-    LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address before fi_enable");
-    return engine_ ? -FI_EOPBADSTATE : -FI_EINVAL;
+  if (engine_) {
+    LV_WARN(EP_CTRL, "the endpoint already has its name; set it before fi_enable");
+    return -FI_EOPBADSTATE;
   }
-  auto local = domain().local_address(*wanted);
+  auto local = domain().local_address(name, size);
   if (local) local_ = *local;
   return local.error();
 }

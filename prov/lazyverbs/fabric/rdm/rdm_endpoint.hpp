@@ -55,6 +55,7 @@ class RdmEndpoint final : public Endpoint {
   std::optional<Engine> engine_;
   SocketAv* av_ = nullptr;
   Address local_;
+  AuthKey key_;
   size_t min_multi_receive_ = 64;
 };
 

@@ -26,6 +26,7 @@ class RdmMessages {
  private:
   static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
 
+  static Traffic& traffic_of(RdmEndpoint& self) { return self.engine().outbox().traffic(); }
   static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 
   static ssize_t send_parts(RdmEndpoint& self, Parts parts, fi_addr_t destination,
@@ -105,7 +106,7 @@ class RdmMessages {
                                                   size_t size, uint64_t data, fi_addr_t destination,
                                                   uint64_t tag) noexcept {
     const Peer* peer = self.engine().peers().known(destination);
-    const Express message{buffer, size, {tag, data, Kind}};
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
     if (peer == nullptr || !message.fits_conduit(*peer)) [[unlikely]] {
       return inject_slowly<Kind>(self, buffer, size, data, destination, tag);
     }
@@ -120,7 +121,7 @@ class RdmMessages {
                                                       uint64_t tag) {
     RdmEndpoint& self = of(ep);
     const Peer* peer = self.engine().peers().known(destination);
-    const Express message{buffer, size, {tag, data, Kind}};
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
     if (peer == nullptr || !message.fits_wire<false>(*peer)) [[unlikely]] {
       return inject_locally<Kind>(self, buffer, size, data, destination, tag);
     }
@@ -140,8 +141,8 @@ class RdmMessages {
                                                void* context) noexcept {
     const Label label{tag, data, Kind};
     if (Peer* peer = self.engine().peers().known(destination)) {
-      const auto result =
-          try_express(self, *peer, {buffer, size, label}, context, self.transmit_flags());
+      const auto result = try_express(self, *peer, {traffic_of(self), buffer, size, label}, context,
+                                      self.transmit_flags());
       if (result) return *result;
     }
     const iovec part{const_cast<void*>(buffer), size};
@@ -153,7 +154,7 @@ class RdmMessages {
                                                 uint64_t data, fi_addr_t destination, uint64_t tag,
                                                 void* context) noexcept {
     const Peer* peer = self.engine().peers().known(destination);
-    const Express message{buffer, size, {tag, data, Kind}};
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
     if ((self.express_receipt_ & FI_COMPLETION) == 0 || peer == nullptr ||
         !message.fits_conduit(*peer)) [[unlikely]] {
       return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
@@ -169,7 +170,7 @@ class RdmMessages {
                                                     uint64_t tag, void* context) {
     RdmEndpoint& self = of(ep);
     const Peer* peer = self.engine().peers().known(destination);
-    const Express message{buffer, size, {tag, data, Kind}};
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
     if (self.express_receipt_ == 0 || peer == nullptr || !message.fits_wire<true>(*peer))
         [[unlikely]] {
       return send_locally<Kind>(self, buffer, size, data, destination, tag, context);
@@ -194,7 +195,7 @@ class RdmMessages {
     const Gate::Pass pass(self.gate());
     Engine& engine = self.engine();
     if (Peer* peer = parts.size() == 1 ? engine.peers().used(destination) : nullptr) {
-      const Express message{parts[0].iov_base, parts[0].iov_len, label};
+      const Express message{traffic_of(self), parts[0].iov_base, parts[0].iov_len, label};
       if (engine.is_batching()) {
         if (try_batched(engine, *peer, message, context, flags)) return 0;
       } else if ((flags & FI_MORE) == 0 || peer->wire == nullptr) {

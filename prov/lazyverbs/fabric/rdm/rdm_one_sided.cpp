@@ -41,6 +41,7 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
   }
   const Receipt receipt =
       engine().outbox().receipt_for(context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION));
+  engine().outbox().traffic().add(Channel::Kind::Verbs, Protocol::Rma, from.size());
   return peer->wire->post_inline_write(from, to, receipt) == 0;
 }
 

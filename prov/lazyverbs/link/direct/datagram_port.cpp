@@ -31,14 +31,13 @@ std::optional<ibv_gid_entry> choose_gid(const PdRef& pd, int table_size, const A
 
 Result<DatagramSource> open_for_datagrams(const QueuePair& qp, const Address& local) {
   const PdRef& pd = qp.pd();
-  ibv_context* verbs = pd.context().verbs();
-  ibv_port_attr port{};
+  auto port = pd.query_port();
+  if (!port) return port.failure();
   __be16 partition_key = 0;
-  if (ibv_query_port(verbs, pd.port().number, &port) != 0 ||
-      ibv_query_pkey(verbs, pd.port().number, 0, &partition_key) != 0) {
-    return Failure{report_refusal(pd.context().name(), "to describe its port", errno)};
+  if (ibv_query_pkey(pd.context().verbs(), pd.port().number, 0, &partition_key) != 0) {
+    return Failure{report_refusal(pd.context().name(), "to name its partition", errno)};
   }
-  const std::optional<ibv_gid_entry> gid = choose_gid(pd, port.gid_tbl_len, local);
+  const std::optional<ibv_gid_entry> gid = choose_gid(pd, port->gid_tbl_len, local);
   if (!gid) {
     LV_WARN(EP_CTRL, "%s has no GID for %s; call fi_getinfo again", pd.context().name(),
             local.host_text().c_str());
@@ -51,10 +50,10 @@ Result<DatagramSource> open_for_datagrams(const QueuePair& qp, const Address& lo
   if (const int error = qp.modify(attributes, IBV_QP_STATE | IBV_QP_SQ_PSN)) return Failure{error};
 
   DatagramSource source{{.qp_number = qp.number(),
-                         .lid = port.lid,
+                         .lid = port->lid,
                          .partition_key = ntohs(partition_key),
                          .service = local.port(),
-                         .service_level = port.sm_sl},
+                         .service_level = port->sm_sl},
                         static_cast<uint8_t>(gid->gid_index)};
   std::ranges::copy(gid->gid.raw, source.name.gid.begin());
   return source;
@@ -64,7 +63,8 @@ Result<ibv_ah*> AddressHandles::to(const PdRef& pd, const DatagramSource& source
                                    const DatagramName& peer) {
   constexpr size_t kSubnetPrefix = 8;
   constexpr uint8_t kHopLimit = 64;
-  auto& handle = handles_[{peer.gid, peer.lid, peer.service_level, source.gid_index}];
+  auto& handle =
+      handles_[{peer.gid, peer.lid, peer.service_level, source.gid_index, source.traffic_class}];
   if (handle) return handle.get();
   ibv_ah_attr path{};
   path.dlid = peer.lid;
@@ -75,6 +75,7 @@ Result<ibv_ah*> AddressHandles::to(const PdRef& pd, const DatagramSource& source
       !std::equal(peer.gid.begin(), peer.gid.begin() + kSubnetPrefix, source.name.gid.begin());
   std::ranges::copy(peer.gid, path.grh.dgid.raw);
   path.grh.sgid_index = source.gid_index;
+  path.grh.traffic_class = source.traffic_class;
   path.grh.hop_limit = kHopLimit;
   handle = {pd, ibv_create_ah(pd.get(), &path)};
   if (!handle) return Failure{report_refusal(pd.context().name(), "a path to that peer", errno)};

@@ -12,6 +12,7 @@ namespace lazyverbs::direct {
 struct DatagramSource {
   DatagramName name;
   uint8_t gid_index = 0;
+  uint8_t traffic_class = 0;
 };
 
 // Makes a new UD queue pair ready, and names it. `local` picks the GID on RoCE, and may be unset.
@@ -24,7 +25,7 @@ class AddressHandles : Immovable {
   Result<ibv_ah*> to(const PdRef& pd, const DatagramSource& source, const DatagramName& peer);
 
  private:
-  using Path = std::tuple<std::array<uint8_t, 16>, uint16_t, uint8_t, uint8_t>;
+  using Path = std::tuple<std::array<uint8_t, 16>, uint16_t, uint8_t, uint8_t, uint8_t>;
   std::map<Path, PdObject<ibv_ah, ibv_destroy_ah>> handles_;
 };
 

@@ -39,10 +39,8 @@ Pipe::Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, Que
 
 Result<std::unique_ptr<Pipe>> Pipe::create(const PdRef& pd, Hubs& hubs, const Plan& plan) {
   const ibv_device_attr& limits = pd.context().limits();
-  ibv_port_attr port{};
-  if (const int error = ibv_query_port(pd.context().verbs(), pd.port().number, &port)) {
-    return Failure{report_refusal(pd.context().name(), "to describe its port", error)};
-  }
+  auto port = pd.query_port();
+  if (!port) return port.failure();
   const bool is_datagram = plan.type == IBV_QPT_UD;
   const Receives* shared = plan.shared_receives;
   const int deepest = std::min(limits.max_qp_wr, limits.max_cqe / 2);
@@ -65,7 +63,7 @@ Result<std::unique_ptr<Pipe>> Pipe::create(const PdRef& pd, Hubs& hubs, const Pl
   std::unique_ptr<Pipe> pipe(
       new Pipe(*hub, demand, plan, qp.take(), shape.sends, shape.send_parts));
   [[maybe_unused]] const Hub* now_the_pipes = claim.release();
-  pipe->max_message_ = is_datagram ? size_t{128} << port.active_mtu : port.max_msg_sz;
+  pipe->max_message_ = is_datagram ? size_t{128} << port->active_mtu : port->max_msg_sz;
   pipe->events_ = std::make_unique<AsyncEvents>(pd.context(), pipe->qp_.get(), plan.wake);
   (*hub)->pipes().insert(pipe->number_, *pipe);
   if (shared != nullptr) return pipe;

@@ -23,6 +23,7 @@ enum class Refusal : uint8_t {
   // The listener is on the wildcard address, but this is not its endpoint's.
   WrongAddress = 4,
   NoResources = 5,
+  WrongKey = 6,
 };
 
 // The first six bytes keep their meaning in every version.
@@ -39,8 +40,10 @@ struct Handshake {
   // In a request, the session that its sender has kept, or zero. In an acceptance, the one that
   // holds.
   uint64_t session = 0;
+  // Of the sender's auth_key.
+  uint64_t proof = 0;
 };
-static_assert(sizeof(Handshake) == 32);
+static_assert(sizeof(Handshake) == 40);
 
 // Nothing if the bytes are not from lazyverbs. Of another version, only the first six count.
 inline std::optional<Handshake> parse_handshake(Bytes data) {

@@ -83,9 +83,12 @@ int RcChannel::start_attempt() {
   auto connection = station_.manager().create(station_.environment().executor, *this);
   if (!connection) return connection.error();
   connection_ = connection.take();
+  connection_->set_traffic_class(station_.environment().traffic_class);
   linked_qp_ = connection_->link(wire_->qp());
-  return connection_->connect(station_.name().with_port(0), route_.address,
-                              bytes_of(station_.next_request(session_)), deadline_ - Clock::now());
+  return connection_->connect(
+      station_.name().with_port(0), route_.address,
+      bytes_of(station_.sign(station_.next_request(session_), route_.address)),
+      deadline_ - Clock::now());
 }
 
 void RcChannel::consider(QueueRef request, const Handshake& handshake) noexcept {
@@ -115,9 +118,11 @@ void RcChannel::accept() noexcept {
     if (const int failure = station_.open_queues()) return failure;
     if (const int failure = create_wire()) return failure;
     connection_ = request_->adopt(station_.environment().executor, *this);
+    connection_->set_traffic_class(station_.environment().traffic_class);
     linked_qp_ = connection_->link(wire_->qp());
-    return connection_->accept(bytes_of(station_.reply(offered_session_)),
-                               settings().connect_timeout);
+    return connection_->accept(
+        bytes_of(station_.sign(station_.reply(offered_session_), route_.address)),
+        settings().connect_timeout);
   });
   if (waits_for_queue_pair(error)) return;
   const QueueRef answered = std::move(request_);
@@ -135,6 +140,9 @@ void RcChannel::on_established(Bytes data) {
     LV_WARN(EP_CTRL, "%s is not a lazyverbs RDM endpoint of this release; check the address",
             route_.address.text().c_str());
     return stop_dialing(-FI_ECONNREFUSED);
+  }
+  if (!station_.environment().key.admits(*reply, route_.address, station_.name())) {
+    return stop_dialing(-FI_EKEYREJECTED);
   }
   peer_incarnation_ = reply->incarnation;
   last_stale_attempt_ = reply->attempt;
@@ -173,6 +181,10 @@ void RcChannel::on_dial_failed(int error, Bytes data) {
   }
   const Refusal refusal = reply ? reply->refusal : Refusal::None;
   if (refusal == Refusal::Crossed) return wait(kWaitForWinner);
+  if (refusal == Refusal::WrongKey) {
+    AuthKey::log_mismatch(route_.address);
+    return stop_dialing(-FI_EKEYREJECTED);
+  }
   if (refusal == Refusal::NoResources) error_ = -FI_EREMOTEIO;
   const bool worth_repeating = refusal == Refusal::Stale || refusal == Refusal::NoResources ||
                                error == -FI_ECONNABORTED || error == -FI_ETIMEDOUT;

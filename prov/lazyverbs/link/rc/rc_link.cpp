@@ -37,6 +37,9 @@ void RcLink::on_request(QueueRef request) {
             peer.text().c_str(), request->local_address().text().c_str(), name().text().c_str());
     return station_.refuse(request, Refusal::WrongAddress);
   }
+  if (!station_.environment().key.admits(*handshake, peer, name())) {
+    return station_.refuse(request, Refusal::WrongKey);
+  }
   Route& route = station_.environment().events.route_to(peer);
   if (!route.channel) route.channel = std::make_unique<RcChannel>(station_, route);
   // A channel in shared memory hears by itself if its peer has gone, so the next try finds none.

@@ -42,14 +42,12 @@ Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const LinkEnvironment
   auto pd = environment.protection_domain.acquire();
   if (!pd) return pd.failure();
   const Context& context = pd->context();
-  ibv_port_attr port{};
-  if (const int error = ibv_query_port(context.verbs(), pd->port().number, &port)) {
-    return Failure{report_refusal(context.name(), "to describe its port", error)};
-  }
+  auto port = pd->query_port();
+  if (!port) return port.failure();
   const uint32_t send_entries = std::min(kSendEntries, as_count(context.limits().max_cqe) / 2);
   std::unique_ptr<SharedQueues> queues(new SharedQueues(environment, pd.take(), send_entries));
   queues->max_transfer_ = std::max<size_t>(
-      std::min<uint64_t>(port.max_msg_sz, context.limits().max_mr_size), kMaxPacketPayload);
+      std::min<uint64_t>(port->max_msg_sz, context.limits().max_mr_size), kMaxPacketPayload);
   int error = queues->create_srq();
   if (error == 0) error = queues->create_cq();
   if (error == 0) error = queues->send_commons_.bounce.grow();

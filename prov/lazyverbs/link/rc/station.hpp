@@ -26,6 +26,9 @@ class Station : Immovable {
 
   Handshake next_request(uint64_t session);
   Handshake reply(uint64_t session) const;
+  Handshake sign(const Handshake& handshake, const Address& peer) const {
+    return environment_.key.sign(handshake, name_, peer);
+  }
   void refuse(const QueueRef& request, Refusal refusal) const;
 
  private:

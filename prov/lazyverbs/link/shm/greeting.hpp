@@ -26,6 +26,8 @@ struct Greeting {
     Refused = 4,
     // At any time later: the ring has waited long, so let the service thread read it.
     Nudge = 5,
+    // In place of a Welcome.
+    WrongKey = 6,
   };
 
   uint32_t magic = kGreetingMagic;
@@ -38,8 +40,10 @@ struct Greeting {
   uint32_t ring_size = 0;
   // The bit to ring in the sender's bell.
   uint32_t bell_bit = 0;
+  // Of the sender's auth_key, in a Hello or a Welcome.
+  uint64_t proof = 0;
 };
-static_assert(sizeof(Greeting) == 32);
+static_assert(sizeof(Greeting) == 40);
 
 // A greeting as it arrived.
 struct Letter {

@@ -144,7 +144,8 @@ void ShmChannel::finish() {
     if (conduit_->peer_has_refused()) error = -FI_ECONNABORTED;
     conduit_->fail_pending(events, error);
   }
-  const bool may_go_further = phase_ == Phase::Unreachable && error != -FI_ETIMEDOUT;
+  const bool may_go_further =
+      phase_ == Phase::Unreachable && error != -FI_ETIMEDOUT && error != -FI_EKEYREJECTED;
   route.channel.reset();
   may_go_further ? events.on_not_local(route, error) : events.on_lost(route, error);
 }

@@ -40,12 +40,13 @@ int ShmChannel::greet(Say kind, uint32_t ring_size, int segment) {
   auto pulse = station_.pulse.file();
   if (!pulse) return pulse.error();
   const Switchboard& board = station_.board;
+  const Greeting greeting{.kind = kind,
+                          .port = station_.name.port(),
+                          .ip = station_.name.as_ipv6(),
+                          .ring_size = ring_size,
+                          .bell_bit = bit_};
   return socket_.send(
-      {.kind = kind,
-       .port = station_.name.port(),
-       .ip = station_.name.as_ipv6(),
-       .ring_size = ring_size,
-       .bell_bit = bit_},
+      station_.environment.key.sign(greeting, station_.name, route_.address),
       std::array{(*pulse)->get(), board.bell_file().get(), segment, board.bell_event().get()});
 }
 
@@ -113,7 +114,14 @@ void ShmChannel::on_reply(Letter& reply) {
   }
   // The winner's Hello is already on its way; this only covers its failing.
   if (greeting.kind == Say::Crossed) return wait(1s);
+  if (greeting.kind == Say::WrongKey) {
+    AuthKey::log_mismatch(route_.address);
+    return give_up(-FI_EKEYREJECTED);
+  }
   if (greeting.kind != Say::Welcome) return give_up(-FI_ECONNREFUSED);
+  if (!station_.environment.key.admits(greeting, route_.address, station_.name)) {
+    return give_up(-FI_EKEYREJECTED);
+  }
   int error =
       without_exceptions([&] { return build_conduit(reply, reply.files[2], greeting.ring_size); });
   if (error == 0) {

@@ -15,13 +15,13 @@ ShmLink::ShmLink(const LinkEnvironment& environment, const RegionTable& regions,
     : station_{environment, regions, pulse}, timer_(environment.executor, [this] { on_timer(); }) {}
 
 int ShmLink::listen(const Address& local) {
-  constexpr unsigned kFirstPort = 32768;
-  constexpr unsigned kPorts = 32768;
+  const PortRange ports = local.port() != 0
+                              ? PortRange{local.port(), local.port()}
+                              : settings().port_range.value_or(PortRange{32768, 65535});
   const uint64_t start = random_word();
   auto listener = Result<Socket>(Failure{-FI_EADDRINUSE});
-  for (unsigned i = 0; i < (local.port() != 0 ? 1 : kPorts); ++i) {
-    const auto port = static_cast<uint16_t>(kFirstPort + (start + i) % kPorts);
-    station_.name = local.port() != 0 ? local : local.with_port(port);
+  for (unsigned i = 0; i < ports.size(); ++i) {
+    station_.name = local.with_port(ports.at(start + i));
     listener = Socket::listen(station_.name);
     if (listener.error() != -FI_EADDRINUSE) break;
   }
@@ -103,6 +103,8 @@ void ShmLink::answer(Socket socket, Letter& hello) {
       peer == name()) {
     return refuse(Greeting::Kind::Refused);
   }
+  if (!station_.environment.key.admits(greeting, peer, name()))
+    return refuse(Greeting::Kind::WrongKey);
 
   Route& route = station_.environment.events.route_to(peer);
   // The other link settles what becomes of its own channel.
