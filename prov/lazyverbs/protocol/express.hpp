@@ -30,7 +30,9 @@ struct Express {
                         .flags = static_cast<uint8_t>(label.header_flags() | more_flags),
                         .value = label.tag};
     std::memcpy(packet, &header, sizeof header);
-    std::memcpy(packet + sizeof header, &label.data, data_size());
+    // A copy, because taking a member's address would keep the whole message out of registers.
+    if (const uint64_t data = label.data; data_size() != 0)
+      std::memcpy(packet + sizeof header, &data, sizeof data);
     return packet + sizeof header + data_size();
   }
 
