@@ -124,7 +124,7 @@ class Program {
   // Close enough to the protocol to get deep into it.
   void feed_packet() {
     constexpr size_t kTypes = 14;
-    const bool continues = rig_.peer(peer_).assembly.active() && !input_.one_in(4);
+    const bool continues = rig_.peer(peer_).assembly != nullptr && !input_.one_in(4);
     Header header{
         .type = continues ? PacketType::More : static_cast<PacketType>(1 + input_.below(kTypes)),
         .flags = static_cast<uint8_t>(input_.below(8)),

@@ -80,8 +80,4 @@ class Address {
   uint32_t scope_ = 0;
 };
 
-struct AddressHash {
-  size_t operator()(const Address& address) const { return address.hash(); }
-};
-
 }  // namespace lazyverbs

@@ -87,91 +87,98 @@ int Reactor::milliseconds_to_sleep() {
 void Reactor::run_due_timers() {
   // Reading the clock once keeps a timer that re-arms itself from starving the descriptors.
   const Clock::time_point now = Clock::now();
-  for (;;) {
-    std::shared_ptr<Task> task;
-    {
-      const std::lock_guard lock(mutex_);
-      if (timers_.empty() || timers_.front().due > now) return;
-      task = timers_.pop_front().shared_from_this();
-      task->chosen = true;
-    }
-    execute(*task);
-  }
+  std::unique_lock lock(mutex_);
+  while (!timers_.empty() && timers_.front().due <= now) execute(timers_.pop_front(), lock);
 }
 
 void Reactor::run_watch(int fd) {
-  std::shared_ptr<Task> task;
-  {
-    const std::lock_guard lock(mutex_);
-    const auto found = watches_.find(fd);
-    if (found == watches_.end()) return;
-    task = found->second;
-    task->chosen = true;
-  }
-  execute(*task);
+  std::unique_lock lock(mutex_);
+  if (const auto found = watches_.find(fd); found != watches_.end()) execute(*found->second, lock);
 }
 
-void Reactor::execute(Task& task) {
-  const Gate::Hold hold(*task.gate);
-  {
-    const std::lock_guard lock(mutex_);
-    if (!std::exchange(task.chosen, false)) return;
-  }
+void Reactor::execute(Task& task, std::unique_lock<std::mutex>& lock) {
+  chosen_ = &task;
+  is_still_wanted_ = true;
+  lock.unlock();
   try {
-    task.callback();
+    const Gate::Hold hold(*task.gate);
+    lock.lock();
+    const bool is_wanted = is_still_wanted_;
+    lock.unlock();
+    if (is_wanted) task.callback();
   } catch (const std::exception& exception) {
     LV_WARN(FABRIC, "background work failed: %s; the process is short of memory", exception.what());
   }
+  lock.lock();
+  chosen_ = nullptr;
+  if (!std::exchange(is_retired_, false)) return;
+  // What its callback holds may own timers too.
+  lock.unlock();
+  delete &task;
+  lock.lock();
+}
+
+void Reactor::withdraw(Task& task) {
+  task.detach();
+  if (&task == chosen_) is_still_wanted_ = false;
+}
+
+Reactor::Task::Task(const Executor& executor, std::function<void()> work)
+    : reactor(executor.reactor), gate(executor.gate), callback(std::move(work)) {}
+
+void Reactor::Retire::operator()(Task* task) const {
+  {
+    Reactor& reactor = task->reactor;
+    const std::lock_guard lock(reactor.mutex_);
+    reactor.withdraw(*task);
+    if (task == reactor.chosen_) {
+      reactor.is_retired_ = true;
+      return;
+    }
+  }
+  delete task;
 }
 
 Timer::Timer(const Executor& executor, std::function<void()> callback)
-    : reactor_(executor.reactor), task_(std::make_shared<Reactor::Task>()) {
-  task_->gate = executor.gate;
-  task_->callback = std::move(callback);
-}
+    : task_(new Reactor::Task(executor, std::move(callback))) {}
 
 void Timer::arm(Clock::duration delay) {
   const Clock::time_point due = Clock::now() + delay;
-  const std::lock_guard lock(reactor_.mutex_);
-  task_->detach();
-  task_->chosen = false;
+  Reactor& reactor = task_->reactor;
+  const std::lock_guard lock(reactor.mutex_);
+  reactor.withdraw(*task_);
   task_->due = due;
-  reactor_.timers_.insert_sorted(*task_, [](auto& a, auto& b) { return a.due < b.due; });
-  if (due < reactor_.sleeping_until_) {
-    reactor_.sleeping_until_ = due;
-    raise_event(reactor_.wakeup_);
+  reactor.timers_.insert_sorted(*task_, [](auto& a, auto& b) { return a.due < b.due; });
+  if (due < reactor.sleeping_until_) {
+    reactor.sleeping_until_ = due;
+    raise_event(reactor.wakeup_);
   }
 }
 
 void Timer::cancel() {
-  const std::lock_guard lock(reactor_.mutex_);
-  task_->detach();
-  task_->chosen = false;
+  const std::lock_guard lock(task_->reactor.mutex_);
+  task_->reactor.withdraw(*task_);
 }
 
 Result<std::unique_ptr<Watch>> Watch::create(const Executor& executor, int fd,
                                              std::function<void()> callback) {
   Reactor& reactor = executor.reactor;
   if (const int error = reactor.start()) return Failure{error};
-  auto task = std::make_shared<Reactor::Task>();
-  task->gate = executor.gate;
-  task->callback = std::move(callback);
-  std::unique_ptr<Watch> watch(new Watch(reactor, fd));
+  Reactor::OwnedTask task(new Reactor::Task(executor, std::move(callback)));
+  std::unique_ptr<Watch> watch(new Watch(std::move(task), fd));
   {
     const std::lock_guard lock(reactor.mutex_);
-    reactor.watches_[fd] = std::move(task);
+    reactor.watches_[fd] = watch->task_.get();
   }
   if (const int error = add_to_epoll(reactor.epoll_, fd)) return Failure{error};
   return watch;
 }
 
 Watch::~Watch() {
-  const std::lock_guard lock(reactor_.mutex_);
-  const auto found = reactor_.watches_.find(fd_);
-  if (found == reactor_.watches_.end()) return;
-  found->second->chosen = false;
-  reactor_.watches_.erase(found);
-  epoll_ctl(reactor_.epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
+  Reactor& reactor = task_->reactor;
+  const std::lock_guard lock(reactor.mutex_);
+  if (reactor.watches_.erase(fd_) != 0)
+    epoll_ctl(reactor.epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
 }
 
 }  // namespace lazyverbs

@@ -20,6 +20,8 @@ namespace lazyverbs {
 
 using Clock = std::chrono::steady_clock;
 
+struct Executor;
+
 class Reactor : Immovable {
  public:
   Reactor() = default;
@@ -34,23 +36,35 @@ class Reactor : Immovable {
   friend class Timer;
   friend class Watch;
 
-  struct Task : ListNode<>, std::enable_shared_from_this<Task> {
+  struct Task : ListNode<> {
+    Task(const Executor& executor, std::function<void()> work);
+
+    Reactor& reactor;
     std::shared_ptr<Gate> gate;
     std::function<void()> callback;
     Clock::time_point due;
-    // Chosen to run, and not cancelled while the thread waited for the gate.
-    bool chosen = false;
   };
+  // Leaves a task that is about to run, or is running, for the service thread to delete.
+  struct Retire {
+    void operator()(Task* task) const;
+  };
+  using OwnedTask = std::unique_ptr<Task, Retire>;
 
   void run();
   void run_due_timers();
   void run_watch(int fd);
-  void execute(Task& task);
+  // These need the mutex, which execute() gives up meanwhile.
+  void execute(Task& task, std::unique_lock<std::mutex>& lock);
+  void withdraw(Task& task);
   int milliseconds_to_sleep();
 
   std::mutex mutex_;
   List<Task> timers_;
-  std::unordered_map<int, std::shared_ptr<Task>> watches_;
+  std::unordered_map<int, Task*> watches_;
+  // The task that the thread has picked, and whether it is still wanted once the gate is held.
+  const Task* chosen_ = nullptr;
+  bool is_still_wanted_ = false;
+  bool is_retired_ = false;
   Descriptor epoll_;
   Descriptor wakeup_;
   std::optional<pthread_t> thread_;
@@ -75,8 +89,7 @@ class Timer : Immovable {
   void cancel();
 
  private:
-  Reactor& reactor_;
-  std::shared_ptr<Reactor::Task> task_;
+  Reactor::OwnedTask task_;
 };
 
 // Calls back for as long as a descriptor is readable. Destroy it under the gate, and before the
@@ -88,9 +101,9 @@ class Watch : Immovable {
   ~Watch();
 
  private:
-  Watch(Reactor& reactor, int fd) : reactor_(reactor), fd_(fd) {}
+  Watch(Reactor::OwnedTask task, int fd) : task_(std::move(task)), fd_(fd) {}
 
-  Reactor& reactor_;
+  Reactor::OwnedTask task_;
   int fd_;
 };
 

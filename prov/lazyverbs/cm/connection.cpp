@@ -26,12 +26,12 @@ AllocRef Connection::create(const Executor& executor, ConnectionOwner& owner) {
 
 QueueRef Connection::create_request(Bytes data) {
   QueueRef request(*new Connection(State::Requested));
-  request->data_ = std::make_unique<PrivateData>(data);
+  request->attempt_->data = PrivateData(data);
   return request;
 }
 
 AllocRef Connection::adopt(const Executor& executor, ConnectionOwner& owner) {
-  timer_ = std::make_unique<Timer>(executor, [this] {
+  attempt_->timer.emplace(executor, [this] {
     const QueueRef while_in_callback = enqueue();
     on_timer(Clock::now());
   });
@@ -61,7 +61,7 @@ void Connection::release(RefKind kind) {
 void Connection::destroy() {
   state_ = State::Destroyed;
   owner_ = nullptr;
-  timer_.reset();
+  attempt_.reset();
   id_.reset();
 }
 
@@ -79,10 +79,10 @@ int Connection::listen(int backlog) {
 int Connection::connect(const Address& local, const Address& remote, Bytes data,
                         Clock::duration timeout) {
   if (state_ != State::Idle || qp_ == nullptr) return -FI_EOPBADSTATE;
-  data_ = std::make_unique<PrivateData>(data);
-  local_ = local;
-  remote_ = remote.seen_from(local);
-  const int error = id_->resolve_address(local_, remote_, kResolutionTimeout);
+  attempt_->data = PrivateData(data);
+  attempt_->local = local;
+  attempt_->remote = remote.seen_from(local);
+  const int error = id_->resolve_address(attempt_->local, attempt_->remote, kResolutionTimeout);
   if (error != 0 && !is_transient(error)) return error;
   state_ = State::ResolvingAddress;
   start_clock(timeout);
@@ -91,13 +91,12 @@ int Connection::connect(const Address& local, const Address& remote, Bytes data,
 }
 
 int Connection::accept(Bytes data, Clock::duration timeout) {
-  if (state_ != State::Requested || qp_ == nullptr || !timer_) return -FI_EOPBADSTATE;
+  if (state_ != State::Requested || qp_ == nullptr || !gate_) return -FI_EOPBADSTATE;
   if (const int error = id_->accept(*qp_, data)) {
     reject({});
     return error;
   }
   state_ = State::Accepting;
-  data_.reset();
   start_clock(timeout);
   return 0;
 }
@@ -118,7 +117,7 @@ void Connection::disconnect() {
     id_.reset();
   }
   state_ = State::Ended;
-  timer_->cancel();
+  cancel_timer();
 }
 
 void Connection::notice_traffic() {
@@ -141,14 +140,15 @@ void Connection::handle(const CmEvent& event) {
     case Kind::AddressResolved:
       if (state_ != State::ResolvingAddress) break;
       state_ = State::ResolvingRoute;
-      pausing_ = false;
+      attempt_->pausing = false;
       resolution_step_done(resolve());
       break;
     case Kind::RouteResolved:
       if (state_ != State::ResolvingRoute) break;
       state_ = State::Connecting;
-      pausing_ = false;
-      if (const int error = qp_ != nullptr ? id_->connect(*qp_, data_->bytes()) : -FI_ECANCELED) {
+      attempt_->pausing = false;
+      if (const int error =
+              qp_ != nullptr ? id_->connect(*qp_, attempt_->data.bytes()) : -FI_ECANCELED) {
         end(error);
       }
       break;
@@ -188,33 +188,40 @@ void Connection::handle(const CmEvent& event) {
 
 int Connection::resolve() {
   return state_ == State::ResolvingAddress
-             ? id_->resolve_address(local_, remote_, kResolutionTimeout)
+             ? id_->resolve_address(attempt_->local, attempt_->remote, kResolutionTimeout)
              : id_->resolve_route(kResolutionTimeout);
 }
 
 void Connection::resolution_step_done(int error) {
   if (error == 0) return;
   if (!is_transient(error)) return end(error);
-  pausing_ = true;
-  timer_->arm(std::min<Clock::duration>(kPauseBeforeRetry, deadline_ - Clock::now()));
+  attempt_->pausing = true;
+  arm_timer(std::min<Clock::duration>(kPauseBeforeRetry, attempt_->deadline - Clock::now()));
 }
 
 void Connection::start_clock(Clock::duration timeout) {
-  deadline_ = Clock::now() + timeout;
-  timer_->arm(timeout);
+  attempt_->deadline = Clock::now() + timeout;
+  arm_timer(timeout);
 }
 
 void Connection::on_timer(Clock::time_point now) {
   if (!is_under_way()) return;
-  if (now >= deadline_) return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);
-  timer_->arm(deadline_ - now);
-  if (std::exchange(pausing_, false)) resolution_step_done(resolve());
+  if (now >= attempt_->deadline) return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);
+  arm_timer(attempt_->deadline - now);
+  if (std::exchange(attempt_->pausing, false)) resolution_step_done(resolve());
+}
+
+void Connection::arm_timer(Clock::duration delay) {
+  if (attempt_->timer) attempt_->timer->arm(delay);
+}
+
+void Connection::cancel_timer() {
+  if (attempt_ && attempt_->timer) attempt_->timer->cancel();
 }
 
 void Connection::establish(Bytes data) {
   state_ = State::Established;
-  timer_->cancel();
-  data_.reset();
+  attempt_.reset();
   owner_->on_established(data);
 }
 
@@ -224,7 +231,7 @@ void Connection::end(int error, Bytes data) {
     disconnect();
   } else {
     state_ = State::Ended;
-    timer_->cancel();
+    cancel_timer();
   }
   owner_->on_ended(error, data);
 }

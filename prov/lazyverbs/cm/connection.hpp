@@ -116,13 +116,25 @@ class Connection : public Census::Member {
 
   State state() const { return state_; }
   unsigned references(RefKind kind) const { return counts_[static_cast<size_t>(kind)]; }
-  Bytes request_data() const { return data_ ? data_->bytes() : Bytes(); }
+  Bytes request_data() const { return attempt_ ? attempt_->data.bytes() : Bytes(); }
   Address local_address() const { return id_ ? id_->local_address() : Address(); }
   Address remote_address() const { return id_ ? id_->remote_address() : Address(); }
 
  private:
   template <RefKind>
   friend class ConnectionRef;
+
+  // What is needed only until the connection is established.
+  struct Attempt {
+    // Present from adoption on.
+    std::optional<Timer> timer;
+    Address local;
+    Address remote;
+    // What we will send with our request, or what came with the peer's.
+    PrivateData data;
+    Clock::time_point deadline;
+    bool pausing = false;
+  };
 
   explicit Connection(State state) : state_(state) {}
   ~Connection() { leave(); }
@@ -141,6 +153,8 @@ class Connection : public Census::Member {
     return is_resolving() || state_ == State::Connecting || state_ == State::Accepting;
   }
   void start_clock(Clock::duration timeout);
+  void arm_timer(Clock::duration delay);
+  void cancel_timer();
   void establish(Bytes data);
   void end(int error, Bytes data = {});
 
@@ -153,14 +167,7 @@ class Connection : public Census::Member {
   ConnectionOwner* owner_ = nullptr;
   const QueuePair* qp_ = nullptr;
   std::unique_ptr<CmId> id_;
-  std::unique_ptr<Timer> timer_;
-
-  Address local_;
-  Address remote_;
-  // What we will send with our request, or what came with the peer's.
-  std::unique_ptr<PrivateData> data_;
-  Clock::time_point deadline_;
-  bool pausing_ = false;
+  std::unique_ptr<Attempt> attempt_ = std::make_unique<Attempt>();
 };
 
 template <RefKind Kind>

@@ -119,12 +119,14 @@ void Context::dispatch_events() {
     const void* subject = subject_of(event);
     ibv_ack_async_event(&event);
     log_event(name(), event);
-    for (auto [entry, end] = listeners_.equal_range(subject); entry != end; ++entry) {
-      const bool is_about_port = subject == nullptr && event.event_type != IBV_EVENT_DEVICE_FATAL;
-      if (is_about_port && event.element.port_num != entry->second->port_) continue;
-      entry->second->seen_ |= AsyncEvents::bit(event.event_type);
+    const bool is_about_port = subject == nullptr && event.event_type != IBV_EVENT_DEVICE_FATAL;
+    for (AsyncEvents& listener : listeners_) {
+      if (listener.object_ != subject ||
+          (is_about_port && event.element.port_num != listener.port_))
+        continue;
+      listener.seen_ |= AsyncEvents::bit(event.event_type);
       // Taking the listener's gate here could deadlock with an owner that is unsubscribing.
-      entry->second->wake_.arm({});
+      listener.wake_.arm({});
     }
   }
   // The descriptor of an unplugged device stays readable for ever.
@@ -138,16 +140,14 @@ AsyncEvents::AsyncEvents(Context& context, uint8_t port, Timer& wake)
     : AsyncEvents(context, nullptr, port, wake) {}
 
 AsyncEvents::AsyncEvents(Context& context, const void* object, uint8_t port, Timer& wake)
-    : context_(context), object_(object), port_(port), wake_(wake) {
+    : context_(context), object_(object), wake_(wake), port_(port) {
   const Gate::Hold hold(*context.events_gate_);
-  context.listeners_.emplace(object, this);
+  context.listeners_.push_back(*this);
 }
 
 AsyncEvents::~AsyncEvents() {
   const Gate::Hold hold(*context_.events_gate_);
-  auto entry = context_.listeners_.find(object_);
-  while (entry->second != this) ++entry;
-  context_.listeners_.erase(entry);
+  unlink();
 }
 
 }  // namespace lazyverbs

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <memory>
 #include <string>
-#include <unordered_map>
 
 #include "base/reactor.hpp"
 #include "base/result.hpp"
@@ -42,7 +41,8 @@ class Context : Immovable {
   ibv_device_attr limits_{};
 
   std::shared_ptr<Gate> events_gate_;
-  std::unordered_multimap<const void*, AsyncEvents*> listeners_;
+  // Searched in line: events are rare, and a table would cost every connection memory.
+  List<AsyncEvents> listeners_;
   std::unique_ptr<Watch> watch_;
 };
 
@@ -50,7 +50,7 @@ class Context : Immovable {
 //
 // Other users of librdmacm in the process share the context and may take an event first, so
 // nothing may wait for one without a deadline.
-class AsyncEvents : Immovable {
+class AsyncEvents : public ListNode<> {
  public:
   AsyncEvents(Context& context, const void* object, Timer& wake);
   // A port's events include those of its device.
@@ -63,13 +63,13 @@ class AsyncEvents : Immovable {
  private:
   friend class Context;
   AsyncEvents(Context& context, const void* object, uint8_t port, Timer& wake);
-  static uint64_t bit(ibv_event_type type) { return uint64_t{1} << (type & 63); }
+  static uint32_t bit(ibv_event_type type) { return type < 32 ? uint32_t{1} << type : 0; }
 
   Context& context_;
   const void* object_;
-  uint8_t port_;
   Timer& wake_;
-  std::atomic<uint64_t> seen_ = 0;
+  std::atomic<uint32_t> seen_ = 0;
+  uint8_t port_;
 };
 
 }  // namespace lazyverbs

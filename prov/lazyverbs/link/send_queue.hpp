@@ -39,6 +39,8 @@ struct SendCommons : Immovable {
   BouncePool bounce;
   // While it is set, post() adds to it instead of calling the device.
   Batch* batch = nullptr;
+  // Written by the device, and never read.
+  ibv_send_wr* refused = nullptr;
 };
 
 class SendQueue : Immovable {
@@ -77,7 +79,7 @@ class SendQueue : Immovable {
   [[nodiscard, gnu::always_inline]] int post_in_slot(ibv_send_wr& request, unsigned flags,
                                                      Receipt receipt) {
     take_slot<Tracked>(request, flags, receipt);
-    const int error = ibv_post_send(qp_, &request, &refused_);
+    const int error = ibv_post_send(qp_, &request, &commons_.refused);
     if (error != 0) [[unlikely]] {
       take_back(request.wr_id);
     }
@@ -161,7 +163,6 @@ class SendQueue : Immovable {
   uint32_t limit_;
   uint32_t retired_;
   const uint32_t depth_;
-  ibv_send_wr* refused_ = nullptr;
 };
 
 }  // namespace lazyverbs

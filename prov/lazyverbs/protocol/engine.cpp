@@ -207,8 +207,8 @@ void Engine::on_ready(Route& route) noexcept {
     peer.conduit = &static_cast<shm::ShmChannel&>(*peer.channel).conduit();
   } else {
     peer.wire = &static_cast<rc::RcChannel&>(*peer.channel).wire();
-    if (const size_t limit = peer.wire->inline_limit(); limit >= sizeof(Header)) {
-      peer.inline_room = limit - sizeof(Header) + 1;
+    if (const uint32_t limit = peer.wire->inline_limit(); limit >= sizeof(Header)) {
+      peer.inline_room = limit - uint32_t{sizeof(Header)} + 1;
     }
   }
   outbox_.on_ready(peer);

@@ -23,7 +23,8 @@ HeldMessage& HeldMessages::create(const Arrival& arrival, bool offered) {
   bytes_ += cost_of(message);
   Peer& peer = *arrival.source;
   if (offered) ++peer.held_offers;
-  if (peer.in<Throttled>().attached()) peer.bytes_past_throttle += cost_of(message);
+  if (peer.in<Throttled>().attached())
+    peer.bytes_past_throttle += static_cast<uint32_t>(cost_of(message));
   return message;
 }
 

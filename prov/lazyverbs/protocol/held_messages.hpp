@@ -59,7 +59,7 @@ class HeldMessages : Immovable {
   size_t bytes_ = 0;
   List<Peer, Throttled> throttled_;
   // From lost connections, so that connecting afresh buys a flooder nothing.
-  size_t inherited_past_throttle_ = 0;
+  uint32_t inherited_past_throttle_ = 0;
   size_t orphaned_offers_ = 0;
 };
 

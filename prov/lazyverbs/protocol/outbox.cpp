@@ -167,13 +167,13 @@ bool Outbox::send_for_ack(Peer& peer, Bytes header, IoSlice payload, Receipt rec
   // The answer says more than the device's completion would, so none is asked for.
   if (!may_await(peer) || !peer.channel->send(header, payload, {})) return false;
   await(peer, receipt) = result;
-  peer.awaited_bytes += result.size();
+  peer.awaited_bytes += static_cast<uint32_t>(result.size());
   return true;
 }
 
 [[gnu::always_inline]] inline void Outbox::answer_oldest(Peer& peer, int error) {
   AwaitedAck& awaited = peer.awaited_acks.pop_front();
-  peer.awaited_bytes -= kBytesPerAnswer + awaited.result.size();
+  peer.awaited_bytes -= kBytesPerAnswer + static_cast<uint32_t>(awaited.result.size());
   error == 0 ? complete(awaited.receipt) : report_failure(peer, awaited.receipt, error, 0);
   awaited_acks_.give_back(awaited);
 }
@@ -196,8 +196,8 @@ bool Outbox::on_result(Peer& peer, const Packet& packet) {
   return true;
 }
 
-uint32_t Outbox::load_of(size_t size) {
-  return static_cast<uint32_t>(std::clamp<size_t>(size / kBytesPerLoad, 1, kMaxBulkLoad / 2));
+uint8_t Outbox::load_of(size_t size) {
+  return static_cast<uint8_t>(std::clamp<size_t>(size / kBytesPerLoad, 1, kMaxBulkLoad / 2));
 }
 
 bool Outbox::has_bulk_room(const Peer& peer) { return peer.bulk_load < kMaxBulkLoad; }

@@ -126,9 +126,9 @@ class Outbox : Immovable {
   friend class Operation;
   static constexpr unsigned kLoadShift = 32;
   static constexpr size_t kMaxAwaitedBytes = size_t{2} << 20;
-  static constexpr size_t kBytesPerAnswer = 128;
+  static constexpr uint32_t kBytesPerAnswer = 128;
 
-  static uint32_t load_of(size_t size);
+  static uint8_t load_of(size_t size);
   void update_express(Peer& peer) const;
   static void apply(Operation& operation, Operation::Step step);
   void on_unusual_receipt(Peer& peer, Receipt receipt, int error, int device_status) noexcept;
@@ -160,7 +160,7 @@ class Outbox : Immovable {
 
 template <class Post>
 bool Outbox::post_bulk(Peer& peer, Operation* operation, size_t size, Post post) {
-  const uint32_t load = load_of(size);
+  const uint8_t load = load_of(size);
   if (!has_bulk_room(peer) || !post(receipt_to(operation, load))) return false;
   peer.bulk_load += load;
   return true;

@@ -58,8 +58,6 @@ struct Assembly {
   PostedReceive* receive = nullptr;
   HeldMessage* held = nullptr;
   bool wants_ack = false;
-
-  bool active() const { return arrived != arrival.size; }
 };
 
 // Another endpoint, known by its address, whether or not that is in the address vector.
@@ -70,38 +68,38 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
   // Where a message to this node may go straight. Null when order or flow control forbid.
   shm::Conduit* express_conduit = nullptr;
   // What those two are when nothing forbids.
-  size_t inline_room = 0;
   shm::Conduit* conduit = nullptr;
-  fi_addr_t index = FI_ADDR_NOTAVAIL;
+  uint32_t inline_room = 0;
   // Counts lost channels. What the peer offered on an earlier one can no longer be fetched.
   uint32_t session = 0;
-  bool failure_logged = false;
+  fi_addr_t index = FI_ADDR_NOTAVAIL;
 
   // Owns them.
   List<Operation, OfPeer> operations;
   std::array<List<Operation, InLane>, 3> lanes;
-  uint32_t operation_count = 0;
-  uint32_t bulk_load = 0;
   size_t copied_bytes = 0;
   Fifo<AwaitedAck> awaited_acks;
   // What their answers may take of the peer's memory.
-  size_t awaited_bytes = 0;
-  // The peer holds too much of our data, and wants only offers.
-  bool throttles_us = false;
-
+  uint32_t awaited_bytes = 0;
+  uint32_t operation_count = 0;
   FlushMark closing_mark;
 
-  Assembly assembly;
+  // Null between messages.
+  Assembly* assembly = nullptr;
   uint32_t acks_owed = 0;
   // What we hold for it: offers on this channel, and eager data since we throttled it.
   uint32_t held_offers = 0;
-  size_t bytes_past_throttle = 0;
+  uint32_t bytes_past_throttle = 0;
+  uint8_t bulk_load = 0;
+  // The peer holds too much of our data, and wants only offers.
+  bool throttles_us = false;
+  bool failure_logged = false;
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
   bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }
   // Whether anything waits for it.
   bool has_work() const {
-    return !operations.empty() || !awaited_acks.empty() || assembly.active();
+    return !operations.empty() || !awaited_acks.empty() || assembly != nullptr;
   }
   void leave_express_paths() {
     express_room = inline_room = 0;

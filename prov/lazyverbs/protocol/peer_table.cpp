@@ -3,18 +3,16 @@
 namespace lazyverbs {
 
 Peer& PeerTable::at(const Address& address) {
-  const auto [entry, is_new] = by_address_.try_emplace(address);
-  if (is_new) {
-    entry->second.address = address;
-    entry->second.index = addresses_.find(address);
-    if (by_address_.size() == sweep_at_) sweep_.arm({});
-  }
-  return entry->second;
+  if (const auto entry = by_address_.find(address); entry != by_address_.end()) return entry->peer;
+  Peer& peer = by_address_.emplace(address).first->peer;
+  peer.index = addresses_.find(address);
+  if (by_address_.size() == sweep_at_) sweep_.arm({});
+  return peer;
 }
 
 void PeerTable::forget_idle(const std::unordered_set<const Peer*>& referenced) {
   for (auto entry = by_address_.begin(); entry != by_address_.end();) {
-    Peer& peer = entry->second;
+    Peer& peer = entry->peer;
     const bool is_idle = (!peer.channel || peer.channel->is_dormant()) &&
                          !peer.in<Watched>().attached() && !peer.in<Throttled>().attached() &&
                          !referenced.contains(&peer);
@@ -38,7 +36,7 @@ Peer* PeerTable::first_use(fi_addr_t index) {
 
 void PeerTable::on_inserted(fi_addr_t index, const Address& address) noexcept {
   const auto entry = by_address_.find(address);
-  if (entry != by_address_.end()) entry->second.index = index;
+  if (entry != by_address_.end()) entry->peer.index = index;
 }
 
 void PeerTable::on_removed(fi_addr_t index, const Address& address) noexcept {

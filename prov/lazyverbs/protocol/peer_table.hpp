@@ -1,6 +1,5 @@
 #pragma once
 
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -40,11 +39,23 @@ class PeerTable final : AddressTable::Observer, Immovable {
   size_t size() const { return by_address_.size(); }
   template <class Visit>
   void for_each(Visit visit) {
-    for (auto& entry : by_address_) visit(entry.second);
+    for (const Entry& entry : by_address_) visit(entry.peer);
   }
 
  private:
   static constexpr size_t kFewPeers = 64;
+
+  // A set of these needs no second copy of each address, as a map would.
+  struct Entry {
+    explicit Entry(const Address& address) { peer.address = address; }
+    operator const Address&() const { return peer.address; }
+    mutable Peer peer;
+  };
+  struct ByAddress {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    size_t operator()(const Address& address) const noexcept { return address.hash(); }
+    bool operator()(const Address& a, const Address& b) const { return a == b; }
+  };
 
   Peer* first_use(fi_addr_t index);
   void on_inserted(fi_addr_t index, const Address& address) noexcept override;
@@ -57,7 +68,7 @@ class PeerTable final : AddressTable::Observer, Immovable {
   AddressTable& addresses_;
   Timer& sweep_;
   size_t sweep_at_ = kFewPeers;
-  std::unordered_map<Address, Peer, AddressHash> by_address_;
+  std::unordered_set<Entry, ByAddress, ByAddress> by_address_;
 };
 
 }  // namespace lazyverbs

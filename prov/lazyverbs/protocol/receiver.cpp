@@ -84,9 +84,9 @@ void Receiver::hand_over(PostedReceive& receive, HeldMessage& message) noexcept 
     RendezvousReceive::begin(outbox_, receives_, receive, message.arrival, message.sender_id,
                              message.first_grant);
   } else {
-    receive.buffer.write(0, {message.bytes, peer.assembly.arrived});
-    peer.assembly.held = nullptr;
-    peer.assembly.receive = &receive;
+    receive.buffer.write(0, {message.bytes, peer.assembly->arrived});
+    peer.assembly->held = nullptr;
+    peer.assembly->receive = &receive;
   }
   held_.destroy(message);
   held_.resume_if_drained();
@@ -98,7 +98,7 @@ void Receiver::discard(HeldMessage& message) {
   if (message.offered && message.session == peer.session) {
     outbox_.send_control(peer, Preamble({.type = PacketType::Done, .id = message.sender_id}));
   }
-  if (peer.assembly.held == &message) peer.assembly.held = nullptr;
+  if (peer.assembly != nullptr && peer.assembly->held == &message) peer.assembly->held = nullptr;
 }
 
 void Receiver::report_peeked(const Incoming& incoming, const HeldMessage& message) {

@@ -83,6 +83,7 @@ class Receiver : Immovable {
   Acks& acks_;
   PostedReceives receives_;
   HeldMessages held_;
+  Pool<Assembly> assemblies_;
   List<HeldMessage, Claimed> claimed_;
 };
 

@@ -31,7 +31,7 @@ HeldMessage& Receiver::hold(const Arrival& arrival, bool offered) {
 
 bool Receiver::on_packet(Peer& peer, Packet& packet) {
   if (packet.header.type == PacketType::More) return on_more(peer, packet.body);
-  if (peer.assembly.active() || held_.floods(peer)) return false;
+  if (peer.assembly != nullptr || held_.floods(peer)) return false;
   switch (packet.header.type) {
     case PacketType::Message:
       return on_start(peer, packet, packet.body.size());
@@ -47,16 +47,19 @@ bool Receiver::on_packet(Peer& peer, Packet& packet) {
 
 bool Receiver::on_start(Peer& peer, const Packet& packet, size_t size) {
   const Arrival arrival{&peer, packet.label(), size};
+  if (!assemblies_.reserve()) throw std::bad_alloc();
   PostedReceive* receive = match(arrival);
   HeldMessage* held = receive == nullptr ? &hold(arrival, false) : nullptr;
-  peer.assembly = {arrival, 0, receive, held, packet.has(Header::kWantsAck)};
+  peer.assembly = &assemblies_.take();
+  *peer.assembly = {arrival, 0, receive, held, packet.has(Header::kWantsAck)};
   if (size > packet.body.size()) outbox_.watch(peer);
   absorb(peer, packet.body);
   return true;
 }
 
 bool Receiver::on_more(Peer& peer, Bytes bytes) {
-  const Assembly& assembly = peer.assembly;
+  if (peer.assembly == nullptr) return false;
+  const Assembly& assembly = *peer.assembly;
   if (bytes.empty() || bytes.size() > assembly.arrival.size - assembly.arrived) return false;
   absorb(peer, bytes);
   return true;
@@ -67,7 +70,7 @@ bool Receiver::on_loan(Peer& peer, Packet& packet) {
   uint64_t address = 0;
   if (!packet.take(address) || !packet.body.empty() || size == 0 || size > kMaxStream) return false;
   on_start(peer, packet, size);
-  const Assembly& assembly = peer.assembly;
+  const Assembly& assembly = *peer.assembly;
   const IoList into =
       assembly.receive != nullptr ? assembly.receive->buffer : IoList(assembly.held->bytes, size);
   for (size_t done = 0; done < std::min(size, into.size());) {
@@ -85,7 +88,7 @@ bool Receiver::on_loan(Peer& peer, Packet& packet) {
 }
 
 void Receiver::absorb(Peer& peer, Bytes bytes) {
-  Assembly& assembly = peer.assembly;
+  Assembly& assembly = *peer.assembly;
   if (assembly.receive != nullptr) {
     assembly.receive->buffer.write(assembly.arrived, bytes);
   } else if (assembly.held != nullptr) {
@@ -95,15 +98,14 @@ void Receiver::absorb(Peer& peer, Bytes bytes) {
 }
 
 void Receiver::advance(Peer& peer, size_t size) {
-  Assembly& assembly = peer.assembly;
+  Assembly& assembly = *peer.assembly;
   assembly.arrived += size;
-  if (assembly.active()) return;
+  if (assembly.arrived != assembly.arrival.size) return;
 
-  if (PostedReceive* receive = std::exchange(assembly.receive, nullptr)) {
-    receives_.finish(*receive, assembly.arrival);
-  }
-  if (HeldMessage* held = std::exchange(assembly.held, nullptr)) held->whole = true;
+  if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival);
+  if (assembly.held != nullptr) assembly.held->whole = true;
   if (assembly.wants_ack) acks_.owe(peer);
+  assemblies_.give_back(*std::exchange(peer.assembly, nullptr));
 }
 
 bool Receiver::on_offer(Peer& peer, Packet& packet) {
@@ -122,8 +124,11 @@ bool Receiver::on_offer(Peer& peer, Packet& packet) {
 
 // Whole messages stay receivable. Held ones that are not whole fail when they are matched.
 void Receiver::on_lost(Peer& peer, int error) noexcept {
-  const Assembly assembly = std::exchange(peer.assembly, {});
-  if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival, error);
+  if (Assembly* assembly = std::exchange(peer.assembly, nullptr)) {
+    if (assembly->receive != nullptr)
+      receives_.finish(*assembly->receive, assembly->arrival, error);
+    assemblies_.give_back(*assembly);
+  }
   held_.on_lost(peer);
   ++peer.session;
   Acks::forget(peer);
