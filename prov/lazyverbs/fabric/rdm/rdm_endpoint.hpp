@@ -9,7 +9,7 @@
 
 namespace lazyverbs {
 
-// FI_EP_RDM. Its data calls are in rdm_messages.cpp and rdm_one_sided.cpp.
+// FI_EP_RDM. The other files of this folder have its data calls.
 class RdmEndpoint final : public Endpoint {
  public:
   static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
@@ -20,7 +20,10 @@ class RdmEndpoint final : public Endpoint {
   static size_t element_size(fi_datatype datatype);
 
  private:
+  friend class RdmCalls;
   friend class RdmMessages;
+  friend class RdmReceives;
+  friend class RdmSends;
   friend class OneSidedCalls<RdmEndpoint>;
 
   RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
@@ -57,6 +60,17 @@ class RdmEndpoint final : public Endpoint {
   Address local_;
   AuthKey key_;
   size_t min_multi_receive_ = 64;
+};
+
+// What its sends and its receives share.
+class RdmCalls {
+ public:
+  using Parts = std::span<const iovec>;
+  // Callers often repeat what the call itself says.
+  static constexpr uint64_t kIgnoredFlags = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
+
+  static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
+  static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 };
 
 }  // namespace lazyverbs

@@ -1,0 +1,103 @@
+// An RDM endpoint's receives, split like its sends.
+#pragma once
+
+#include <rdma/fi_tagged.h>
+
+#include "fabric/rdm/rdm_endpoint.hpp"
+
+namespace lazyverbs {
+
+class RdmReceives : protected RdmCalls {
+ protected:
+  static constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+  static ssize_t receive_parts(RdmEndpoint& self, Parts parts, fi_addr_t source, Pattern pattern,
+                               void* context, uint64_t flags) noexcept {
+    IoList buffer;
+    const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoList::kMaxParts;
+    if (parts.size() > limit || !buffer.assign(parts)) return refuse_parts(parts.size(), limit);
+    return guarded([&] {
+      // A claim finds its message by the context alone.
+      if ((source | self.source_mask_) != FI_ADDR_UNSPEC &&
+          (flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM) {
+        pattern.source = self.engine().peers().at(source);
+        if (pattern.source == nullptr) return -FI_EINVAL;
+      }
+      return self.engine().receive({buffer, pattern, context, flags});
+    });
+  }
+
+  // Multi-receive buffers are for untagged messages only.
+  static uint64_t default_receive_flags(const RdmEndpoint& self, uint64_t kind) {
+    return kind | (self.receive_flags() & (FI_COMPLETION | (kind == FI_MSG ? FI_MULTI_RECV : 0)));
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t receive_slowly(RdmEndpoint& self, void* buffer, size_t size,
+                                                  fi_addr_t source, uint64_t tag, uint64_t ignore,
+                                                  void* context) noexcept {
+    const iovec part{buffer, size};
+    return receive_parts(self, {&part, 1}, source, {tag, ignore, nullptr}, context,
+                         default_receive_flags(self, Kind));
+  }
+
+  [[gnu::always_inline]] static bool try_plain(RdmEndpoint& self, bool tagged, void* buffer,
+                                               size_t size, fi_addr_t source, uint64_t tag,
+                                               uint64_t ignore, void* context) {
+    Engine& engine = self.engine();
+    source |= self.source_mask_;
+    const Peer* peer = engine.peers().known(source);
+    if ((peer == nullptr && source != FI_ADDR_UNSPEC) || !engine.receiver().has_spare_record()) {
+      return false;
+    }
+    const auto pairing =
+        engine.receiver().post_plain(tagged, buffer, size, {tag, ignore, peer}, context);
+    if (pairing.message != nullptr) engine.deliver(pairing);
+    return true;
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size,
+                                                       fi_addr_t source, uint64_t tag,
+                                                       uint64_t ignore, void* context) {
+    RdmEndpoint& self = of(ep);
+    if (self.plain_receives_ &&
+        try_plain(self, Kind == FI_TAGGED, buffer, size, source, tag, ignore, context)) [[likely]] {
+      return 0;
+    }
+    return receive_slowly<Kind>(self, buffer, size, source, tag, ignore, context);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size,
+                                                fi_addr_t source, uint64_t tag, uint64_t ignore,
+                                                void* context) noexcept {
+    return Gate::through<gate_of, receive_inside<Kind>>(ep, buffer, size, source, tag, ignore,
+                                                        context);
+  }
+
+  static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, fi_addr_t source,
+                                 Pattern pattern, void* context, uint64_t flags) noexcept {
+    const uint64_t special = kind == FI_TAGGED ? kPeekFlags : FI_MULTI_RECV;
+    // MPI libraries pass FI_REMOTE_CQ_DATA to say that they expect some.
+    const uint64_t allowed = FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | special;
+    if ((flags & ~(allowed | kIgnoredFlags)) != 0 || (flags & kPeekFlags) == FI_DISCARD ||
+        (flags & kPeekFlags) == kPeekFlags) {
+      return refuse_flags(flags);
+    }
+    flags = kind | (flags & (FI_COMPLETION | special));
+    RdmEndpoint& self = of(ep);
+    const Gate::Pass pass(self.gate());
+    if (parts.size() == 1 && (flags & special) == 0 &&
+        self.engine().receiver().receives().is_plain(flags) &&
+        try_plain(self, kind == FI_TAGGED, parts[0].iov_base, parts[0].iov_len, source, pattern.tag,
+                  pattern.ignore, context)) {
+      return 0;
+    }
+    // A peek or a discard has no use for a buffer, and callers leave it unset.
+    if ((flags & (FI_PEEK | FI_DISCARD)) != 0) parts = {};
+    return receive_parts(self, parts, source, pattern, context, flags);
+  }
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,228 @@
+// An RDM endpoint's sends. Each call tries an express path inline, and leaves all else to a
+// function of its own, so that the common case saves few registers.
+#pragma once
+
+#include <rdma/fi_tagged.h>
+
+#include "fabric/rdm/rdm_endpoint.hpp"
+
+namespace lazyverbs {
+
+class RdmSends : protected RdmCalls {
+ protected:
+  static constexpr uint64_t kSendFlags = FI_COMPLETION | FI_INJECT | FI_MORE | FI_REMOTE_CQ_DATA |
+                                         FI_FENCE | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
+                                         FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+
+  static Traffic& traffic_of(RdmEndpoint& self) { return self.engine().outbox().traffic(); }
+
+  static ssize_t send_parts(RdmEndpoint& self, Parts parts, fi_addr_t destination,
+                            const Label& label, void* context, uint64_t flags) noexcept {
+    IoList payload;
+    if (!payload.assign(parts)) return refuse_parts(parts.size(), IoList::kMaxParts);
+    if ((flags & FI_INJECT) != 0 && payload.size() > kMaxPacketPayload) {
+      return refuse_size("inject_size", payload.size(), kMaxPacketPayload);
+    }
+    if (payload.size() > SSIZE_MAX) return refuse_size("max_msg_size", payload.size(), SSIZE_MAX);
+    return guarded(
+        [&] { return self.engine().send(destination, {payload, label, context, flags}); });
+  }
+
+  // Either express path, for any flags. Nothing if the message needs the general path.
+  [[gnu::always_inline]] static std::optional<ssize_t> try_express(RdmEndpoint& self, Peer& peer,
+                                                                   Express message, void* context,
+                                                                   uint64_t flags) {
+    const uint64_t entry = FI_SEND | (message.label.flags & ~FI_REMOTE_CQ_DATA);
+    if ((flags & kDeliberateSend) == 0) {
+      if (message.fits_conduit(peer)) {
+        message.publish(peer);
+        if ((flags & FI_COMPLETION) != 0)
+          self.reporter().transmit_queue()->push_sent(context, entry);
+        return 0;
+      }
+      if (!message.fits_wire<true>(peer)) return std::nullopt;
+      return (flags & FI_COMPLETION) == 0 && context == nullptr
+                 ? message.post<false>(peer, {nullptr, entry})
+                 : message.post<true>(peer, {context, entry | express_marks(flags)});
+    }
+
+    // MPICH asks for this level on every send. It completes with the peer's Ack, so goes
+    // unsignalled.
+    Outbox& outbox = self.engine().outbox();
+    if ((flags & (kDeliberateSend | FI_COMPLETION)) != (FI_DELIVERY_COMPLETE | FI_COMPLETION) ||
+        !outbox.may_await(peer)) {
+      return std::nullopt;
+    }
+    message.more_flags = Header::kWantsAck;
+    if (message.fits_conduit(peer)) {
+      message.publish(peer);
+    } else if (!message.fits_wire<false>(peer)) {
+      return std::nullopt;
+    } else if (const ssize_t result = message.post<false>(peer, {})) {
+      return result;
+    }
+    outbox.await(peer, {context, entry | FI_COMPLETION});
+    return 0;
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t inject_slowly(RdmEndpoint& self, const void* buffer, size_t size,
+                                                 uint64_t data, fi_addr_t destination,
+                                                 uint64_t tag) noexcept {
+    const iovec part{const_cast<void*>(buffer), size};
+    return send_parts(self, {&part, 1}, destination, {tag, data, Kind}, nullptr, kInjectOnly);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t inject_locally(RdmEndpoint& self, const void* buffer,
+                                                  size_t size, uint64_t data, fi_addr_t destination,
+                                                  uint64_t tag) noexcept {
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
+    if (peer == nullptr || !message.fits_conduit(*peer)) [[unlikely]] {
+      return inject_slowly<Kind>(self, buffer, size, data, destination, tag);
+    }
+    message.publish(*peer);
+    return 0;
+  }
+
+  // `Kind` is the label's flags.
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size,
+                                                      uint64_t data, fi_addr_t destination,
+                                                      uint64_t tag) {
+    RdmEndpoint& self = of(ep);
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
+    if (peer == nullptr || !message.fits_wire<false>(*peer)) [[unlikely]] {
+      return inject_locally<Kind>(self, buffer, size, data, destination, tag);
+    }
+    return message.post<false>(*peer, {nullptr, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA)});
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t inject(fid_ep* ep, const void* buffer, size_t size,
+                                               uint64_t data, fi_addr_t destination,
+                                               uint64_t tag) noexcept {
+    return Gate::through<gate_of, inject_inside<Kind>>(ep, buffer, size, data, destination, tag);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_slowly(RdmEndpoint& self, const void* buffer, size_t size,
+                                               uint64_t data, fi_addr_t destination, uint64_t tag,
+                                               void* context) noexcept {
+    const Label label{tag, data, Kind};
+    if (Peer* peer = self.engine().peers().known(destination)) {
+      const auto result = try_express(self, *peer, {traffic_of(self), buffer, size, label}, context,
+                                      self.transmit_flags());
+      if (result) return *result;
+    }
+    const iovec part{const_cast<void*>(buffer), size};
+    return send_parts(self, {&part, 1}, destination, label, context, self.transmit_flags());
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_locally(RdmEndpoint& self, const void* buffer, size_t size,
+                                                uint64_t data, fi_addr_t destination, uint64_t tag,
+                                                void* context) noexcept {
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
+    if ((self.express_receipt_ & FI_COMPLETION) == 0 || peer == nullptr ||
+        !message.fits_conduit(*peer)) [[unlikely]] {
+      return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
+    }
+    message.publish(*peer);
+    self.reporter().transmit_queue()->push_sent(context, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA));
+    return 0;
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size,
+                                                    uint64_t data, fi_addr_t destination,
+                                                    uint64_t tag, void* context) {
+    RdmEndpoint& self = of(ep);
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{traffic_of(self), buffer, size, {tag, data, Kind}};
+    if (self.express_receipt_ == 0 || peer == nullptr || !message.fits_wire<true>(*peer))
+        [[unlikely]] {
+      return send_locally<Kind>(self, buffer, size, data, destination, tag, context);
+    }
+    return message.post<true>(*peer,
+                              {context, self.express_receipt_ | (Kind & ~FI_REMOTE_CQ_DATA)});
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t send(fid_ep* ep, const void* buffer, size_t size,
+                                             uint64_t data, fi_addr_t destination, uint64_t tag,
+                                             void* context) noexcept {
+    return Gate::through<gate_of, send_inside<Kind>>(ep, buffer, size, data, destination, tag,
+                                                     context);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static Express express_for(RdmEndpoint& self, const fi_msg_tagged& m) {
+    return {traffic_of(self), m.msg_iov->iov_base, m.msg_iov->iov_len, {m.tag, m.data, Kind}};
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_described_slowly(RdmEndpoint& self, const fi_msg_tagged& m,
+                                                         uint64_t flags) noexcept {
+    return send_parts(self, {m.msg_iov, m.iov_count}, m.addr, {m.tag, m.data, Kind}, m.context,
+                      flags);
+  }
+
+  // The express path within a batch.
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_batched(RdmEndpoint& self, const fi_msg_tagged& m,
+                                                uint64_t flags) noexcept {
+    constexpr uint64_t kEntry = FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA);
+    Engine& engine = self.engine();
+    const Peer* peer = engine.peers().used(m.addr);
+    if (peer == nullptr || m.iov_count != 1 || (flags & kDeliberateSend) != 0 ||
+        !express_for<Kind>(self, m).template fits_wire<true>(*peer)) {
+      return send_described_slowly<Kind>(self, m, flags);
+    }
+    const Express message = express_for<Kind>(self, m);
+    if ((flags & FI_COMPLETION) == 0 && m.context == nullptr) {
+      message.add_to_batch<false>(*peer, {nullptr, kEntry});
+    } else {
+      message.add_to_batch<true>(*peer, {m.context, kEntry | express_marks(flags)});
+    }
+    if ((flags & FI_MORE) == 0) engine.end_batch();
+    return 0;
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_alone(RdmEndpoint& self, const fi_msg_tagged& m,
+                                              uint64_t flags) noexcept {
+    Peer* peer = self.engine().peers().known(m.addr);
+    // The general path begins a batch.
+    if (peer != nullptr && m.iov_count == 1 && ((flags & FI_MORE) == 0 || peer->wire == nullptr)) {
+      if (const auto result =
+              try_express(self, *peer, express_for<Kind>(self, m), m.context, flags)) {
+        return *result;
+      }
+    }
+    return send_described_slowly<Kind>(self, m, flags);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t send_described_inside(fid_ep* ep, const fi_msg_tagged* m,
+                                                              uint64_t flags) {
+    return of(ep).engine().is_batching() ? send_batched<Kind>(of(ep), *m, flags)
+                                         : send_alone<Kind>(of(ep), *m, flags);
+  }
+
+  // For the calls that take an iovec. An untagged message has the tag 0.
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t send_described(fid_ep* ep, const fi_msg_tagged& m,
+                                                       uint64_t flags) noexcept {
+    if ((flags & ~(kSendFlags | kIgnoredFlags)) != 0) return refuse_flags(flags & ~kSendFlags);
+    return (flags & FI_REMOTE_CQ_DATA) != 0
+               ? Gate::through<gate_of, send_described_inside<Kind | FI_REMOTE_CQ_DATA>>(ep, &m,
+                                                                                         flags)
+               : Gate::through<gate_of, send_described_inside<Kind>>(ep, &m, flags);
+  }
+};
+
+}  // namespace lazyverbs
