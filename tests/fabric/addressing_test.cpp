@@ -24,7 +24,7 @@ Test(addressing, a_name_is_the_ip_address_and_a_port) {
     const Node first({.port = 1});
     const Node second({.port = 1});
     name = first.name();
-    CHECK_EQ(name.host(), test_port(1).ipv4);
+    CHECK_EQ(name.host(), test_host(1));
     CHECK(name.port() != 0);
     CHECK(name.port() != second.name().port());
   }
@@ -41,8 +41,8 @@ Test(addressing, a_name_is_the_ip_address_and_a_port) {
 Test(addressing, ipv6_carries_every_protocol) {
   require_ipv6();
   Pair pair({.address_format = FI_SOCKADDR_IN6});
-  CHECK_EQ(pair.a.name().host(), test_port(0).ipv6);
-  CHECK_EQ(pair.b.name().host(), test_port(1).ipv6);
+  CHECK_EQ(pair.a.name().host(), test_host(0, true));
+  CHECK_EQ(pair.b.name().host(), test_host(1, true));
   exchange_each_size(pair);
 }
 

@@ -53,13 +53,12 @@ Test(closing, unfinished_operations_leave_nothing_behind) {
     pair.flush();
     const Peek claim(pair.b, {.tag = 4, .flags = FI_CLAIM});
     claim.expect(claimed.message());
-    CHECK_EQ(counter.count().qps, 2);
+    counter.count().expect_connections(2);
 
     pair.a.endpoint.close();
     pair.b.endpoint.close();
     unmatched.buffer().expect("");
   }
-  const Resources left = counter.count();
-  CHECK_EQ(left.pds + left.qps + left.cqs + left.srqs + left.regions + left.cm_ids, 0);
+  counter.count().expect_none();
   CHECK_EQ(pinned_bytes(), 0);
 }

@@ -26,14 +26,14 @@ void receive_numbered(Node& node, uint64_t count) {
 }
 
 // The loser of a crossing may linger for a moment.
-void expect_qps_to_settle_at(size_t expected) {
+void expect_ends_to_settle_at(size_t expected) {
   ResourceCounter counter;
-  size_t qps = 0;
-  wait_until("the spare QPs to go", [&] {
-    qps = counter.count().qps;
-    return qps <= expected;
+  Resources held;
+  wait_until("the spare connections to go", [&] {
+    held = counter.count();
+    return held.qps + held.sockets <= expected;
   });
-  CHECK_EQ(qps, expected);
+  held.expect_connections(expected);
 }
 
 void cross_with(Channel& other, size_t port) {
@@ -42,7 +42,7 @@ void cross_with(Channel& other, size_t port) {
   other.meet();
   inject_numbered(node, peer, 10);
   receive_numbered(node, 10);
-  expect_qps_to_settle_at(1);
+  expect_ends_to_settle_at(1);
   other.meet();
 }
 
@@ -81,7 +81,7 @@ Test(connections, crossed_among_many_settle_on_one_for_each_pair) {
         Receive(*by_address[to], {.size = 40, .tag = 1, .source = from}).expect(numbered(i));
       }
     });
-    expect_qps_to_settle_at(kNodes * (kNodes - 1));
+    expect_ends_to_settle_at(kNodes * (kNodes - 1));
   }
 }
 

@@ -68,7 +68,7 @@ Test(discovery, lists_each_port_with_ipv4_before_ipv6) {
 }
 
 Test(discovery, advertises_a_native_endpoint_that_needs_no_registration) {
-  require_device();
+  require_link();
   // With every mode on offer and no name asked for, a layered provider would be welcome.
   const Info hints = make_hints();
   std::free(hints->fabric_attr->prov_name);
@@ -76,13 +76,13 @@ Test(discovery, advertises_a_native_endpoint_that_needs_no_registration) {
   hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
-  constexpr uint64_t kCaps =
-      FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
+  constexpr uint64_t kCaps = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM;
   const Info list = get_info(hints);
   for (const fi_info* entry : list.entries()) {
     CHECK_EQ(entry->fabric_attr->prov_name, "lazyverbs");
     CHECK_EQ(entry->ep_attr->type, FI_EP_RDM);
     CHECK_EQ(entry->caps & kCaps, kCaps);
+    CHECK_EQ((entry->caps & FI_REMOTE_COMM) != 0, !is_testing_shared_memory());
     CHECK_EQ(entry->domain_attr->mr_mode & FI_MR_LOCAL, 0);
     CHECK_EQ(entry->domain_attr->threading, FI_THREAD_SAFE);
     CHECK_EQ(entry->domain_attr->cq_data_size, 8);
@@ -113,13 +113,12 @@ Test(discovery, describes_the_nic_also_in_a_copy) {
 Test(discovery, node_and_service_name_the_source_or_the_destination) {
   for (const bool is_ipv6 : {false, true}) {
     if (is_ipv6) require_ipv6();
-    const Port& port = test_port(1);
-    const std::string& host = is_ipv6 ? port.ipv6 : port.ipv4;
+    const std::string host = test_host(1, is_ipv6);
     const Note note(host);
 
     const Info local = get_info(make_hints(), {host.c_str(), "7471", FI_SOURCE});
     for (const fi_info* entry : local.entries()) {
-      expect_domain_of(port, entry);
+      if (!is_testing_shared_memory()) expect_domain_of(test_port(1), entry);
       CHECK_EQ(source_host(entry), host);
       CHECK_EQ(Address::from(entry->src_addr, entry->src_addrlen).port(), 7471);
       CHECK(entry->dest_addr == nullptr);
@@ -136,7 +135,7 @@ Test(discovery, node_and_service_name_the_source_or_the_destination) {
   }
 
   const Info anywhere = get_info(make_hints(), {nullptr, "7471", FI_SOURCE});
-  CHECK_EQ(domain_names(anywhere).size(), active_ports().size());
+  CHECK_EQ(domain_names(anywhere).size(), is_testing_shared_memory() ? 1 : active_ports().size());
   for (const fi_info* entry : anywhere.entries()) {
     CHECK_EQ(Address::from(entry->src_addr, entry->src_addrlen).port(), 7471);
   }
@@ -152,9 +151,10 @@ Test(discovery, a_setting_selects_devices) {
 }
 
 Test(discovery, no_device_gives_no_data_and_a_reason) {
+  CHECK_EQ(unsetenv("FI_LAZYVERBS_DEVICES"), 0);
   if (!active_ports().empty()) {
     // Only a whole name selects a device.
-    const std::string& name = test_port(0).device;
+    const std::string& name = active_ports().front().device;
     set_setting("FI_LAZYVERBS_DEVICES", name.substr(0, name.size() - 1));
   }
   capture_log();

@@ -60,7 +60,7 @@ class Refusals {
 }  // namespace
 
 Test(hints, narrow_capabilities_and_choose_attributes) {
-  require_device();
+  require_link();
   expect_caps(FI_MSG, FI_SEND | FI_RECV, FI_TAGGED | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC);
   expect_caps(FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE, FI_SEND | FI_RECV, FI_MSG);
   expect_caps(FI_TAGGED | FI_SEND, 0, FI_RECV | FI_MSG);
@@ -86,8 +86,8 @@ Test(hints, narrow_capabilities_and_choose_attributes) {
 }
 
 Test(hints, choose_a_domain_or_an_address_format) {
-  const Port& port = test_port(1);
-  const Info by_node = get_info(make_hints(), {.node = port.ipv4.c_str(), .flags = FI_SOURCE});
+  const std::string host = test_host(1);
+  const Info by_node = get_info(make_hints(), {.node = host.c_str(), .flags = FI_SOURCE});
   const char* name = by_node->domain_attr->name;
 
   const Info by_name = answer_to([&](fi_info& hints) { hints.domain_attr->name = strdup(name); });
@@ -112,7 +112,7 @@ Test(hints, choose_a_domain_or_an_address_format) {
 }
 
 Test(hints, unmet_give_no_data_and_a_reason) {
-  require_device();
+  require_link();
   Refusals refusals;
   const Info offer = get_info(make_hints());
   take_log();

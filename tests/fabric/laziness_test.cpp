@@ -1,4 +1,5 @@
-// Hardware resources are taken at first need and given back, as the kernel counts them.
+// Hardware resources and shared memory are taken at first need and given back, as the kernel counts
+// them.
 #include <criterion/criterion.h>
 
 #include <barrier>
@@ -8,6 +9,7 @@
 #include "support/peer_process.hpp"
 #include "support/ports.hpp"
 #include "support/rdma_cgroup.hpp"
+#include "support/shared_memory.hpp"
 #include "support/transfer.hpp"
 
 using namespace support;
@@ -17,29 +19,26 @@ namespace {
 constexpr size_t kPinnedLimit = 4 * kMiB;
 const Message kGreeting{.size = kInlineSize, .tag = 1, .seed = 1};
 
-void expect_untouched_devices(const char* when) {
+void expect_untouched_links(const char* when) {
   const Note note(when);
   CHECK_EQ(open_contexts(), 0);
   CHECK_EQ(pinned_bytes(), 0);
+  CHECK_EQ(count_shared_mappings(), 0);
 }
 
-void expect_one_light_context() {
-  CHECK_EQ(open_contexts(), 1);
-  CHECK(pinned_bytes() > 0);
+size_t contexts_for_traffic() { return is_testing_shared_memory() ? 0 : 1; }
+
+void expect_light_holdings() {
+  CHECK_EQ(open_contexts(), contexts_for_traffic());
+  CHECK_EQ(pinned_bytes() > 0, !is_testing_shared_memory());
   CHECK_LE(pinned_bytes(), kPinnedLimit);
 }
 
 void expect_nothing_left(ResourceCounter& counter) {
-  const Resources left = counter.count();
-  CHECK_EQ(left.qps, 0);
-  CHECK_EQ(left.cqs, 0);
-  CHECK_EQ(left.srqs, 0);
-  CHECK_EQ(left.regions, 0);
-  CHECK_EQ(left.pds, 0);
-  CHECK_EQ(left.cm_ids, 0);
+  counter.count().expect_none();
   CHECK_EQ(pinned_bytes(), 0);
   // librdmacm keeps its context until exit.
-  CHECK_LE(open_contexts(), 1);
+  CHECK_LE(open_contexts(), contexts_for_traffic());
 }
 
 void receive_greetings(Node& node, size_t count) {
@@ -54,16 +53,16 @@ void live_lazily(Channel& other, bool is_sender) {
   ResourceCounter counter;
   {
     get_info(make_hints());
-    expect_untouched_devices("after fi_getinfo");
+    expect_untouched_links("after fi_getinfo");
     Node node({.port = is_sender ? 0U : 1U, .stage = Stage::Bound});
-    expect_untouched_devices("after fi_domain and fi_endpoint");
+    expect_untouched_links("after fi_domain and fi_endpoint");
     CHECK_EQ(fi_enable(node.ep()), 0);
     const fi_addr_t peer = node.insert(other.exchange(node.name()));
-    expect_untouched_devices("after fi_enable, fi_getname and fi_av_insert");
+    expect_untouched_links("after fi_enable, fi_getname and fi_av_insert");
     const Receive large_receive(node, {.size = large.size});
     const Receive never_matched(node, {.size = kEagerSize, .tag = 99});
     poll_all();
-    expect_untouched_devices("after posting receives and polling");
+    expect_untouched_links("after posting receives and polling");
     other.meet();
 
     if (is_sender) {
@@ -71,16 +70,18 @@ void live_lazily(Channel& other, bool is_sender) {
     } else {
       receive_greetings(node, 1);
     }
-    expect_one_light_context();
+    expect_light_holdings();
     const Resources held = counter.count();
-    CHECK_EQ(held.qps, 1);
-    CHECK(held.pds > 0 && held.cqs > 0 && held.regions > 0 && held.cm_ids > 0);
+    held.expect_connections(1);
+    for (const size_t count : {held.pds, held.cqs, held.regions, held.cm_ids}) {
+      CHECK_EQ(count > 0, !is_testing_shared_memory());
+    }
     other.meet();
 
     // Rendezvous registers the application's memory, and that must be given back too.
     const Send large_send(node, peer, large);
     large_receive.expect(large_send);
-    CHECK_EQ(open_contexts(), 1);
+    CHECK_EQ(open_contexts(), contexts_for_traffic());
     other.meet();
   }
   expect_nothing_left(counter);
@@ -88,21 +89,22 @@ void live_lazily(Channel& other, bool is_sender) {
 
 }  // namespace
 
-Test(laziness, a_device_is_opened_by_the_first_message_and_emptied_by_closing) {
+Test(laziness, a_link_is_opened_by_the_first_message_and_emptied_by_closing) {
   PeerProcess peer([](Channel& parent) { live_lazily(parent, false); });
   live_lazily(peer, true);
 }
 
 Test(laziness, idle_endpoints_on_every_device_open_none) {
-  require_device();
+  require_link();
   ResourceCounter counter;
   {
     std::list<Node> nodes;
-    for (size_t i = 0; i < active_ports().size(); ++i) nodes.emplace_back(NodeOptions{.port = i});
+    const size_t domains = is_testing_shared_memory() ? 1 : active_ports().size();
+    for (size_t i = 0; i < domains; ++i) nodes.emplace_back(NodeOptions{.port = i});
     poll_all();
-    expect_untouched_devices("with idle endpoints");
+    expect_untouched_links("with idle endpoints");
   }
-  expect_untouched_devices("after closing");
+  expect_untouched_links("after closing");
   expect_nothing_left(counter);
 }
 
@@ -131,17 +133,17 @@ Test(laziness, racing_threads_share_one_context_but_no_pd) {
   for (std::thread& thread : threads) thread = std::thread(race);
 
   everyone.arrive_and_wait();
-  expect_untouched_devices("before the race");
+  expect_untouched_links("before the race");
   everyone.arrive_and_wait();
   everyone.arrive_and_wait();
   peer.meet();
-  CHECK_EQ(open_contexts(), 1);
+  CHECK_EQ(open_contexts(), contexts_for_traffic());
   ResourceCounter counter;
   const Resources held = counter.count();
-  CHECK_EQ(held.qps, kThreads);
-  CHECK_EQ(held.pds_with_qps, kThreads);
+  held.expect_connections(kThreads);
+  CHECK_EQ(held.pds_with_qps, held.qps);
   // The other one is librdmacm's.
-  CHECK_LE(held.pds, kThreads + 1);
+  CHECK_LE(held.pds, held.qps + contexts_for_traffic());
   peer.meet();
   everyone.arrive_and_wait();
   for (std::thread& thread : threads) thread.join();
@@ -158,12 +160,12 @@ Test(laziness, a_refused_context_fails_the_send_and_can_be_tried_again) {
     const fi_addr_t peer = node.insert(parent.exchange(node.name()));
     for (const size_t size : kSizeOfEachProtocol) {
       Send(node, peer, {.size = size, .tag = kGreeting.tag}).expect_error();
-      expect_untouched_devices("after a refusal");
+      expect_untouched_links("after a refusal");
     }
 
     group.allow_contexts(device);
     Send(node, peer, kGreeting).expect_done();
-    expect_one_light_context();
+    expect_light_holdings();
     parent.meet();
   });
   Node node({.port = 1});

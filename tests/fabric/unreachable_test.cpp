@@ -52,7 +52,8 @@ Test(unreachable, a_closed_port) {
 }
 
 Test(unreachable, an_unused_address) {
-  require_guest_network();
+  // The node-local domain has no way to any network.
+  if (!is_testing_shared_memory()) require_guest_network();
   Pair pair(impatient());
   Address unused = pair.b.name();
   CHECK_EQ(inet_pton(AF_INET, "192.0.2.200", &unused.v4.sin_addr), 1);

@@ -8,6 +8,8 @@
 
 #include "support/check.hpp"
 #include "support/files.hpp"
+#include "support/ports.hpp"
+#include "support/shared_memory.hpp"
 
 namespace support {
 namespace {
@@ -41,6 +43,8 @@ class Line {
 };
 
 std::vector<Line> list_resources() {
+  // Such a kernel may lack the socket that the command needs.
+  if (find_paths("/sys/class/infiniband/*").empty()) return {};
   FILE* output = popen(kListCommand, "re");
   CHECK(output != nullptr);
   std::vector<Line> lines;
@@ -112,7 +116,31 @@ Resources ResourceCounter::count() {
     if (&counter == &resources.qps) pds_with_qps.insert(line.id("pdn"));
   }
   resources.pds_with_qps = pds_with_qps.size();
+  resources.segments = mapped_segments().size();
+  resources.shared_mappings = count_shared_mappings();
+  resources.sockets = count_local_sockets(false);
+  resources.listeners = count_local_sockets(true);
   return resources;
+}
+
+void Resources::expect_connections(size_t ends, Where where) const {
+  const Note note(where);
+  const size_t local = is_testing_shared_memory() ? ends : 0;
+  CHECK_EQ(qps, ends - local);
+  CHECK_EQ(segments, local);
+  CHECK_EQ(sockets, local);
+}
+
+void Resources::expect_none(Where where) const {
+  const Note note(where);
+  expect_connections(0);
+  CHECK_EQ(pds, 0);
+  CHECK_EQ(cqs, 0);
+  CHECK_EQ(srqs, 0);
+  CHECK_EQ(regions, 0);
+  CHECK_EQ(cm_ids, 0);
+  CHECK_EQ(listeners, 0);
+  CHECK_EQ(shared_mappings, 0);
 }
 
 }  // namespace support

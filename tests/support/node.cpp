@@ -10,18 +10,9 @@ namespace {
 
 constexpr uint64_t kMarkerTag = 0x4d41524b45520000;
 
-std::string local_host(const NodeOptions& options) {
-  const bool is_ipv6 = options.address_format == FI_SOCKADDR_IN6;
-  if (is_testing_other_provider() ? active_ports().empty()
-                                  : is_testing_shared_memory() && options.type == FI_EP_RDM) {
-    return is_ipv6 ? "::1" : "127.0.0.1";
-  }
-  const Port& port = test_port(options.port);
-  return is_ipv6 ? port.ipv6 : port.ipv4;
-}
-
 Info find_info(const NodeOptions& options) {
-  const std::string host = local_host(options);
+  if (options.type != FI_EP_RDM && !is_testing_other_provider()) require_device();
+  const std::string host = test_host(options.port, options.address_format == FI_SOCKADDR_IN6);
   const Info hints = make_hints(options.type);
   hints->caps = options.caps;
   hints->addr_format = options.address_format;
@@ -59,8 +50,11 @@ Node::Node(const NodeOptions& wanted) : options(wanted), info(find_info(wanted))
   }
   if (options.sharing < Sharing::Queues) {
     const bool reads_sources = (options.caps & FI_SOURCE) != 0;
-    tx().open(parent, options.cq_format, options.cq_size, reads_sources);
-    if (options.separate_cqs) rx().open(parent, options.cq_format, options.cq_size, reads_sources);
+    const auto open = [&](CompletionQueue& queue) {
+      queue.open(parent, options.cq_format, options.cq_size, reads_sources, options.cq_wait);
+    };
+    open(tx());
+    if (options.separate_cqs) open(rx());
   }
   CHECK_EQ(fi_endpoint(parent, info.get(), endpoint.out(), nullptr), 0);
   if (options.stage == Stage::Opened) return;

@@ -30,6 +30,7 @@ struct NodeOptions {
   fi_av_type av_type = FI_AV_TABLE;
   fi_cq_format cq_format = FI_CQ_FORMAT_TAGGED;
   size_t cq_size = 0;
+  fi_wait_obj cq_wait = FI_WAIT_NONE;
   bool separate_cqs = false;
   Stage stage = Stage::Enabled;
   uint64_t transmit_flags = 0;  // Added to op_flags for that direction.

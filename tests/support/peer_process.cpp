@@ -30,11 +30,7 @@ void Channel::exchange_bytes(const void* ours, void* theirs, size_t size, Where 
   CHECK_EQ(received, size);
 }
 
-Address Channel::exchange(const Address& ours, Where where) {
-  Address theirs;
-  exchange_bytes(&ours, &theirs, sizeof ours, where);
-  return theirs;
-}
+Address Channel::exchange(const Address& ours, Where where) { return trade(ours, where); }
 
 void Channel::meet(Where where) {
   char token = 0;
@@ -43,7 +39,7 @@ void Channel::meet(Where where) {
 
 PeerProcess::PeerProcess(Callback<void(Channel&)> body) {
   // The child cannot skip the test.
-  if (!is_testing_other_provider() && !is_testing_shared_memory()) require_device();
+  require_link();
   check_libfabric_is_untouched();
   int sockets[2];
   CHECK_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);
@@ -69,6 +65,28 @@ PeerProcess::PeerProcess(Callback<void(Channel&)> body) {
 PeerProcess::~PeerProcess() {
   if (pid_ > 0) join();
 }
+
+void PeerProcess::kill() {
+  CHECK_EQ(::kill(pid_, SIGKILL), 0);
+  int peer_wait_status = 0;
+  CHECK_EQ(waitpid(pid_, &peer_wait_status, 0), pid_);
+  pid_ = 0;
+  CHECK_EQ(peer_wait_status, SIGKILL);
+}
+
+void PeerProcess::await_stop() const {
+  int peer_wait_status = 0;
+  wait_until("the peer to stop",
+             [&] { return waitpid(pid_, &peer_wait_status, WNOHANG | WUNTRACED) == pid_; });
+  CHECK(WIFSTOPPED(peer_wait_status));
+}
+
+void PeerProcess::stop() const {
+  CHECK_EQ(::kill(pid_, SIGSTOP), 0);
+  await_stop();
+}
+
+void PeerProcess::resume() const { CHECK_EQ(::kill(pid_, SIGCONT), 0); }
 
 void PeerProcess::join(Where where) {
   const Note note(where);

@@ -20,6 +20,14 @@ class Channel {
   // Gives ours, and waits for the other side's.
   Address exchange(const Address& ours, Where where = Where::current());
 
+  // The same for any plain bytes.
+  template <typename Plain>
+  Plain trade(const Plain& ours, Where where = Where::current()) {
+    Plain theirs{};
+    exchange_bytes(&ours, &theirs, sizeof ours, where);
+    return theirs;
+  }
+
   // Returns when the other side has called this too.
   void meet(Where where = Where::current());
 
@@ -41,6 +49,13 @@ class PeerProcess : public Channel {
 
   // Waits for the child, and fails unless it succeeded.
   void join(Where where = Where::current());
+  // Returns once SIGKILL has ended it, and fails if anything else has.
+  void kill();
+
+  void stop() const;
+  // For a child that stops itself.
+  void await_stop() const;
+  void resume() const;
 
  private:
   pid_t pid_ = 0;

@@ -69,6 +69,22 @@ void require_device() {
   if (is_testing_shared_memory()) skip("needs a device, and this run is over shared memory");
 }
 
+void require_link() {
+  if (!is_testing_other_provider() && !is_testing_shared_memory()) require_device();
+}
+
+// tests/run-checks knows these words.
+void require_shared_memory() {
+  if (!is_testing_shared_memory()) skip("is only for a run over shared memory");
+}
+
+std::string test_host(size_t index, bool is_ipv6) {
+  if (is_testing_other_provider() ? active_ports().empty() : is_testing_shared_memory()) {
+    return is_ipv6 ? "::1" : "127.0.0.1";
+  }
+  return is_ipv6 ? test_port(index).ipv6 : test_port(index).ipv4;
+}
+
 const Port& test_port(size_t index) {
   require_device();
   std::vector<const Port*> reachable;

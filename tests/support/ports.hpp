@@ -26,6 +26,15 @@ bool is_testing_shared_memory();
 // Skips the test unless there is one, and verbs is the link under test.
 void require_device();
 
+// Skips the test unless RDM endpoints have a link to run over.
+void require_link();
+
+// Skips the test unless shared memory is the link under test.
+void require_shared_memory();
+
+// The address that an RDM endpoint has on test_port(index), or in the node-local domain.
+std::string test_host(size_t index, bool is_ipv6 = false);
+
 // One of the ports that can reach the first. The index wraps, so one device serves any test.
 const Port& test_port(size_t index);
 

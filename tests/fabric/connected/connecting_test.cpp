@@ -173,6 +173,7 @@ Test(connecting, many_requests_wait_and_are_answered_in_any_order) {
 }
 
 Test(connecting, listeners_hold_no_context_until_a_request_comes) {
+  require_device();
   const uint16_t port = private_port(0);
   PeerProcess peer([&](Channel& parent) {
     Host host;

@@ -9,6 +9,7 @@
 
 #include "fabric/connected/endpoints.hpp"
 #include "support/peer_process.hpp"
+#include "support/ports.hpp"
 
 using namespace connected;
 
@@ -97,6 +98,7 @@ Test(ending, closing_tells_the_peer_and_leaves_nothing_in_shared_queues) {
 }
 
 Test(ending, a_peer_that_exits_without_closing_gives_one_event) {
+  require_device();
   PeerProcess peer([](Channel& parent) {
     Host host;
     Endpoint client(host, parent.exchange({}));

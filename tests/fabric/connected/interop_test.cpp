@@ -9,6 +9,7 @@
 
 #include "fabric/connected/endpoints.hpp"
 #include "support/peer_process.hpp"
+#include "support/ports.hpp"
 
 using namespace connected;
 
@@ -132,11 +133,13 @@ void play_over_verbs(void (*role)(Channel&), Channel& parent) {
 }  // namespace
 
 Test(interop, a_verbs_client_reaches_our_server) {
+  require_device();
   PeerProcess peer([](Channel& parent) { play_over_verbs(call, parent); });
   serve(peer);
 }
 
 Test(interop, our_client_reaches_a_verbs_server) {
+  require_device();
   PeerProcess peer([](Channel& parent) { play_over_verbs(serve, parent); });
   call(peer);
 }

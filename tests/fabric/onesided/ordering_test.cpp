@@ -24,7 +24,7 @@ NodeOptions with_fence() { return with_rma({.caps = FI_MSG | FI_TAGGED | FI_FENC
 }  // namespace
 
 Test(ordering, nothing_more_is_advertised_than_is_tested_here) {
-  require_device();
+  require_link();
   const Node node(with_rma({.order = kRmaOrders | kAtomicOrders}));
   CHECK_EQ(node.info->tx_attr->msg_order, kRmaOrders | kAtomicOrders);
   // MPICH limits its accumulates to these.

@@ -46,7 +46,7 @@ class Pages {
 }  // namespace
 
 Test(rma, asks_for_no_local_registration) {
-  require_device();
+  require_link();
   const Node node(with_rma());
   const fi_info& info = *node.info.get();
   constexpr uint64_t kCaps =
@@ -185,7 +185,7 @@ Test(rma, data_tells_the_target_that_a_write_has_landed) {
 }
 
 Test(rma, the_target_makes_no_call) {
-  require_device();
+  require_link();
   Pair pair(with_rma());
   Region region(pair.b, 2 * kMiB);
   // Not even to accept the connection.

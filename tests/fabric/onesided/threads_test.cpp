@@ -92,7 +92,7 @@ void use_shared_endpoints(Pair& pair, uint64_t tag, size_t size, const fi_rma_io
 // serve atomics on the same memory.
 void run_ring(const NodeOptions& options) {
   // A thread cannot skip the test.
-  if (!is_testing_other_provider()) require_device();
+  require_link();
   Contention contention(kThreads, kRounds);
   struct Station {
     Address name;
