@@ -118,7 +118,8 @@ Result<Letter> Socket::receive() const {
   Letter letter;
   Envelope envelope(letter.greeting);
   const ssize_t size = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
-  if (size <= 0) return Failure{size < 0 && errno == EAGAIN ? -FI_EAGAIN : -FI_ECONNRESET};
+  if (size < 0) return Failure{errno == EAGAIN ? -FI_EAGAIN : -FI_ECONNRESET};
+  // Even an empty message can bring files, which are ours to close.
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
       rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
     for (size_t i = 0; CMSG_LEN(i * sizeof(int)) < rights->cmsg_len; ++i) {
@@ -127,11 +128,13 @@ Result<Letter> Socket::receive() const {
       letter.files[i] = Descriptor(file);
     }
   }
+  if (size == 0) return Failure{-FI_ECONNRESET};
   const Greeting& greeting = letter.greeting;
   if (size < kStablePrefix || greeting.magic != kGreetingMagic) return Failure{-FI_EIO};
   if (greeting.version != kWireVersion) return letter;
   if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) return Failure{-FI_EMFILE};
-  if (size != sizeof greeting) return Failure{-FI_EIO};
+  if (size != sizeof greeting || (envelope.header.msg_flags & MSG_TRUNC) != 0)
+    return Failure{-FI_EIO};
   return letter;
 }
 
