@@ -23,6 +23,10 @@ Result<Descriptor> create_shared_file(size_t size) {
   return file;
 }
 
+int forbid_further_seals(const Descriptor& file) {
+  return fcntl(file.get(), F_ADD_SEALS, F_SEAL_SEAL) == 0 ? 0 : last_error();
+}
+
 bool is_safe_to_map(const Descriptor& file, size_t size) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
   struct stat status{};

@@ -10,6 +10,10 @@ namespace lazyverbs::shm {
 // Zeroed, and sealed against shrinking.
 Result<Descriptor> create_shared_file(size_t size);
 
+// For a file that several peers write. One of them could otherwise seal it against writing, and no
+// later one could map it.
+[[nodiscard]] int forbid_further_seals(const Descriptor& file);
+
 // Whether a peer's file is that large and will stay so. Any other could raise SIGBUS.
 bool is_safe_to_map(const Descriptor& file, size_t size);
 

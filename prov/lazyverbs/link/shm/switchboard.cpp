@@ -12,6 +12,7 @@ int Switchboard::open() {
   if (is_open()) return 0;
   auto file = create_shared_file(page_size());
   if (!file) return file.error();
+  if (const int error = forbid_further_seals(*file)) return error;
   Descriptor event;
   if (environment_.is_waited_for()) {
     event = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
