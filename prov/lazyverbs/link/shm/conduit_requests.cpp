@@ -45,6 +45,11 @@ bool Conduit::write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt)
 
 // A peer that has closed may be using its buffers again, and a dead one's number may be another's.
 bool Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
+  // We never offered to, and a seccomp filter might end the process for trying.
+  if (!can_pull_) {
+    refuse_record();
+    return false;
+  }
   int error = peer_is_gone() ? -FI_ECONNRESET : pull(peer_process_, address, into);
   std::atomic_thread_fence(std::memory_order_acquire);
   if (peer_is_gone() || error == -ESRCH) {
