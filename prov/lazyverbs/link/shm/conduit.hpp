@@ -110,7 +110,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
 
   // Something posted whose receipt is still to be delivered.
   struct Pending {
-    enum class Step : uint8_t { Done, Writing, Reading, Checking, Rechecking };
+    enum class Step : uint8_t { Done, Writing, Reading, Checking, Rechecking, Faulted };
     Receipt receipt;
     Step step = Step::Done;
     MutableBytes into{};
@@ -138,7 +138,9 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void refuse_record();
 
   bool request(RecordKind kind, const Access& access, IoSlice bytes, const Pending& pending);
+  int try_pull(uint64_t address, MutableBytes into) const;
   bool pull_from_peer(uint64_t address, MutableBytes into);
+  void on_pull_failed(int error, size_t size);
   void on_other_record(RecordWord word) noexcept;
   bool on_request(RecordKind kind, Bytes body);
   bool on_answer(const Bytes* contents);

@@ -44,23 +44,25 @@ bool Conduit::write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt)
 }
 
 // A peer that has closed may be using its buffers again, and a dead one's number may be another's.
-bool Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
+int Conduit::try_pull(uint64_t address, MutableBytes into) const {
   // We never offered to, and a seccomp filter might end the process for trying.
-  if (!can_pull_) {
-    refuse_record();
-    return false;
-  }
-  int error = peer_is_gone() ? -FI_ECONNRESET : pull(peer_process_, address, into);
+  if (!can_pull_) return -FI_EPERM;
+  const int error = peer_is_gone() ? -FI_ECONNRESET : pull(peer_process_, address, into);
   std::atomic_thread_fence(std::memory_order_acquire);
-  if (peer_is_gone() || error == -ESRCH) {
-    error = -FI_ECONNRESET;
-  } else if (error != 0) {
-    LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion",
-            into.size(), route_.address.text().c_str(), describe(error));
-    error = -FI_EIO;
-  }
-  if (error != 0) owner_.on_broken(error, false);
+  return peer_is_gone() || error == -ESRCH ? -FI_ECONNRESET : error;
+}
+
+bool Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
+  const int error = try_pull(address, into);
+  if (error != 0) on_pull_failed(error, into.size());
   return error == 0;
+}
+
+void Conduit::on_pull_failed(int error, size_t size) {
+  if (error == -FI_ECONNRESET) return owner_.on_broken(error, false);
+  LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion", size,
+          route_.address.text().c_str(), describe(error));
+  owner_.on_broken(-FI_EIO, false);
 }
 
 void Conduit::on_other_record(RecordWord word) noexcept try {
@@ -133,13 +135,18 @@ bool Conduit::on_answer(const Bytes* contents) {
   }
   asked_.pop_front();
   ++answers_;
-  if (pending.step != Checking) {
+  if (pending.step == Faulted) {
+    on_pull_failed(-EFAULT, pending.into.size());
+  } else if (pending.step != Checking) {
     if (contents != nullptr) copy_bytes(pending.into.data(), contents->data(), contents->size());
     pending.step = Done;
     note_receipts();
-  } else if (pull_from_peer(pending.from.address, pending.into)) {
-    // The bytes count only if the region is still there afterwards.
-    pending.step = Rechecking;
+  } else if (const int error = try_pull(pending.from.address, pending.into);
+             error != 0 && error != -EFAULT) {
+    on_pull_failed(error, pending.into.size());
+  } else {
+    // The bytes, or their absence, count only if the region is still there afterwards.
+    pending.step = error == 0 ? Rechecking : Faulted;
     asked_.push_back(&pending);
     put_or_backlog(RecordKind::Check, bytes_of(Access{pending.from, pending.into.size(), 0}));
     wait_for_peer();
