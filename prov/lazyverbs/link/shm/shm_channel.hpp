@@ -19,7 +19,7 @@ struct Station {
 class ShmChannel final : public Channel, Conduit::Owner {
  public:
   ShmChannel(Station& station, Route& route);
-  ~ShmChannel() override = default;
+  ~ShmChannel() override { withdraw_offer(); }
 
   // A new channel is started by one of these two. `socket` is the result of connecting.
   void dial(Result<Socket> socket) noexcept;
@@ -61,6 +61,7 @@ class ShmChannel final : public Channel, Conduit::Owner {
   int welcome(Letter& hello);
   void on_reply(Letter& reply);
   void on_attempt_failed(int error);
+  void withdraw_offer() { station_.board.release(std::exchange(offered_ring_size_, 0)); }
   void drop_attempt();
   void wait(Clock::duration pause);
   void give_up(int error);
@@ -85,6 +86,7 @@ class ShmChannel final : public Channel, Conduit::Owner {
   Phase phase_ = Phase::Waiting;
   bool wanted_ = false;
   int error_ = 0;
+  uint32_t offered_ring_size_ = 0;
   const unsigned bit_;
   const Clock::time_point deadline_;
 

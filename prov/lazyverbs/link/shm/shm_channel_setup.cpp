@@ -68,6 +68,7 @@ int ShmChannel::build_conduit(Letter& letter, const Descriptor& segment, uint32_
 }
 
 void ShmChannel::drop_attempt() {
+  withdraw_offer();
   conduit_.reset();
   watch_.reset();
   socket_ = {};
@@ -98,9 +99,11 @@ void ShmChannel::dial(Result<Socket> socket) noexcept {
   wanted_ = true;
   phase_ = Phase::Dialing;
   timer_.arm(deadline_ - Clock::now());
+  offered_ring_size_ = station_.board.affordable_ring_size();
+  station_.board.reserve(offered_ring_size_);
   const int error = !socket ? socket.error() : without_exceptions([&] {
     const int failure = take_socket(socket.take());
-    return failure != 0 ? failure : greet(Say::Hello, station_.board.affordable_ring_size());
+    return failure != 0 ? failure : greet(Say::Hello, offered_ring_size_);
   });
   if (error != 0) on_attempt_failed(error);
 }
@@ -114,6 +117,8 @@ void ShmChannel::on_reply(Letter& reply) {
   // The winner's Hello is already on its way; this only covers its failing.
   if (greeting.kind == Say::Crossed) return wait(1s);
   if (greeting.kind != Say::Welcome) return give_up(-FI_ECONNREFUSED);
+  if (greeting.ring_size > offered_ring_size_) return on_attempt_failed(-FI_EINVAL);
+  withdraw_offer();
   int error =
       without_exceptions([&] { return build_conduit(reply, reply.files[2], greeting.ring_size); });
   if (error == 0) {

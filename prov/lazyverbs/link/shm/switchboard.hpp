@@ -27,6 +27,9 @@ class Switchboard : Immovable {
   unsigned next_bit() { return next_bit_++ % Bell::kBits; }
   // Early peers get large rings, and later ones small.
   uint32_t affordable_ring_size() const;
+  // A dialer counts the size that it has offered until it is answered.
+  void reserve(uint32_t ring_size) { ring_bytes_ += ring_size; }
+  void release(uint32_t ring_size) { ring_bytes_ -= ring_size; }
   void add(Conduit& conduit, uint32_t ring_size);
   void remove(Conduit& conduit, uint32_t ring_size);
 
