@@ -1,0 +1,46 @@
+#pragma once
+
+#include "fabric/local/raw_socket.hpp"
+#include "support/node.hpp"
+
+namespace local {
+
+// A peer that connects to a node properly, and then writes whatever a test tells it to.
+class RawPeer {
+ public:
+  explicit RawPeer(support::Node& node);
+  RawPeer(const RawPeer&) = delete;
+  RawPeer& operator=(const RawPeer&) = delete;
+  ~RawPeer();
+
+  // In the node's AV.
+  [[nodiscard]] fi_addr_t index() const { return index_; }
+  [[nodiscard]] const RawSocket& socket() const { return socket_; }
+  // The node's pulse and bell, and the segment.
+  [[nodiscard]] const Files& files() const { return welcome_.files; }
+  [[nodiscard]] Post& nodes_post() const { return reinterpret_cast<Post*>(segment_)[0]; }
+  [[nodiscard]] Post& own_post() const { return reinterpret_cast<Post*>(segment_)[1]; }
+
+  // All records together must fit the ring once. The record may claim another size.
+  void put(Record kind, const std::string& body, std::optional<size_t> claimed_size = {});
+  // Waits for the node's next record, and gives its body.
+  std::string take(Record kind);
+  void hang_up() { socket_ = RawSocket(); }
+  void expect_cut_off() const;
+
+ private:
+  [[nodiscard]] std::atomic<uint64_t>& word_at(size_t ring, size_t position) const;
+
+  RawSocket name_holder_;
+  RawSocket socket_;
+  fi_addr_t index_;
+  Letter welcome_;
+  char* segment_ = nullptr;
+  char* bell_ = nullptr;
+  size_t written_ = 0;
+  size_t taken_ = 0;
+};
+
+size_t segment_size(size_t ring_size = Greeting().ring_size);
+
+}  // namespace local

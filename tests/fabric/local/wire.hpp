@@ -1,0 +1,58 @@
+// The shared-memory link's formats, spelt out again so that a change to them is noticed.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+namespace local {
+
+enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge };
+
+struct Greeting {
+  uint32_t magic = 0x53565a4c;
+  uint8_t version = 1;
+  Say kind = Say::Hello;
+  uint16_t port = 0;
+  uint8_t ip[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
+  uint32_t ring_size = 16 << 10;
+  uint32_t bell_bit = 0;
+};
+
+// A segment starts with two of these, the acceptor's first.
+struct Post {
+  alignas(128) std::atomic<uint32_t> closed;
+  std::atomic<uint32_t> polling;
+  std::atomic<uint32_t> unattended;
+  std::atomic<uint32_t> can_pull;
+  std::atomic<uint64_t> refused;
+  std::atomic<uint64_t> own_address;
+  alignas(128) std::atomic<uint64_t> read;
+  std::atomic<uint32_t> room_wanted;
+};
+
+enum class Record : uint8_t { Packet, Write, Fetch, Read, Check, Served, Contents };
+
+constexpr size_t kLargestRecord = 128 + 8192;
+
+struct Request {
+  uint64_t address = 0;
+  uint64_t key = 0;
+  uint64_t size = 0;
+  uint64_t source = 0;
+};
+
+// Of a whole, tagged message.
+struct MessageHeader {
+  uint8_t type = 1;
+  uint8_t flags = 1;
+  uint8_t unused[6] = {};
+  uint64_t tag = 0;
+};
+
+template <typename Plain>
+std::string pack(const Plain& plain) {
+  return {reinterpret_cast<const char*>(&plain), sizeof plain};
+}
+
+}  // namespace local
