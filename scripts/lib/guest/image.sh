@@ -4,7 +4,7 @@
 
 # Debian 12's newer kernel, any Debian's own, Ubuntu's.
 KERNEL_METAPACKAGES=(linux-image-6.12-amd64 linux-image-amd64 linux-image-generic)
-KERNEL_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p overlay veth bridge dummy 8021q
+KERNEL_MODULES=(virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay veth bridge dummy 8021q
   sch_netem rdma_rxe rdma_ucm ib_uverbs)
 # Soft-RoCE loads this by name, on kernels that still have it as a module.
 OPTIONAL_KERNEL_MODULES=(crc32_generic)

@@ -30,6 +30,15 @@ stop_machine() {
   rm -rf "$state/shared" "$state/initrd"
 }
 
+# plug_in_cable SOCKET: adds to the caller's options. The first guest makes the socket.
+plug_in_cable() {
+  local server=on end=1
+  [[ $1 == /* && $1 != *,* ]] || die "LAZYVERBS_GUEST_CABLE must be an absolute path without commas"
+  [[ ! -S $1 ]] || server=off end=2
+  options+=(-netdev "stream,id=cable,server=$server,addr.type=unix,addr.path=$1"
+    -device "virtio-net-pci,netdev=cable,mac=02:00:00:00:00:0$end,romfile=")
+}
+
 # launch_qemu DEVICES attached|detached
 launch_qemu() {
   local devices=$1 slot launcher=(setsid) accelerator=(-accel 'tcg,thread=multi' -cpu max)
@@ -49,6 +58,7 @@ launch_qemu() {
       -device "virtserialport,chardev=control$slot,nr=$slot"
       -virtfs "$export,path=/,mount_tag=slot$slot")
   done
+  [[ -z ${LAZYVERBS_GUEST_CABLE-} ]] || plug_in_cable "$LAZYVERBS_GUEST_CABLE"
 
   local qemu_lock
   exec {qemu_lock}>"$state/qemu.lock" && flock "$qemu_lock"
