@@ -45,6 +45,8 @@ class Line {
 std::vector<Line> list_resources() {
   // Such a kernel may lack the socket that the command needs.
   if (find_paths("/sys/class/infiniband/*").empty()) return {};
+  // The shell cannot load a sanitized wrapper, and this process has it already.
+  unsetenv("LD_PRELOAD");
   FILE* output = popen(kListCommand, "re");
   CHECK(output != nullptr);
   std::vector<Line> lines;

@@ -3,11 +3,10 @@
 #include <rdma/fi_eq.h>
 
 #include <cstring>
-#include <deque>
-#include <memory>
 #include <optional>
 
 #include "base/address.hpp"
+#include "completion/growing_ring.hpp"
 #include "completion/sink.hpp"
 
 namespace lazyverbs {
@@ -33,6 +32,11 @@ class CompletionQueue : public Sink {
  public:
   explicit CompletionQueue(size_t entry_size) : entry_size_(entry_size) {}
 
+  // So many unread entries, of either kind, then need no further memory.
+  [[nodiscard]] bool reserve(size_t count) {
+    return ring_.reserve(count) && errors_.reserve(count);
+  }
+
   [[gnu::always_inline]] void push(const Completion& entry, const fi_addr_t& source = kNoSource) {
     std::byte* const cursor = direct_;
     if (cursor < direct_end_) [[likely]] {
@@ -50,6 +54,15 @@ class CompletionQueue : public Sink {
     } else {
       stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source);
     }
+  }
+  // The same for a send that is complete within its own call, when no read is under way.
+  [[gnu::always_inline]] void push_sent(void* context, uint64_t flags) {
+    if (!ring_.has_room()) [[unlikely]] {
+      return stage(context, flags, 0, nullptr, 0, 0, kNoSource);
+    }
+    ring_.push_back({{context, flags, 0, nullptr, 0, 0}, kNoSource});
+    quiet_ = false;
+    waiter().notify();
   }
   void push_error(const FailedCompletion& failure) noexcept;
 
@@ -89,11 +102,10 @@ class CompletionQueue : public Sink {
   // Takes the fields apart so that push() need not build the entry in memory.
   void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
              fi_addr_t source) noexcept;
-  bool grow() noexcept;
   void note_arrival();
   ssize_t finish_read() noexcept;
   ssize_t take_staged(void* entries, size_t count, fi_addr_t* sources);
-  void note_departure() { quiet_ = head_ == tail_ && errors_.empty() && !overrun_; }
+  void note_departure() { quiet_ = ring_.empty() && errors_.empty() && !overrun_; }
 
   std::byte* direct_ = nullptr;
   // Null unless a read is under way, and nothing is staged.
@@ -107,11 +119,8 @@ class CompletionQueue : public Sink {
   // Memory ran out, and a completion was dropped.
   bool overrun_ = false;
 
-  std::unique_ptr<Staged[]> ring_;
-  size_t capacity_ = 0;
-  uint64_t head_ = 0;
-  uint64_t tail_ = 0;
-  std::deque<StagedError> errors_;
+  GrowingRing<Staged> ring_;
+  GrowingRing<StagedError> errors_;
 };
 
 }  // namespace lazyverbs

@@ -30,6 +30,9 @@ struct SiteOptions {
   uint16_t port = 0;
   fi_ep_type type = FI_EP_RDM;
   fi_progress progress = FI_PROGRESS_MANUAL;
+  // fi_getinfo and fi_domain read sysfs, with hundreds of allocations that are the same for every
+  // site. Unless this is set, no fault strikes there, and an earlier answer is used again.
+  bool exposes_discovery = false;
 };
 
 // An operation's context. None is used twice, so a repeated completion cannot pass for another.
@@ -82,8 +85,6 @@ class Site : public Polled {
   uint64_t completed = 0;
   // Errors of no operation: a message was dropped for lack of memory.
   uint64_t drops = 0;
-  // FI_EOVERRUN: a completion was dropped, so waiting for it is of no use.
-  bool is_overrun = false;
 
  private:
   void open_endpoint(bool is_rdm);

@@ -49,7 +49,7 @@ class RdmMessages {
       if (message.fits_conduit(peer)) {
         message.publish(peer);
         if ((flags & FI_COMPLETION) != 0)
-          self.reporter().transmit_queue()->push({context, entry, 0, nullptr, 0, 0});
+          self.reporter().transmit_queue()->push_sent(context, entry);
         return 0;
       }
       if (!message.fits_wire<true>(peer)) return std::nullopt;
@@ -75,6 +75,21 @@ class RdmMessages {
     }
     outbox.await(peer, {context, entry | FI_COMPLETION});
     return 0;
+  }
+
+  // The express path within a batch.
+  [[gnu::always_inline]] static bool try_batched(Engine& engine, const Peer& peer,
+                                                 const Express& message, void* context,
+                                                 uint64_t flags) {
+    if ((flags & kDeliberateSend) != 0 || !message.fits_wire<true>(peer)) return false;
+    const uint64_t entry = FI_SEND | (message.label.flags & ~FI_REMOTE_CQ_DATA);
+    if ((flags & FI_COMPLETION) == 0 && context == nullptr) {
+      message.add_to_batch<false>(peer, {nullptr, entry});
+    } else {
+      message.add_to_batch<true>(peer, {context, entry | express_marks(flags)});
+    }
+    if ((flags & FI_MORE) == 0) engine.end_batch();
+    return true;
   }
 
   template <uint64_t Kind>
@@ -134,6 +149,21 @@ class RdmMessages {
   }
 
   template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_locally(RdmEndpoint& self, const void* buffer, size_t size,
+                                                uint64_t data, fi_addr_t destination, uint64_t tag,
+                                                void* context) noexcept {
+    const Peer* peer = self.engine().peers().known(destination);
+    const Express message{buffer, size, {tag, data, Kind}};
+    if ((self.express_receipt_ & FI_COMPLETION) == 0 || peer == nullptr ||
+        !message.fits_conduit(*peer)) [[unlikely]] {
+      return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
+    }
+    message.publish(*peer);
+    self.reporter().transmit_queue()->push_sent(context, FI_SEND | (Kind & ~FI_REMOTE_CQ_DATA));
+    return 0;
+  }
+
+  template <uint64_t Kind>
   [[gnu::always_inline]] static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size,
                                                     uint64_t data, fi_addr_t destination,
                                                     uint64_t tag, void* context) {
@@ -142,7 +172,7 @@ class RdmMessages {
     const Express message{buffer, size, {tag, data, Kind}};
     if (self.express_receipt_ == 0 || peer == nullptr || !message.fits_wire<true>(*peer))
         [[unlikely]] {
-      return send_slowly<Kind>(self, buffer, size, data, destination, tag, context);
+      return send_locally<Kind>(self, buffer, size, data, destination, tag, context);
     }
     return message.post<true>(*peer,
                               {context, self.express_receipt_ | (Kind & ~FI_REMOTE_CQ_DATA)});
@@ -162,9 +192,14 @@ class RdmMessages {
     RdmEndpoint& self = of(ep);
     label.flags |= flags & FI_REMOTE_CQ_DATA;
     const Gate::Pass pass(self.gate());
-    if (Peer* peer = parts.size() == 1 ? self.engine().peers().known(destination) : nullptr) {
+    Engine& engine = self.engine();
+    if (Peer* peer = parts.size() == 1 ? engine.peers().used(destination) : nullptr) {
       const Express message{parts[0].iov_base, parts[0].iov_len, label};
-      if (const auto result = try_express(self, *peer, message, context, flags)) return *result;
+      if (engine.is_batching()) {
+        if (try_batched(engine, *peer, message, context, flags)) return 0;
+      } else if ((flags & FI_MORE) == 0 || peer->wire == nullptr) {
+        if (const auto result = try_express(self, *peer, message, context, flags)) return *result;
+      }
     }
     return send_parts(self, parts, destination, label, context, flags);
   }

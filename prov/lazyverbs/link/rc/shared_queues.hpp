@@ -20,8 +20,10 @@ class SharedQueues : Immovable {
   // For each QP, on a device without shared receive queues.
   static constexpr uint32_t kOwnReceiveDepth = 16;
 
-  // The work request for inline packets, built once.
+  // The work requests for inline packets and writes, built once.
   struct Staging {
+    ibv_send_wr write;
+    ibv_sge written_part;
     ibv_send_wr request;
     ibv_sge part;
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;
@@ -40,6 +42,21 @@ class SharedQueues : Immovable {
   Staging& staging() { return staging_; }
   QpTable<Wire>& wires() { return wires_; }
 
+  // Between these two, what is posted waits to go to the device in one call.
+  void begin_batch();
+  void end_batch() {
+    post_batch();
+    send_commons_.batch = nullptr;
+  }
+  void post_batch() {
+    if (batch_) batch_->post();
+  }
+  // Each call gives a larger number.
+  uint64_t next_use() { return ++uses_; }
+
+  // Makes the next completion wake whoever waits for it. Poll afterwards.
+  void rearm();
+
   // A QP with receives of its own needs room for them in the CQ.
   [[nodiscard]] bool claim_own_receives();
   void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
@@ -51,12 +68,15 @@ class SharedQueues : Immovable {
   void arm_low_water_event();
   void on_low_water();
   void look_in();
+  void progress_automatically();
 
   const LinkEnvironment& environment_;
   PdRef pd_;
   QpTable<Wire> wires_;
   Staging staging_{};
   SendCommons send_commons_;
+  uint64_t uses_ = 0;
+  std::unique_ptr<Batch> batch_;
   uint32_t send_entries_;
   uint32_t receive_entries_ = 0;
   uint32_t claimed_receives_ = 0;
@@ -66,6 +86,7 @@ class SharedQueues : Immovable {
   std::optional<ReceiveQueue> shared_receives_;
   PdObject<ibv_srq, ibv_destroy_srq> srq_;
   Timer low_water_timer_;
+  Timer rearm_timer_;
   std::optional<AsyncEvents> srq_events_;
   std::unique_ptr<Watch> automatic_progress_;
 };
