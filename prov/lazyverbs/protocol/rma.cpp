@@ -97,9 +97,10 @@ class RmaTransfer final : public Operation {
 
   // The target's device checks each request alone, and stops at the first that it refuses. So a
   // write in several pieces touches both ends of every segment first, and a bad one changes
-  // nothing.
+  // nothing. So does a read that is in pieces only because it has to be copied.
   bool probe(Channel& channel) {
-    if (!is_write_ || moved_ != 0 || piece_size_ == local_.size()) return true;
+    if (moved_ != 0 || piece_size_ == local_.size()) return true;
+    if (!is_write_ && (pin_ || piece_size_ < kMaxPacketPayload)) return true;
     for (; probes_ < 2 * segment_count_; ++probes_) {
       const fi_rma_iov& segment = segments_[probes_ / 2];
       const RemoteMemory end{segment.addr + probes_ % 2 * (segment.len - 1), segment.key};
