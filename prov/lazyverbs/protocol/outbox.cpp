@@ -210,7 +210,8 @@ void Outbox::on_unusual_receipt(Peer& peer, Receipt receipt, int error,
     return report_failure(peer, receipt, error, device_status);
   peer.bulk_load -= static_cast<uint8_t>(receipt.flags >> kLoadShift);
   auto* operation = static_cast<Operation*>(receipt.context);
-  if (operation == nullptr || operation->error_ != 0) return;
+  // In shared memory, requests before the refused one can be lost too.
+  if (operation == nullptr || (operation->error_ != 0 && error != -FI_EACCES)) return;
   // The channel is failing. The operation ends with it, when all its requests are back.
   operation->error_ = error;
   operation->device_status_ = device_status;
