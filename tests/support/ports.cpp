@@ -73,7 +73,6 @@ void require_link() {
   if (!is_testing_other_provider() && !is_testing_shared_memory()) require_device();
 }
 
-// tests/run-checks knows these words.
 void require_shared_memory() {
   if (!is_testing_shared_memory()) skip("is only for a run over shared memory");
 }
