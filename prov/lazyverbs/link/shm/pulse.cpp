@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <tuple>
+
 namespace lazyverbs::shm {
 
 static_assert(offsetof(pthread_mutex_t, __data.__lock) == 0, "peers read the first word");
@@ -31,7 +33,7 @@ void Pulse::start() {
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  if (pthread_mutex_init(beat, &attributes) == 0) pthread_mutex_trylock(beat);
+  if (pthread_mutex_init(beat, &attributes) == 0) std::ignore = pthread_mutex_trylock(beat);
   pthread_mutexattr_destroy(&attributes);
 }
 

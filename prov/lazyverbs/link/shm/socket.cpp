@@ -99,7 +99,7 @@ bool Socket::has_hung_up() const {
 int Socket::send(const Greeting& greeting, std::span<const int> files) const {
   Greeting copy = greeting;
   Envelope envelope(copy);
-  cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  auto* rights = reinterpret_cast<cmsghdr*>(envelope.control.data());
   size_t size = 0;
   for (const int file : files) {
     if (file < 0) continue;
