@@ -40,12 +40,13 @@ int ShmChannel::greet(Say kind, uint32_t ring_size, int segment) {
   auto pulse = station_.pulse.file();
   if (!pulse) return pulse.error();
   const Switchboard& board = station_.board;
+  const Greeting greeting{.kind = kind,
+                          .port = station_.name.port(),
+                          .ip = station_.name.as_ipv6(),
+                          .ring_size = ring_size,
+                          .bell_bit = bit_};
   return socket_.send(
-      {.kind = kind,
-       .port = station_.name.port(),
-       .ip = station_.name.as_ipv6(),
-       .ring_size = ring_size,
-       .bell_bit = bit_},
+      station_.environment.key.sign(greeting, station_.name, route_.address),
       std::array{(*pulse)->get(), board.bell_file().get(), segment, board.bell_event().get()});
 }
 
@@ -116,7 +117,14 @@ void ShmChannel::on_reply(Letter& reply) {
   }
   // The winner's Hello is already on its way; this only covers its failing.
   if (greeting.kind == Say::Crossed) return wait(1s);
+  if (greeting.kind == Say::WrongKey) {
+    AuthKey::log_mismatch(route_.address);
+    return give_up(-FI_EKEYREJECTED);
+  }
   if (greeting.kind != Say::Welcome) return give_up(-FI_ECONNREFUSED);
+  if (!station_.environment.key.admits(greeting, route_.address, station_.name)) {
+    return give_up(-FI_EKEYREJECTED);
+  }
   if (greeting.ring_size > offered_ring_size_) return on_attempt_failed(-FI_EINVAL);
   withdraw_offer();
   int error =
@@ -128,12 +136,15 @@ void ShmChannel::on_reply(Letter& reply) {
   error == 0 ? open() : on_attempt_failed(error);
 }
 
-void ShmChannel::make_way() noexcept {
+bool ShmChannel::make_way(const Socket& socket) noexcept {
   // Our own attempt may have been answered already.
   on_readable();
+  // Asked only now, because the peer hangs up on its own attempt before it answers ours.
+  if (socket.has_hung_up()) return false;
   // The peer dials again only once it has let go of the connection that we hold.
   if (phase_ == Phase::Accepting || phase_ == Phase::Open) on_broken(-FI_ECONNRESET, false);
   if (phase_ == Phase::Ending) finish();
+  return true;
 }
 
 int ShmChannel::welcome(Letter& hello) {
