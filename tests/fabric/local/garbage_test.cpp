@@ -85,7 +85,10 @@ Test(shm_garbage, a_bad_record_is_the_last_that_is_read) {
       {"a packet larger than the ring", Record::Packet, "", 0xffffff},
       {"half a header", Record::Packet, "12345678"},
       {"an unknown packet", Record::Packet, pack(MessageHeader{.type = 99})},
-      {"an unknown kind", Record{7}, eight},
+      {"an empty loan", Record::Loan, ""},
+      {"a loan from nowhere", Record::Loan,
+       pack(MessageHeader{.type = 15, .size = 100}) + pack(uint64_t{0})},
+      {"an unknown kind", Record{8}, eight},
       {"the last kind", Record{255}, eight},
       {"a write too large", Record::Write, eight, kLargestRecord + 1},
       {"half a request", Record::Write, eight.substr(0, 16)},
@@ -120,7 +123,7 @@ Test(shm_garbage, random_records) {
     for (int i = 0; i < 4; ++i) {
       constexpr size_t kSizes[] = {0, sizeof(uint32_t), sizeof(Request), 200};
       const std::string body = pattern(random.next(), kSizes[random.below(std::size(kSizes))]);
-      peer.put(static_cast<Record>(random.below(8)), body,
+      peer.put(static_cast<Record>(random.below(9)), body,
                random.one_in(4) ? random.below(2 * kLargestRecord) : body.size());
     }
     // They may all be harmless. The node reads them before it lets go.

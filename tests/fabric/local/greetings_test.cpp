@@ -43,6 +43,7 @@ constexpr Flaw kFlawsOfAnyGreeting[] = {
     {"a byte too many", [](Draft& draft) { ++draft.size; }},
     {"another magic", [](Draft& draft) { ++draft.greeting.magic; }},
     {"another version", [](Draft& draft) { ++draft.greeting.version; }},
+    {"the proof of some key", [](Draft& draft) { ++draft.greeting.proof; }},
     {"a nudge", [](Draft& draft) { draft.greeting.kind = Say::Nudge; }},
     {"an unknown kind", [](Draft& draft) { draft.greeting.kind = Say{200}; }},
     {"a bit past the bell", [](Draft& draft) { draft.greeting.bell_bit = 64; }},

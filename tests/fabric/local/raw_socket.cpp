@@ -144,7 +144,8 @@ std::optional<Letter> RawSocket::receive() const {
 
 void RawSocket::expect_end() const {
   while (const std::optional<Letter> letter = receive()) {
-    CHECK(letter->greeting.kind == Say::Refused || letter->greeting.kind == Say::Nudge);
+    const Say kind = letter->greeting.kind;
+    CHECK(kind == Say::Refused || kind == Say::WrongKey || kind == Say::Nudge);
     CHECK_EQ(letter->files.size(), 0);
   }
 }

@@ -7,7 +7,7 @@
 
 namespace local {
 
-enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge };
+enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge, WrongKey };
 
 struct Greeting {
   uint32_t magic = 0x53565a4c;
@@ -17,6 +17,7 @@ struct Greeting {
   uint8_t ip[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
   uint32_t ring_size = 16 << 10;
   uint32_t bell_bit = 0;
+  uint64_t proof = 0;
 };
 
 // A segment starts with two of these, the acceptor's first.
@@ -31,7 +32,7 @@ struct Post {
   std::atomic<uint32_t> room_wanted;
 };
 
-enum class Record : uint8_t { Packet, Write, Fetch, Read, Check, Served, Contents };
+enum class Record : uint8_t { Packet, Write, Fetch, Read, Check, Served, Contents, Loan };
 
 constexpr size_t kLargestRecord = 128 + 8192;
 
@@ -42,11 +43,12 @@ struct Request {
   uint64_t source = 0;
 };
 
-// Of a whole, tagged message.
+// By default of a whole, tagged message.
 struct MessageHeader {
   uint8_t type = 1;
   uint8_t flags = 1;
-  uint8_t unused[6] = {};
+  uint16_t unused = 0;
+  uint32_t size = 0;  // Only of a loan.
   uint64_t tag = 0;
 };
 
