@@ -1,6 +1,14 @@
 # shellcheck shell=bash
 # What scripts/faults and scripts/soak share.
 
+export LAZYVERBS_TEST_LINK=verbs
+
+# choose_link NAME
+choose_link() {
+  [[ $1 == @(verbs|shm) ]] || die "--link takes verbs or shm"
+  LAZYVERBS_TEST_LINK=$1
+}
+
 # build_fault_tests SANITIZE TARGET...: sets $tree.
 build_fault_tests() {
   ensure_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
@@ -14,13 +22,15 @@ build_fault_tests() {
     make -C "$tree" -j"$(nproc)" bin/fault-tests "${@:2}"
 }
 
-# run_tests NAME=VALUE... PROGRAM ARG...: on a device, one test at a time.
+# run_tests NAME=VALUE... PROGRAM ARG...: over the chosen link, one test at a time.
 run_tests() {
+  local place=(on_rdma_device)
+  [[ $LAZYVERBS_TEST_LINK == verbs ]] || place=()
   # Leaks are found after a test has passed. Criterion then ignores an exit status, but not a signal.
   # Hiding the kernel's symbols from libfabric 1.17 saves each process in the guest two seconds.
   # shellcheck disable=SC2016  # The inner shell expands these.
   ASAN_OPTIONS=abort_on_error=1:verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS} \
-    on_rdma_device bash -c '[[ $HOSTNAME != guest ]] || mount --bind /dev/null /proc/kallsyms
+    "${place[@]}" bash -c '[[ $HOSTNAME != guest ]] || mount --bind /dev/null /proc/kallsyms
       exec env "$@" --jobs 1' - "$@" 2>&1 | sed -u '/Running thread [0-9]* was not suspended/d'
 }
 

@@ -125,4 +125,7 @@ Test(limits, no_further_queue_pair) {
   in_a_limited_process<refuse_a_queue_pair>(&group);
 }
 
-Test(limits, too_little_locked_memory) { in_a_limited_process<refuse_locked_memory>(nullptr); }
+Test(limits, too_little_locked_memory) {
+  require_device();
+  in_a_limited_process<refuse_locked_memory>(nullptr);
+}

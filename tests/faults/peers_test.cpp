@@ -6,6 +6,7 @@
 #include "faults/support/conversation.hpp"
 #include "faults/support/errand.hpp"
 #include "faults/support/nursery.hpp"
+#include "support/ports.hpp"
 #include "support/transfer.hpp"
 
 using namespace faults;
@@ -167,6 +168,7 @@ Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
 }
 
 Test(peers, a_msg_peer_killed_at_any_point_gives_one_event_and_ends_all_work) {
+  require_device();
   Nursery nursery;
   const Audit audit;
   {

@@ -7,22 +7,27 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "faults/support/audit.hpp"
 #include "faults/support/conversation.hpp"
 #include "faults/support/errand.hpp"
 #include "faults/support/nursery.hpp"
 #include "support/log_capture.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 
 namespace {
 
 void exit_at_a_call(Board& board) {
-  Site msg_site({.type = FI_EP_MSG});
-  Conversation talk(msg_site, msg_site);
-  CHECK(talk.attempt());
-  talk.leave_work_in_flight();
+  std::optional<Site> msg_site;
+  std::optional<Conversation> talk;
+  if (!is_testing_shared_memory()) {
+    msg_site.emplace(SiteOptions{.type = FI_EP_MSG});
+    CHECK(talk.emplace(*msg_site, *msg_site).attempt());
+    talk->leave_work_in_flight();
+  }
   Site client({.progress = FI_PROGRESS_AUTO});
   const Echo echo;
   const Errand errand(Target(client, echo.contact()), kPieces);
@@ -60,6 +65,12 @@ void expect_disowned(Site& site) {
   site.eq.close();
   site.cq.close();
   site.endpoint.close();
+}
+
+void expect_fresh_objects_to_work() {
+  Site client;
+  const Echo echo;
+  expect_success(Target(client, echo.contact()), kRendezvous);
 }
 
 void expect_no_device() {
@@ -106,7 +117,9 @@ Test(processes, fork_and_system_during_traffic) {
       CHECK_EQ(std::system("true"), 0);
       in_a_fork([&] {
         expect_disowned(client);
-        expect_no_device();
+        if (!is_testing_shared_memory()) return expect_no_device();
+        // Another thread polls none of the inherited objects.
+        std::thread(expect_fresh_objects_to_work).join();
       });
       for (Errand& errand : errands) CHECK_EQ(-finish(errand, [] { return false; }), 0);
     }
@@ -118,9 +131,7 @@ Test(processes, a_fork_before_any_device_is_open_leaves_both_working) {
   Site inherited;
   in_a_fork([&] {
     expect_disowned(inherited);
-    Site client;
-    const Echo echo;
-    expect_success(Target(client, echo.contact()), kRendezvous);
+    expect_fresh_objects_to_work();
   });
   const Echo echo;
   expect_success(Target(inherited, echo.contact()), kRendezvous);

@@ -9,6 +9,7 @@
 #include "faults/support/errand.hpp"
 #include "faults/support/raw_peer.hpp"
 #include "support/log_capture.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 using wire::Header;
@@ -141,6 +142,7 @@ class OfferedMessage {
 }  // namespace
 
 Test(raw_peer, malformed_requests_are_refused) {
+  require_device();
   Site site;
   const RawPeer peer;
   for (const char* request : {"", "LZV", "LZVD\x01", "GET / HTTP/1.0"}) {
@@ -162,6 +164,7 @@ Test(raw_peer, malformed_requests_are_refused) {
 }
 
 Test(raw_peer, a_malformed_acceptance_fails_the_send) {
+  require_device();
   Site site;
   const RawPeer peer;
   for (const std::string& answer : {std::string("hello"), pack(wire::Handshake{.version = 3})}) {
@@ -172,6 +175,7 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
 }
 
 Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
+  require_device();
   Site site;
   const RawPeer peer;
   // The peer answers while its own request, the seventh, is still on its way.
@@ -189,6 +193,7 @@ Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
 }
 
 Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
+  require_device();
   const Audit audit;
   capture_log();
   {
@@ -220,6 +225,7 @@ Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
 
 // A refused access ends the connection, so each gets a message of its own.
 Test(raw_peer, a_grant_reaches_only_its_bytes_and_only_until_done) {
+  require_device();
   Site site;
   {
     OfferedMessage message(site);

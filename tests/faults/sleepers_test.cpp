@@ -5,6 +5,7 @@
 #include "faults/support/conversation.hpp"
 #include "faults/support/errand.hpp"
 #include "faults/wrapper/control.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 
@@ -36,6 +37,7 @@ void expect_sleep_only_when_armed(const Site& site, Callback<void()> start_work)
 }  // namespace
 
 Test(sleepers, on_an_rdm_endpoint) {
+  require_device();
   Site client;
   const Echo echo;
   const Target target(client, echo.contact());
@@ -46,6 +48,7 @@ Test(sleepers, on_an_rdm_endpoint) {
 }
 
 Test(sleepers, on_a_msg_endpoint) {
+  require_device();
   Site site({.type = FI_EP_MSG});
   Conversation talk(site, site);
   CHECK(talk.attempt());
@@ -53,6 +56,7 @@ Test(sleepers, on_a_msg_endpoint) {
 }
 
 Test(sleepers, in_the_service_thread) {
+  require_device();
   Site client;
   const Echo echo({.host = host_of(1), .progress = FI_PROGRESS_AUTO});
   const Target target(client, echo.contact());

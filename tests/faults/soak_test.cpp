@@ -11,7 +11,9 @@
 #include "faults/support/errand.hpp"
 #include "faults/support/nursery.hpp"
 #include "support/files.hpp"
+#include "support/ports.hpp"
 #include "support/random.hpp"
+#include "support/shared_memory.hpp"
 
 using namespace faults;
 
@@ -99,8 +101,9 @@ struct Gauge {
 class Gauges {
  public:
   void sample(pid_t peer) {
-    const size_t values[] = {wrapper::held_heap_bytes(), pinned_bytes(), open_descriptors(),
-                             resident_bytes(getpid()), resident_bytes(peer)};
+    const size_t values[] = {wrapper::held_heap_bytes(), pinned_bytes(),
+                             open_descriptors(),         count_shared_mappings(),
+                             resident_bytes(getpid()),   resident_bytes(peer)};
     for (size_t i = 0; i < std::size(values); ++i) all_[i].samples.push_back(values[i]);
   }
   [[nodiscard]] size_t samples() const { return all_[0].samples.size(); }
@@ -109,11 +112,18 @@ class Gauges {
   }
 
  private:
-  Gauge all_[5] = {{"the provider's heap in bytes", 64 * kKiB},
+  Gauge all_[6] = {{"the provider's heap in bytes", 64 * kKiB},
                    {"pinned bytes", 2 * kMiB},
                    {"descriptors", 0},
+                   {"shared mappings", 0},
                    {"resident bytes", 8 * kMiB},
                    {"a peer's resident bytes", 8 * kMiB}};
+};
+
+struct MsgPair {
+  Site client{{.type = FI_EP_MSG}};
+  Site server{{.host = host_of(1), .type = FI_EP_MSG}};
+  Conversation talk{client, server};
 };
 
 void visit(const EchoProcess& peer, Random& random) {
@@ -127,9 +137,8 @@ void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
   constexpr double kShortestJudgedRun = 120;
   Random random(seed());
   Site site;
-  Site msg_client({.type = FI_EP_MSG});
-  Site msg_server({.host = host_of(1), .type = FI_EP_MSG});
-  Conversation talk(msg_client, msg_server);
+  std::optional<MsgPair> msg;
+  if (!is_testing_shared_memory()) msg.emplace();
   Customer steady(nursery, site);
   Customer mortal(nursery, site);
   Gauges gauges;
@@ -149,7 +158,7 @@ void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
       gauges.sample(steady.process().pid());
     }
     if (cycles == wanted_cycles || !is_due(cycles, wanted_cycles)) continue;
-    ++cycles % 2 == 0 ? CHECK(talk.attempt()) : visit(steady.process(), random);
+    ++cycles % 2 == 0 && msg ? CHECK(msg->talk.attempt()) : visit(steady.process(), random);
     if (kills != 0 && !random.one_in(10)) continue;
     // What has ended so far had no reason to fail.
     mortal.tend(random, true);

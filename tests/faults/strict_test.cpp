@@ -15,6 +15,7 @@
 #include "faults/support/nursery.hpp"
 #include "faults/support/raw_peer.hpp"
 #include "support/files.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 namespace strict = wrapper::strict;
@@ -116,6 +117,7 @@ void keep_the_rules(Board& board) {
 }  // namespace
 
 Test(strict, a_breach_aborts_and_says_why) {
+  require_device();
   const int errors = memfd_create("errors", 0);
   Nursery nursery;
   for (const Breach& breach : kBreaches) {
@@ -129,6 +131,7 @@ Test(strict, a_breach_aborts_and_says_why) {
 }
 
 Test(strict, every_protocol_works_under_each_profile) {
+  require_device();
   Nursery nursery;
   for (const char* profile : {"mlx5", "irdma"}) {
     const Note note(profile);

@@ -4,6 +4,7 @@
 #include "faults/support/conversation.hpp"
 #include "faults/support/errand.hpp"
 #include "faults/support/sweep.hpp"
+#include "support/ports.hpp"
 #include "support/transfer.hpp"
 
 using namespace faults;
@@ -116,6 +117,10 @@ constexpr Sweep kRdm[] = {{"RDM from the start", rdm_from_the_start, kPoints, 6}
                           {"atomics", atomics, kPoints, 1},
                           {"automatic progress", automatic_progress, kPoints, 2}};
 
+// An atomic makes no call on this link.
+constexpr Sweep kSharedMemoryCalls[] = {kRdm<Points::Calls>[0], kRdm<Points::Calls>[1],
+                                        kRdm<Points::Calls>[2], kRdm<Points::Calls>[4]};
+
 template <Points kPoints>
 constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},
                              {"MSG", msg, kPoints, 8},
@@ -123,7 +128,18 @@ constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},
 
 }  // namespace
 
-Test(sweeps, rdm_calls) { run_sweeps(kRdm<Points::Calls>); }
+Test(sweeps, rdm_calls) {
+  if (!is_testing_shared_memory()) return run_sweeps(kRdm<Points::Calls>);
+  set_setting("FI_LAZYVERBS_CMA", "1");
+  run_sweeps(kSharedMemoryCalls);
+}
+
 Test(sweeps, rdm_allocations) { run_sweeps(kRdm<Points::Allocations>); }
-Test(sweeps, msg_and_dgram_calls) { run_sweeps(kDirect<Points::Calls>); }
-Test(sweeps, msg_and_dgram_allocations) { run_sweeps(kDirect<Points::Allocations>); }
+Test(sweeps, msg_and_dgram_calls) {
+  require_device();
+  run_sweeps(kDirect<Points::Calls>);
+}
+Test(sweeps, msg_and_dgram_allocations) {
+  require_device();
+  run_sweeps(kDirect<Points::Allocations>);
+}

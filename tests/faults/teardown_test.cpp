@@ -101,7 +101,7 @@ void close_rdm_graph(const Graph& graph, const Parts& order, const Echo& echo) {
   Owned<fid_mr> region;
   Owned<fid_pep> listener;
   site.register_memory(region, memory, sizeof memory);
-  site.listen(listener, find_entry({.type = FI_EP_MSG}).get());
+  if (!is_testing_shared_memory()) site.listen(listener, find_entry({.type = FI_EP_MSG}).get());
   const Target target(site, echo.contact());
   expect_success(target, kInline);
   const std::list<Errand> errands = start_errands(target);
@@ -172,15 +172,20 @@ constexpr Sweep kInterruptions[] = {
 }  // namespace
 
 Test(teardown, rdm_objects_in_any_order) {
-  const Graph graph = {{Fabric, {Eq, Domain, Listener}},
-                       {Eq, {Domain, Listener}},
-                       {Domain, {Cq, Av, Counter, Region, Endpoint}},
-                       {Cq, {Endpoint}},
-                       {Av, {Endpoint}},
-                       {Counter, {Endpoint}},
-                       {Region, {}},
-                       {Listener, {}},
-                       {Endpoint, {}}};
+  Graph graph = {{Fabric, {Eq, Domain, Listener}},
+                 {Eq, {Domain, Listener}},
+                 {Domain, {Cq, Av, Counter, Region, Endpoint}},
+                 {Cq, {Endpoint}},
+                 {Av, {Endpoint}},
+                 {Counter, {Endpoint}},
+                 {Region, {}},
+                 {Listener, {}},
+                 {Endpoint, {}}};
+  // The node-local domain has no passive endpoints.
+  if (is_testing_shared_memory()) {
+    std::erase_if(graph, [](const Dependency& object) { return object.part == Listener; });
+    for (Dependency& object : graph) std::erase(object.users, Listener);
+  }
   const Audit audit;
   {
     const Echo echo;
@@ -190,6 +195,7 @@ Test(teardown, rdm_objects_in_any_order) {
 }
 
 Test(teardown, msg_objects_in_any_order) {
+  require_device();
   const Graph graph = {{Fabric, {Eq, Domain, Listener}},
                        {Eq, {Listener, Endpoint, Server}},
                        {Domain, {Cq, Region, Endpoint, Server}},
@@ -206,7 +212,9 @@ Test(teardown, msg_objects_in_any_order) {
   audit.expect_no_trace();
 }
 
-Test(teardown, an_endpoint_at_any_moment) { run_sweeps(kInterruptions); }
+Test(teardown, an_endpoint_at_any_moment) {
+  run_sweeps(std::span(kInterruptions).first(is_testing_shared_memory() ? 2 : 4));
+}
 
 Test(teardown, an_endpoint_whose_address_never_resolves) {
   require_guest_network();

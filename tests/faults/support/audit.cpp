@@ -3,6 +3,7 @@
 #include "faults/support/site.hpp"
 #include "faults/wrapper/control.hpp"
 #include "support/files.hpp"
+#include "support/shared_memory.hpp"
 
 namespace faults {
 namespace {
@@ -25,19 +26,14 @@ void Audit::expect_nothing_held(Where where) const {
   CHECK_EQ(wrapper::held_objects(), "");
   CHECK_EQ(open_descriptors(), descriptors_);
   CHECK_EQ(pinned_bytes(), 0);
+  CHECK_EQ(count_shared_mappings(), 0);
 }
 
 void Audit::expect_no_trace(Where where) const {
   const Note note(where);
   expect_nothing_held();
   wait_until("the provider's threads to end", [&] { return thread_count() <= threads_; });
-  const Resources left = ResourceCounter().count();
-  CHECK_EQ(left.pds, 0);
-  CHECK_EQ(left.qps, 0);
-  CHECK_EQ(left.cqs, 0);
-  CHECK_EQ(left.srqs, 0);
-  CHECK_EQ(left.regions, 0);
-  CHECK_EQ(left.cm_ids, 0);
+  ResourceCounter().count().expect_none();
 }
 
 }  // namespace faults

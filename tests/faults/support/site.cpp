@@ -51,7 +51,7 @@ Info discover(const SiteOptions& options) {
 
 void load_provider() {
   static bool is_loaded = false;
-  require_device();
+  require_link();
   if (std::exchange(is_loaded, true)) return;
   setenv("FI_LAZYVERBS_CONNECT_TIMEOUT", "6", 0);
   setenv("FI_LAZYVERBS_RNDV_CHUNK", "128k", 0);
@@ -66,7 +66,7 @@ void insist(const char* what, Callback<ssize_t()> call, Where where) {
   CHECK_EQ(status, 0);
 }
 
-std::string host_of(size_t index) { return test_port(index).ipv4; }
+std::string host_of(size_t index) { return test_host(index); }
 
 Info find_entry(const SiteOptions& options) {
   load_provider();

@@ -22,7 +22,7 @@ void load_provider();
 // The call may fail once, and only because of an injected fault. Tried again, it must succeed.
 void insist(const char* what, Callback<ssize_t()> call, Where where = Where::current());
 
-// The IPv4 address of test_port(index).
+// The IPv4 address of test_port(index), or of the node-local domain.
 std::string host_of(size_t index);
 
 struct SiteOptions {
