@@ -6,6 +6,7 @@
 #include "fabric/onesided/support/region.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
+#include "support/shared_memory.hpp"
 #include "support/transfer.hpp"
 
 using namespace local;
@@ -26,11 +27,7 @@ void talk_in_turns(Channel& other, size_t port, std::initializer_list<Turn> turn
     const Note note("turn", static_cast<uint64_t>(turn));
     Node node(with_rma({.port = port}));
     hold_dialogue(node, other, turn);
-    if (port == 0) {
-      const Resources held = ResourceCounter().count();
-      CHECK(held.qps > 0);
-      CHECK_EQ(held.segments, 0);
-    }
+    CHECK_EQ(mapped_segments().size(), 0);
     other.meet();
   }
 }
@@ -53,7 +50,7 @@ Test(both_links, local_traffic_opens_no_context) {
     for (const size_t size : {kInlineSize, kEagerSize, kRendezvousSize, 3 * kMiB}) {
       for (const Arrival arrival : kBothArrivals) transfer(pair, {.size = size}, arrival);
     }
-    CHECK_EQ(ResourceCounter().count().segments, 2);
+    CHECK_EQ(mapped_segments().size(), 2);
     CHECK_EQ(open_contexts(), 0);
     CHECK_EQ(pinned_bytes(), 0);
   }

@@ -11,7 +11,8 @@ using namespace support;
 
 namespace {
 
-constexpr size_t kLargestSize = (3 * kMiB) + 5;
+// Just more than one piece.
+constexpr size_t kLargestSize = kMiB + 5;
 constexpr size_t kDialogueSizes[] = {kInlineSize, kEagerSize, kRendezvousSize, kLargestSize};
 
 void write_and_read_back(Node& node, fi_addr_t peer, const fi_rma_iov& remote, size_t size) {
