@@ -113,7 +113,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
 
   // Something posted whose receipt is still to be delivered.
   struct Pending {
-    enum class Step : uint8_t { Done, Writing, Reading, Checking, Rechecking };
+    enum class Step : uint8_t { Done, Writing, Reading, Checking, Rechecking, Faulted };
     Receipt receipt;
     Step step = Step::Done;
     MutableBytes into{};
@@ -141,6 +141,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void refuse_record();
 
   bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
+  int try_pull(uint64_t address, MutableBytes into) const;
+  void on_pull_failed(int error, size_t size);
   void on_other_record(RecordWord word) noexcept;
   bool on_request(RecordKind kind, Bytes body);
   void on_loan(Bytes packet);

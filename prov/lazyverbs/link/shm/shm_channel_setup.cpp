@@ -69,6 +69,7 @@ int ShmChannel::build_conduit(Letter& letter, const Descriptor& segment, uint32_
 }
 
 void ShmChannel::drop_attempt() {
+  withdraw_offer();
   conduit_.reset();
   watch_.reset();
   socket_ = {};
@@ -99,9 +100,11 @@ void ShmChannel::dial(Result<Socket> socket) noexcept {
   wanted_ = true;
   phase_ = Phase::Dialing;
   timer_.arm(deadline_ - Clock::now());
+  offered_ring_size_ = station_.board.affordable_ring_size();
+  station_.board.reserve(offered_ring_size_);
   const int error = !socket ? socket.error() : without_exceptions([&] {
     const int failure = take_socket(socket.take());
-    return failure != 0 ? failure : greet(Say::Hello, station_.board.affordable_ring_size());
+    return failure != 0 ? failure : greet(Say::Hello, offered_ring_size_);
   });
   if (error != 0) on_attempt_failed(error);
 }
@@ -122,6 +125,8 @@ void ShmChannel::on_reply(Letter& reply) {
   if (!station_.environment.key.admits(greeting, route_.address, station_.name)) {
     return give_up(-FI_EKEYREJECTED);
   }
+  if (greeting.ring_size > offered_ring_size_) return on_attempt_failed(-FI_EINVAL);
+  withdraw_offer();
   int error =
       without_exceptions([&] { return build_conduit(reply, reply.files[2], greeting.ring_size); });
   if (error == 0) {
