@@ -2,6 +2,7 @@
 
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -69,6 +70,8 @@ void ChangeLog::stop() {
     stop_following();
     return 0;
   });
+  // A change from before that may not have been announced yet, and its thread needs a reader.
+  while (!is_up_to_date() && errno == EAGAIN) sched_yield();
   raise_event(stop_);
   pthread_join(*thread_, nullptr);
   thread_.reset();
