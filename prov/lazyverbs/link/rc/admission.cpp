@@ -12,6 +12,8 @@ using enum Admission::Standing;
 constexpr size_t kMaxBriskDials = 16;
 // After this a dial is probably to a dead node, and should not hold up the others.
 constexpr auto kBriskDial = 1s;
+// Under a cap it holds a seat that they need, and after this it goes to the back of the line.
+constexpr auto kDialsTurn = 3s;
 // Long enough for a reply, and for a busy connection, for a rendezvous.
 constexpr auto kLeastStay = 5ms;
 constexpr auto kLeastBusyStay = 250ms;
@@ -29,12 +31,14 @@ size_t Admission::seats_taken() const {
 bool Admission::anyone_waits() const { return count(WantsToDial) + count(WantsToAccept) != 0; }
 
 // Dials wait for other endpoints' seats, so they may not have all of ours.
+size_t Admission::seats_for_dials() const { return std::max<size_t>(seats() / 2, 1); }
+
 size_t Admission::dials_allowed(Clock::time_point now) {
   size_t brisk = 0;
   for (const Tenant& tenant : group(Dialing).members) {
     if (now - tenant.since_ < kBriskDial) ++brisk;
   }
-  const size_t share = std::max<size_t>(seats() / 2, 1);
+  const size_t share = seats_for_dials();
   return std::min(share - std::min(share, count(Dialing)),
                   kMaxBriskDials - std::min(kMaxBriskDials, brisk));
 }
@@ -107,10 +111,13 @@ void Admission::free_seats(Clock::time_point now) {
     move(*tenant, Leaving, now);
     tenant->vacate();
   }
+  if (count(Dialing) < seats_for_dials()) return;
+  Tenant& oldest = group(Dialing).members.front();
+  if (count(WantsToDial) != 0 && now - oldest.since_ >= kDialsTurn) return oldest.vacate();
   // Endpoints with one seat each could all dial, and wait for one another in a circle.
   if (count(Dialing) < seats()) return;
   for (const Tenant& waiting : group(WantsToAccept).members) {
-    if (waiting.outranks_dials()) return group(Dialing).members.front().vacate();
+    if (waiting.outranks_dials()) return oldest.vacate();
   }
 }
 

@@ -67,6 +67,7 @@ class Admission : Immovable {
   size_t count(Standing standing) const { return groups_[static_cast<size_t>(standing)].size; }
   size_t seats_taken() const;
   size_t seats() const { return std::min(limit_, device_limit_); }
+  size_t seats_for_dials() const;
   size_t dials_allowed(Clock::time_point now);
   bool anyone_waits() const;
   void move(Tenant& tenant, Standing standing, Clock::time_point now);
