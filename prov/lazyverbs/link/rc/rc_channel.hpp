@@ -62,6 +62,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   int start_attempt();
   void accept() noexcept;
   bool ask_for_seat(Admission::Standing want);
+  void excuse_time_in_line();
   bool waits_for_queue_pair(int error);
   void on_dial_failed(int error, Bytes data);
   void wait(Clock::duration pause);

@@ -47,6 +47,7 @@ void RcChannel::stop_dialing(int error) {
 
 bool RcChannel::ask_for_seat(Admission::Standing want) {
   timer_.cancel();
+  if (phase_ == Phase::Queued) excuse_time_in_line();
   phase_ = Phase::Queued;
   phase_started_ = Clock::now();
   return station_.admission().ask(*this, want);
@@ -62,9 +63,14 @@ bool RcChannel::waits_for_queue_pair(int error) {
   return true;
 }
 
+// The peer is not to blame for our own queue.
+void RcChannel::excuse_time_in_line() {
+  const Clock::time_point now = Clock::now();
+  deadline_ += now - std::exchange(phase_started_, now);
+}
+
 void RcChannel::on_seated() noexcept {
-  // The peer is not to blame for our own queue.
-  deadline_ += Clock::now() - phase_started_;
+  excuse_time_in_line();
   request_ ? accept() : dial();
 }
 
