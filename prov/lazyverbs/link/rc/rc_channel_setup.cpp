@@ -165,9 +165,10 @@ void RcChannel::open() {
 
 void RcChannel::on_ended(int error, Bytes data) {
   if (phase_ == Phase::Dialing) return on_dial_failed(error, data);
-  // A peer that parts says Bye first.
-  if (error == 0 && phase_ != Phase::Draining) station_.environment().events.catch_up();
-  if (error != 0 || !heard_bye_) fail(error != 0 ? error : -FI_ECONNRESET);
+  // A peer that parts says Bye first. It looks like a reset if its confirmation was lost.
+  const bool may_be_parting = error == 0 || error == -FI_ECONNRESET;
+  if (may_be_parting && phase_ != Phase::Draining) station_.environment().events.catch_up();
+  if (!may_be_parting || !heard_bye_) fail(error != 0 ? error : -FI_ECONNRESET);
 }
 
 void RcChannel::on_dial_failed(int error, Bytes data) {
