@@ -1,0 +1,80 @@
+#include "fabric/scale/courier.hpp"
+
+#include "support/kernel_counts.hpp"
+#include "support/ports.hpp"
+#include "support/transfer.hpp"
+
+namespace scale {
+namespace {
+
+NodeOptions on_a_device() {
+  require_device();
+  return with_rma();
+}
+
+}  // namespace
+
+Courier::Courier() : pair(on_a_device()), region_(pair.b, far_.data(), kPagesSize) {
+  pair.flush();
+  pinned_at_rest_ = pinned_bytes();
+}
+
+void Courier::send(Node& from, fi_addr_t destination, const char* source, Node& to, char* target) {
+  fi_context2 sending;
+  fi_context2 receiving;
+  CHECK_EQ(fi_recv(to.ep(), target, kPagesSize, nullptr, FI_ADDR_UNSPEC, &receiving), 0);
+  const auto post = [&] {
+    return fi_send(from.ep(), source, kPagesSize, nullptr, destination, &sending);
+  };
+  CHECK_EQ(retry_while_busy(post), 0);
+  CHECK_EQ(-to.rx().take(&receiving).error, 0);
+  CHECK_EQ(-from.tx().take(&sending).error, 0);
+}
+
+void Courier::access(char* local, Role role) {
+  fi_context2 context;
+  const fi_rma_iov far = region_.remote(0, kPagesSize);
+  fid_ep* ep = pair.a.ep();
+  const auto post = [&] {
+    return role == Role::Written
+               ? fi_write(ep, local, far.len, nullptr, pair.to_b, far.addr, far.key, &context)
+               : fi_read(ep, local, far.len, nullptr, pair.to_b, far.addr, far.key, &context);
+  };
+  CHECK_EQ(retry_while_busy(post), 0);
+  CHECK_EQ(-pair.a.tx().take(&context).error, 0);
+}
+
+bool Courier::carries(const Pages& pages, Role role) {
+  const bool is_source = role == Role::Sent || role == Role::Written;
+  const std::string bytes = pattern(fresh_seed(), kPagesSize);
+  bytes.copy(is_source ? pages.data() : far_.data(), kPagesSize);
+  if (role == Role::Sent) {
+    send(pair.a, pair.to_b, pages.data(), pair.b, far_.data());
+  } else if (role == Role::ReceivedInto) {
+    send(pair.b, pair.to_a, far_.data(), pair.a, pages.data());
+  } else {
+    access(pages.data(), role);
+  }
+  return bytes == std::string_view(is_source ? far_.data() : pages.data(), kPagesSize);
+}
+
+std::string Courier::stale_roles(const Pages& pages) {
+  constexpr const char* kNames[] = {" send", " receive", " write", " read"};
+  std::string stale;
+  for (const Role role : kEveryRole) {
+    if (!carries(pages, role)) stale += kNames[static_cast<size_t>(role)];
+  }
+  return stale;
+}
+
+size_t Courier::cached_bytes() const { return pinned_bytes() - pinned_at_rest_; }
+
+// A write, since that registers nothing at the far end.
+void Courier::expect_caching(const Pages& pages) {
+  wait_until("a registration to be kept", [&] {
+    CHECK(carries(pages, Role::Written));
+    return cached_bytes() >= kPagesSize;
+  });
+}
+
+}  // namespace scale
