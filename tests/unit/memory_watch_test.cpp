@@ -1,0 +1,245 @@
+// The watch over memory that has kept registrations, on the kernel's real userfaultfd.
+#include <criterion/criterion.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+
+#include <list>
+#include <thread>
+
+#include "fabric/scale/confinement.hpp"
+#include "fabric/scale/pages.hpp"
+#include "memory/memory_watch.hpp"
+#include "support/check.hpp"
+
+using namespace lazyverbs;
+using namespace std::chrono_literals;
+using scale::IdleChild;
+using scale::kPagesSize;
+using scale::MappedPages;
+using scale::Pages;
+using scale::Via;
+using support::Note;
+
+namespace {
+
+AddressRange range_of(const Pages& pages, size_t offset = 0, size_t size = kPagesSize) {
+  const auto start = reinterpret_cast<uintptr_t>(pages.data()) + offset;
+  return {start, start + size};
+}
+
+// The application's own.
+class Userfaultfd {
+ public:
+  [[nodiscard]] bool follow(AddressRange range) const {
+    uffdio_register request{{range.begin, range.size()}, UFFDIO_REGISTER_MODE_WP, 0};
+    return is_usable_ && ioctl(file_.get(), UFFDIO_REGISTER, &request) == 0;
+  }
+
+ private:
+  Descriptor file_{static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY))};
+  uffdio_api api_{UFFD_API, 0, 0};
+  bool is_usable_ = ioctl(file_.get(), UFFDIO_API, &api_) == 0;
+};
+
+void eventually(const char* what, const std::function<bool()>& holds) {
+  const Note note(what);
+  for (const auto deadline = Clock::now() + 60s; !holds(); std::this_thread::sleep_for(1ms)) {
+    CHECK(Clock::now() < deadline);
+  }
+}
+
+// Uses a watch as a cache does.
+struct Watcher {
+  Watcher() {
+    if (!Userfaultfd().follow(range_of(MappedPages()))) support::skip("needs userfaultfd");
+    CHECK(catch_up());
+  }
+
+  bool catch_up() {
+    return watch.catch_up(position, [&](AddressRange range) { told.push_back(range); });
+  }
+  // What it has been told before then no longer counts.
+  bool keeps(AddressRange range) {
+    const bool is_kept = catch_up() && watch.watch(range);
+    told.clear();
+    return is_kept;
+  }
+  bool would_reuse(AddressRange range) {
+    return catch_up() &&
+           std::ranges::none_of(told, [&](AddressRange each) { return each.overlaps(range); });
+  }
+
+  MemoryWatch watch;
+  uint64_t position = 0;
+  std::vector<AddressRange> told;
+};
+
+void expect_every_change_told() {
+  Watcher watcher;
+  const MappedPages bystander;
+  CHECK(watcher.keeps(range_of(bystander)));
+  for (const scale::Change& change : scale::all_changes()) {
+    const Note note(change.name);
+    const std::unique_ptr<Pages> pages = change.make_pages();
+    std::memset(pages->data(), 1, kPagesSize);
+    CHECK(watcher.keeps(range_of(*pages)));
+    CHECK(watcher.would_reuse(range_of(*pages)));
+    change.apply(*pages);
+    CHECK(!watcher.would_reuse(range_of(*pages, kPagesSize / 2, 1)));
+    CHECK(watcher.would_reuse(range_of(bystander)));
+  }
+}
+
+}  // namespace
+
+Test(memory_watch, tells_of_every_change) { expect_every_change_told(); }
+
+Test(memory_watch, tells_an_unprivileged_user_too) {
+  scale::become_unprivileged();
+  expect_every_change_told();
+}
+
+Test(memory_watch, follows_what_takes_the_place_of_changed_memory) {
+  Watcher watcher;
+  const std::vector<scale::Change> changes = scale::changes_to_mappings();
+  const std::list<MappedPages> buffers(changes.size());
+  auto pages = buffers.begin();
+  for (const scale::Change& change : changes) {
+    CHECK(watcher.keeps(range_of(*pages)));
+    change.apply(*pages++);
+  }
+  for (const MappedPages& each : buffers) {
+    eventually("it is kept again", [&] { return watcher.keeps(range_of(each)); });
+    changes.front().apply(each);
+    CHECK(!watcher.would_reuse(range_of(each, kPagesSize / 2, 1)));
+  }
+}
+
+Test(memory_watch, keeps_nothing_without_userfaultfd) {
+  scale::forbid_userfaultfd();
+  MemoryWatch watch;
+  uint64_t position = 0;
+  for (int i = 0; i < 2; ++i) CHECK(!watch.catch_up(position, [](AddressRange) {}));
+}
+
+Test(memory_watch, refuses_memory_that_it_cannot_answer_for) {
+  Watcher watcher;
+  const Descriptor file(memfd_create("pages", MFD_CLOEXEC));
+  CHECK_EQ(ftruncate(file.get(), kPagesSize), 0);
+  CHECK(!watcher.keeps(range_of(MappedPages(MAP_SHARED, file.get()))));
+  CHECK(!watcher.keeps(range_of(MappedPages(MAP_PRIVATE, file.get()))));
+  CHECK(!watcher.keeps(range_of(MappedPages(MAP_SHARED | MAP_ANONYMOUS, -1))));
+
+  const MappedPages partly_shared;
+  CHECK(mmap(partly_shared.data() + (kPagesSize / 3), 1, PROT_READ, MAP_SHARED | MAP_FIXED,
+             file.get(), 0) != MAP_FAILED);
+  CHECK(!watcher.keeps(range_of(partly_shared)));
+
+  const MappedPages with_gap;
+  CHECK_EQ(munmap(with_gap.data() + (kPagesSize / 3), 1), 0);
+  CHECK(!watcher.keeps(range_of(with_gap)));
+
+  const MappedPages taken;
+  const Userfaultfd own;
+  CHECK(own.follow(range_of(taken)));
+  CHECK(!watcher.keeps(range_of(taken)));
+}
+
+Test(memory_watch, refuses_system_v_memory) {
+  Watcher watcher;
+  const int segment = shmget(IPC_PRIVATE, kPagesSize, 0600);
+  if (segment < 0) support::skip("needs System V shared memory");
+  void* start = shmat(segment, nullptr, 0);
+  CHECK_EQ(shmctl(segment, IPC_RMID, nullptr), 0);
+  CHECK(!watcher.keeps(AddressRange::of({static_cast<std::byte*>(start), kPagesSize})));
+  CHECK_EQ(shmdt(start), 0);
+}
+
+Test(memory_watch, waits_for_pages_that_are_being_dropped) {
+  Watcher watcher;
+  const MappedPages pages;
+  CHECK(watcher.keeps(range_of(pages)));
+  const Clock::time_point before = Clock::now();
+  CHECK_EQ(madvise(pages.data(), 1, MADV_DONTNEED), 0);
+  CHECK(watcher.keeps(range_of(pages, kPagesSize / 2, 100)));
+  eventually("it is kept again", [&] { return watcher.keeps(range_of(pages)); });
+  CHECK(Clock::now() - before >= 1s);
+}
+
+Test(memory_watch, does_not_split_a_mapping) {
+  Watcher watcher;
+  const MappedPages pages;
+  CHECK(watcher.keeps(range_of(pages, kPagesSize / 3, kPagesSize / 3)));
+  CHECK(mremap(pages.data(), kPagesSize, 2 * kPagesSize, 0) == pages.data());
+  CHECK_EQ(munmap(pages.data() + kPagesSize, kPagesSize), 0);
+}
+
+Test(memory_watch, loses_no_change_when_the_log_overflows) {
+  Watcher watcher;
+  const MappedPages noisy;
+  CHECK(watcher.keeps(range_of(noisy)));
+  // Around the size of the log.
+  for (const int later_changes : {254, 255, 256, 257, 1000}) {
+    const Note note("later changes", static_cast<uint64_t>(later_changes));
+    const MappedPages pages;
+    // Twice, because the new mapping must not pass for one that is followed already.
+    for (const int noise : {later_changes, 0}) {
+      eventually("it is kept", [&] { return watcher.keeps(range_of(pages)); });
+      scale::changes_to_mappings().front().apply(pages);
+      for (int i = 0; i < noise; ++i) CHECK_EQ(madvise(noisy.data(), 1, MADV_DONTNEED), 0);
+      CHECK(!watcher.would_reuse(range_of(pages)));
+    }
+  }
+}
+
+Test(memory_watch, is_never_behind_a_thread_that_reuses_an_address) {
+  Watcher watcher;
+  const MappedPages pages;
+  for (int round = 0; round < 500; ++round) {
+    CHECK(watcher.keeps(range_of(pages)));
+    const std::jthread other([&] { CHECK_EQ(munmap(pages.data(), kPagesSize), 0); });
+    while (!pages.try_to_map_again()) std::this_thread::yield();
+    CHECK(!watcher.would_reuse(range_of(pages)));
+  }
+}
+
+Test(memory_watch, goes_on_after_a_fork) {
+  Watcher watcher;
+  for (const Via via : scale::kBothWays) {
+    const MappedPages pages;
+    CHECK(watcher.keeps(range_of(pages)));
+    const IdleChild child(via);
+    CHECK(watcher.would_reuse(range_of(pages)));
+    scale::changes_to_mappings().front().apply(pages);
+    CHECK(!watcher.would_reuse(range_of(pages)));
+  }
+}
+
+// The child has a copy of the descriptor, so closing ours releases nobody. The threads would hang.
+Test(memory_watch, leaves_no_thread_waiting_when_it_stops) {
+  for (int round = 0; round < 200; ++round) {
+    const MappedPages pages[3];
+    Watcher watcher;
+    for (const MappedPages& each : pages) CHECK(watcher.keeps(range_of(each)));
+    std::optional<IdleChild> child(Via::SystemCall);
+    std::atomic<bool> has_stopped = false;
+    std::atomic<size_t> running = 0;
+    std::vector<std::jthread> threads;
+    for (const MappedPages& each : pages) {
+      threads.emplace_back([&] {
+        for (++running; !has_stopped;) madvise(each.data(), 1, MADV_DONTNEED);
+        madvise(each.data(), 1, MADV_DONTNEED);
+        --running;
+      });
+    }
+    while (running != threads.size()) std::this_thread::yield();
+    watcher.watch.stop();
+    has_stopped = true;
+    eventually("the threads end", [&] { return running == 0; });
+    CHECK(!watcher.catch_up());
+  }
+}
