@@ -80,11 +80,26 @@ void refuse_a_queue_pair(const Setting& setting) {
   const Target refused(site, setting.next_peer());
   expect_success(connected, kEager);
   setting.group->forbid_objects(test_port(0).device);
-  expect_refusal(refused, "refused a queue pair", "rdma.max");
-  // Nothing can be registered either, so this is copied.
+  // Nothing can be registered, so this is copied.
   expect_success(connected, kRendezvous);
+  // Not even giving the other connection back makes room.
+  expect_refusal(refused, "refused a queue pair", "rdma.max");
   setting.group->allow_objects(test_port(0).device);
-  expect_success(refused, kRendezvous);
+  for (const Target* target : {&refused, &connected}) expect_success(*target, kRendezvous);
+}
+
+void allow_two_queue_pairs(const Setting& setting) {
+  Site site;
+  std::list<Target> targets;
+  while (targets.size() < 4) {
+    expect_success(targets.emplace_back(site, setting.next_peer()), kInline);
+    if (targets.size() == 2) setting.group->allow_no_more_objects(test_port(0).device);
+  }
+  CHECK(take_log().find("refused a queue pair") != std::string::npos);
+  std::list<Errand> errands;
+  for (const Target& target : targets) errands.emplace_back(target, kRendezvous);
+  for (Errand& errand : errands) CHECK_EQ(-finish(errand, [] { return false; }), 0);
+  CHECK_LE(ResourceCounter().count().qps, 2);
 }
 
 void limit_locked_memory(rlim_t bytes) {
@@ -123,6 +138,12 @@ Test(limits, no_further_queue_pair) {
   require_device();
   const RdmaCgroup group;
   in_a_limited_process<refuse_a_queue_pair>(&group);
+}
+
+Test(limits, few_queue_pairs_serve_all_peers_in_turn) {
+  require_device();
+  const RdmaCgroup group;
+  in_a_limited_process<allow_two_queue_pairs>(&group);
 }
 
 Test(limits, too_little_locked_memory) { in_a_limited_process<refuse_locked_memory>(nullptr); }

@@ -67,7 +67,8 @@ std::vector<Offence> offences() {
   constexpr uint32_t kFetchSumOfOneWord = 1U | FI_SUM << 8U | FI_UINT64 << 16U | 1U << 24U;
   const Header atomic{.type = Type::Atomic, .id = kFetchSumOfOneWord};
   std::vector<Offence> all = {
-      {"a short header", {"\x01"}},
+      {"a short header", {"\x01\x01"}},
+      {"an unknown signal", {"\x02"}},
       {"no type", {pack(Header{})}},
       {"an unknown type", {pack(Header{.type = Type{200}})}},
       {"an unknown flag", {pack(Header{.type = Type::Message, .flags = 0x80})}},
@@ -219,7 +220,7 @@ Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
 }
 
 // A refused access ends the connection, so each gets a message of its own.
-Test(raw_peer, a_grant_reaches_only_its_bytes_and_only_until_done) {
+Test(raw_peer, a_grant_reaches_only_its_bytes) {
   Site site;
   {
     OfferedMessage message(site);
@@ -229,12 +230,52 @@ Test(raw_peer, a_grant_reaches_only_its_bytes_and_only_until_done) {
     OfferedMessage message(site);
     message.expect_unreadable(message.grant.address + message.grant.size, 1);
   }
-  {
-    OfferedMessage message(site);
-    const wire::Grant word{message.grant.address + 8, message.grant.key, 8};
-    CHECK_EQ(message.connection->write(word), IBV_WC_REM_ACCESS_ERR);
-  }
+  OfferedMessage message(site);
+  const wire::Grant word{message.grant.address + 8, message.grant.key, 8};
+  CHECK_EQ(message.connection->write(word), IBV_WC_REM_ACCESS_ERR);
+}
+
+Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
+  set_setting("FI_LAZYVERBS_MR_CACHE", "0");
+  Site site;
   OfferedMessage message(site);
   message.finish();
   message.expect_unreadable(message.grant.address, 1);
+}
+
+Test(raw_peer, a_cached_grant_ends_by_itself) {
+  Site site;
+  OfferedMessage message(site);
+  message.finish();
+  const wire::Grant byte{message.grant.address, message.grant.key, 1};
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  wait_until("the grant to end", [&] {
+    std::string bytes;
+    status = message.connection->read(byte, bytes);
+    return status != IBV_WC_SUCCESS;
+  });
+  CHECK_EQ(status, IBV_WC_REM_ACCESS_ERR);
+}
+
+Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
+  const std::string bye = "\x01";
+  Site site;
+  const RawPeer peer;
+  const auto session_for = [&](uint64_t attempt, uint64_t kept) {
+    wire::Handshake request = peer.handshake(attempt);
+    request.session = kept;
+    RawConnection connection(site.name(), pack(request));
+    CHECK(connection.is_accepted());
+    CHECK_EQ(connection.send(""), IBV_WC_SUCCESS);
+    expect_heard(site, connection);
+    CHECK_EQ(connection.send(bye), IBV_WC_SUCCESS);
+    CHECK_EQ(connection.receive(), bye);
+    wait_until("the disconnection", [&] { return connection.is_disconnected(); });
+    return unpack<wire::Handshake>(connection.reply()).session;
+  };
+  const uint64_t session = session_for(1, 0);
+  CHECK(session != 0);
+  CHECK_EQ(session_for(2, session), session);
+  const uint64_t other = session_for(3, session + 2);
+  CHECK(other != session && other != session + 2);
 }

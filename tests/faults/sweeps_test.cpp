@@ -59,6 +59,18 @@ void automatic_progress(Fault& fault) {
   run_errands(client, echo, {kEager, kRendezvous});
 }
 
+// Under a cap of one, each errand takes the connection of the one before.
+void partings(Fault& fault) {
+  Site client;
+  Echo first;
+  Echo second;
+  const Target targets[] = {{client, first.contact()}, {client, second.contact()}};
+  expect_success(targets[0], kInline);
+  wrapper::arm(&fault);
+  persist([&] { return attempt(targets[1], second, kSmallRma) == 0; });
+  persist([&] { return attempt(targets[0], first, kSmallRma) == 0; });
+}
+
 void msg(Fault& fault) {
   wrapper::arm(&fault);
   Site client({.type = FI_EP_MSG});
@@ -125,5 +137,13 @@ constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},
 
 Test(sweeps, rdm_calls) { run_sweeps(kRdm<Points::Calls>); }
 Test(sweeps, rdm_allocations) { run_sweeps(kRdm<Points::Allocations>); }
+
+Test(sweeps, partings) {
+  static constexpr Sweep kSweeps[] = {{"partings", partings, Points::Calls, 3},
+                                      {"partings", partings, Points::Allocations, 2}};
+  set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "1");
+  run_sweeps(kSweeps);
+}
+
 Test(sweeps, msg_and_dgram_calls) { run_sweeps(kDirect<Points::Calls>); }
 Test(sweeps, msg_and_dgram_allocations) { run_sweeps(kDirect<Points::Allocations>); }

@@ -31,6 +31,14 @@ void RdmaCgroup::forbid_objects(const std::string& device) const {
   write_file(path_ + "/rdma.max", device + " hca_object=0");
 }
 
+void RdmaCgroup::allow_no_more_objects(const std::string& device) const {
+  const std::string usage = read_file(path_ + "/rdma.current");
+  const size_t start = usage.find("hca_object=", usage.find(device + " "));
+  CHECK(start != std::string::npos);
+  write_file(path_ + "/rdma.max",
+             device + " " + usage.substr(start, usage.find_first_of(" \n", start) - start));
+}
+
 void RdmaCgroup::allow_objects(const std::string& device) const {
   write_file(path_ + "/rdma.max", device + " hca_object=max");
 }

@@ -22,6 +22,8 @@ class RdmaCgroup {
   // The same for all that is made in a context. What exists already stays.
   void forbid_objects(const std::string& device) const;
   void allow_objects(const std::string& device) const;
+  // A new one then needs the end of another.
+  void allow_no_more_objects(const std::string& device) const;
 
  private:
   std::string path_;

@@ -44,6 +44,13 @@ void watch_heap();
 std::string held_objects();
 size_t held_heap_bytes();
 
+// Counts, from zero, the calls whose names begin with this literal.
+void count_calls(const char* prefix);
+uint64_t calls_counted();
+
+// While this is on, every ibv_post_send fails.
+void refuse_posts(bool refuses);
+
 // While this is on, every ibv_req_notify_cq fails.
 void refuse_arming(bool refuses);
 uint64_t armings_refused();

@@ -25,6 +25,8 @@ constinit std::atomic<Fault*> armed = nullptr;
 constinit std::atomic<bool> watches_heap = false;
 constinit std::atomic<uintptr_t> plugin_start = 0;
 constinit std::atomic<uintptr_t> plugin_size = 0;
+constinit std::atomic<const char*> counted_prefix = nullptr;
+constinit std::atomic<uint64_t> counted = 0;
 constinit std::mutex mutexes[4];
 // The ledger's own blocks come back through operator delete.
 constinit thread_local bool is_in_ledger = false;
@@ -132,9 +134,19 @@ bool is_plugin(const void* caller) {
 }
 
 bool call_fails(const char* name, const void* caller) {
-  find_plugin();
+  const char* prefix = counted_prefix;
+  if (is_plugin(caller) && prefix != nullptr && std::string_view(name).starts_with(prefix)) {
+    ++counted;
+  }
   return strikes(Points::Calls, name, caller);
 }
+
+void count_calls(const char* prefix) {
+  counted_prefix = prefix;
+  counted = 0;
+}
+
+uint64_t calls_counted() { return counted; }
 
 bool allocation_fails(const char* name, const void* caller) {
   return strikes(Points::Allocations, name, caller);

@@ -9,6 +9,7 @@
 namespace wrapper {
 namespace {
 
+constinit std::atomic<bool> refuses_posts = false;
 constinit std::atomic<bool> refuses_arming = false;
 constinit std::atomic<uint64_t> refusals = 0;
 
@@ -35,7 +36,7 @@ int refuse(Request* list, Request** refused) {
 }
 
 int on_post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
-  if (call_fails("ibv_post_send", CALLER)) return refuse(list, refused);
+  if (call_fails("ibv_post_send", CALLER) || refuses_posts) return refuse(list, refused);
   return strict::post_send(qp, list, refused);
 }
 
@@ -74,6 +75,8 @@ ibv_qp* on_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
 }
 
 }  // namespace
+
+void refuse_posts(bool refuses) { refuses_posts = refuses; }
 
 void refuse_arming(bool refuses) { refuses_arming = refuses; }
 
