@@ -44,12 +44,14 @@ struct Guest final : Admission::Tenant {
   }
   uint64_t last_use() noexcept override { return used; }
   bool is_busy() noexcept override { return busy; }
+  [[nodiscard]] bool seems_unreachable() const noexcept override { return unreachable; }
   [[nodiscard]] bool outranks_dials() const noexcept override { return outranks; }
 
   Admission& admission;
   Admission::Standing standing = None;
   uint64_t used = 0;
   bool busy = false;
+  bool unreachable = false;
   bool outranks = false;
   bool must_dial_again = false;
 };
@@ -181,15 +183,18 @@ Test(admission, paces_dials_in_order_and_passes_those_that_hang) {
   CHECK_EQ(house.count(Leaving), 0);
 }
 
-Test(admission, a_dial_that_hangs_gives_its_seat_to_the_next) {
+Test(admission, a_dial_gives_its_seat_to_the_next_only_if_its_peer_is_unreachable) {
   House house(2);
-  const Guest& hanging = house.add(WantsToDial);
+  Guest& hanging = house.add(WantsToDial);
+  hanging.unreachable = true;
   house.serve_after(10s);
   CHECK_EQ(hanging.standing, Dialing);
+  hanging.unreachable = false;
   const Guest& next = house.add(WantsToDial);
-  house.serve_at_once();
-  CHECK(next.is_waiting());
-  for (int i = 0; i < 2; ++i) house.serve_after(3s);
+  house.serve_after(10s);
+  CHECK_EQ(hanging.standing, Dialing);
+  hanging.unreachable = true;
+  for (int i = 0; i < 2; ++i) house.serve_after(1s);
   CHECK(hanging.must_dial_again);
   CHECK_EQ(next.standing, Dialing);
 }

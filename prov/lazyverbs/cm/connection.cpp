@@ -195,7 +195,7 @@ int Connection::resolve() {
 void Connection::resolution_step_done(int error) {
   if (error == 0) return;
   if (!is_transient(error)) return end(error);
-  pausing_ = true;
+  pausing_ = has_paused_ = true;
   timer_->arm(std::min<Clock::duration>(kPauseBeforeRetry, deadline_ - Clock::now()));
 }
 

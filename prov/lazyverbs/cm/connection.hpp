@@ -102,6 +102,8 @@ class Connection : Immovable {
   void disconnect();
   // Call it when data arrives, which proves that the peer has confirmed.
   void notice_traffic();
+  // The peer's address has failed to resolve, and is being tried again.
+  bool seems_unreachable() const { return has_paused_ && is_resolving(); }
 
   // Each takes the owner's gate. The caller holds a queue reference.
   void deliver(const CmEvent& event);
@@ -155,6 +157,7 @@ class Connection : Immovable {
   std::unique_ptr<PrivateData> data_;
   Clock::time_point deadline_;
   bool pausing_ = false;
+  bool has_paused_ = false;
 };
 
 template <RefKind Kind>

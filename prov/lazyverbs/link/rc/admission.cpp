@@ -12,8 +12,6 @@ using enum Admission::Standing;
 constexpr size_t kMaxBriskDials = 16;
 // After this a dial is probably to a dead node, and should not hold up the others.
 constexpr auto kBriskDial = 1s;
-// Under a cap it holds a seat that they need, and after this it goes to the back of the line.
-constexpr auto kDialsTurn = 3s;
 // Long enough for a reply, and for a busy connection, for a rendezvous.
 constexpr auto kLeastStay = 5ms;
 constexpr auto kLeastBusyStay = 250ms;
@@ -112,12 +110,15 @@ void Admission::free_seats(Clock::time_point now) {
     tenant->vacate();
   }
   if (count(Dialing) < seats_for_dials()) return;
-  Tenant& oldest = group(Dialing).members.front();
-  if (count(WantsToDial) != 0 && now - oldest.since_ >= kDialsTurn) return oldest.vacate();
+  // Age alone would not do: on a busy node, cutting slow dials short lets none finish.
+  for (Tenant& tenant : group(Dialing).members) {
+    const bool is_hopeless = now - tenant.since_ >= kBriskDial && tenant.seems_unreachable();
+    if (is_hopeless && count(WantsToDial) != 0) return tenant.vacate();
+  }
   // Endpoints with one seat each could all dial, and wait for one another in a circle.
   if (count(Dialing) < seats()) return;
   for (const Tenant& waiting : group(WantsToAccept).members) {
-    if (waiting.outranks_dials()) return oldest.vacate();
+    if (waiting.outranks_dials()) return group(Dialing).members.front().vacate();
   }
 }
 

@@ -31,6 +31,8 @@ class Admission : Immovable {
     // Larger for later use. It may be asked only when there is need.
     virtual uint64_t last_use() noexcept = 0;
     virtual bool is_busy() noexcept = 0;
+    // While it is dialling.
+    virtual bool seems_unreachable() const noexcept = 0;
     // Whether its request goes before our own dials, if they have all the seats.
     virtual bool outranks_dials() const noexcept = 0;
 

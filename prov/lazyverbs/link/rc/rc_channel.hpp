@@ -75,6 +75,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   void vacate() noexcept override;
   uint64_t last_use() noexcept override;
   bool is_busy() noexcept override;
+  bool seems_unreachable() const noexcept override { return connection_->seems_unreachable(); }
   bool outranks_dials() const noexcept override { return station_.name() < route_.address; }
   void start_parting();
   void continue_parting();
