@@ -23,6 +23,19 @@ void cap_connections(size_t cap) {
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", std::to_string(cap));
 }
 
+// The endpoints are served in no set order, so patience lasts for as long as any gets on.
+void await_in_a_crowd(std::deque<Node>& nodes, Callback<bool()> is_done) {
+  const auto completions = [&] {
+    size_t count = 0;
+    for (Node& node : nodes) count += node.tx().untaken();
+    return count;
+  };
+  while (!is_done()) {
+    const size_t before = completions();
+    wait_until("any completion", [&] { return completions() != before; });
+  }
+}
+
 // Each pair's messages have one tag, so that only their order matches them. One of the two
 // directions has its receives posted late.
 void exchange_all_to_all(std::deque<Node>& nodes) {
@@ -50,7 +63,10 @@ void exchange_all_to_all(std::deque<Node>& nodes) {
   };
   const auto expect_receives = [&](bool are_late) {
     auto send = sent[are_late].begin();
-    for (const Receive& receive : receives[are_late]) receive.expect(**send++);
+    for (const Receive& receive : receives[are_late]) {
+      await_in_a_crowd(nodes, [&] { return (*send)->has_completed(); });
+      receive.expect(**send++);
+    }
   };
   post_receives(false);
   each_message([&](size_t from, size_t to, size_t size) {
@@ -64,6 +80,8 @@ void exchange_all_to_all(std::deque<Node>& nodes) {
 
 // Gives the number of queue pairs that are left.
 size_t all_to_all(size_t count) {
+  // One emulated service thread makes the connections of all these endpoints.
+  if (is_full_run()) set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "180");
   std::deque<Node> nodes;
   for (size_t i = 0; i < count; ++i) nodes.emplace_back(NodeOptions{.port = i});
   for (const Node& peer : nodes) {
