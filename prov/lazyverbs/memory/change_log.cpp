@@ -115,6 +115,7 @@ void ChangeLog::take_events() {
   // Held from before the read, which lets the unmapping thread go on.
   const std::lock_guard lock(mutex_);
   std::array<uffd_msg, 16> events;
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the descriptor does not block.
   const ssize_t size = read(events_.get(), events.data(), sizeof events);
   const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof events[0] : 0;
   for (const uffd_msg& event : std::span(events).first(count)) {

@@ -26,6 +26,7 @@ std::vector<MappedArea> areas_over(AddressRange range) {
   std::vector<MappedArea> areas;
   const Owned<FILE, close_file> list(std::fopen("/proc/self/maps", "re"));
   std::array<char, 256> line{};
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): procfs waits for nobody.
   for (bool starts_line = true; list && std::fgets(line.data(), line.size(), list.get()) != nullptr;
        starts_line = std::strchr(line.data(), '\n') != nullptr) {
     if (!starts_line) continue;

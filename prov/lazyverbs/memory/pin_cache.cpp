@@ -71,9 +71,11 @@ PinCache::Entry* PinCache::find(AddressRange range, PinFor purpose) {
            (purpose == PinFor::RemoteReading ? entry.range() == range
                                              : entry.range().contains(range));
   };
-  auto next = entries_.lower_bound({purpose, range.begin, range.end});
+  const auto next = entries_.lower_bound({purpose, range.begin, range.end});
   if (next != entries_.end() && serves(next->second)) return &next->second;
-  return next != entries_.begin() && serves((--next)->second) ? &next->second : nullptr;
+  if (next == entries_.begin()) return nullptr;
+  Entry& before = std::prev(next)->second;
+  return serves(before) ? &before : nullptr;
 }
 
 void PinCache::keep(const Key& key, std::shared_ptr<const Registration> registration) {
