@@ -1,6 +1,7 @@
 // An application cannot tell that a connection was given back and made again.
 #include <criterion/criterion.h>
 
+#include <memory>
 #include <optional>
 
 #include "fabric/onesided/support/atomic.hpp"
@@ -30,14 +31,14 @@ class Intruder {
   void intrude(Where where = Where::current()) { flush(node_, address_, intruder_, where); }
 
   // The same in two halves.
-  void start() { send_.emplace(node_, address_, Message{.size = kInlineSize}); }
-  void finish() { Receive(intruder_, {.size = kInlineSize}).expect(send_.value()); }
+  void start() { send_ = std::make_unique<Send>(node_, address_, Message{.size = kInlineSize}); }
+  void finish() { Receive(intruder_, {.size = kInlineSize}).expect(*send_); }
 
  private:
   Node& node_;
   Node intruder_;
   fi_addr_t address_;
-  std::optional<Send> send_;
+  std::unique_ptr<Send> send_;
 };
 
 // A connected pair, and an intruder at a.
