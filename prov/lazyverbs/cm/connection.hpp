@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/reactor.hpp"
+#include "cm/census.hpp"
 #include "cm/cm_id.hpp"
 
 namespace lazyverbs {
@@ -65,7 +66,7 @@ class ConnectionOwner {
 //
 // Its state belongs to the owner's gate; an unadopted request gets no events, and belongs to
 // whoever holds it. The memory goes with the last reference of any kind, on any thread.
-class Connection : Immovable {
+class Connection : public Census::Member {
  public:
   enum class State : uint8_t {
     Idle,
@@ -93,6 +94,10 @@ class Connection : Immovable {
 
   [[nodiscard]] int bind(const Address& local);
   [[nodiscard]] int listen(int backlog);
+  // Before connect() or accept(). Without it, the system chooses, or else the connecting side.
+  void set_traffic_class(std::optional<uint8_t> value) {
+    if (value && id_) id_->set_traffic_class(*value);
+  }
   // These need a linked QP. After success, the owner hears of the outcome within `timeout`.
   [[nodiscard]] int connect(const Address& local, const Address& remote, Bytes data,
                             Clock::duration timeout);
@@ -103,7 +108,7 @@ class Connection : Immovable {
   // Call it when data arrives, which proves that the peer has confirmed.
   void notice_traffic();
   // The peer's address has failed to resolve, and is being tried again.
-  bool seems_unreachable() const { return has_paused_ && is_resolving(); }
+  bool seems_unreachable() const { return is_resolving() && attempt_->has_paused; }
 
   // Each takes the owner's gate. The caller holds a queue reference.
   void deliver(const CmEvent& event);
@@ -113,7 +118,7 @@ class Connection : Immovable {
 
   State state() const { return state_; }
   unsigned references(RefKind kind) const { return counts_[static_cast<size_t>(kind)]; }
-  Bytes request_data() const { return data_ ? data_->bytes() : Bytes(); }
+  Bytes request_data() const { return attempt_ ? attempt_->data.bytes() : Bytes(); }
   Address local_address() const { return id_ ? id_->local_address() : Address(); }
   Address remote_address() const { return id_ ? id_->remote_address() : Address(); }
 
@@ -121,8 +126,21 @@ class Connection : Immovable {
   template <RefKind>
   friend class ConnectionRef;
 
+  // What is needed only until the connection is established.
+  struct Attempt {
+    // Present from adoption on.
+    std::optional<Timer> timer;
+    Address local;
+    Address remote;
+    // What we will send with our request, or what came with the peer's.
+    PrivateData data;
+    Clock::time_point deadline;
+    bool pausing = false;
+    bool has_paused = false;
+  };
+
   explicit Connection(State state) : state_(state) {}
-  ~Connection() = default;
+  ~Connection() { leave(); }
 
   void acquire(RefKind kind);
   void release(RefKind kind);
@@ -138,26 +156,21 @@ class Connection : Immovable {
     return is_resolving() || state_ == State::Connecting || state_ == State::Accepting;
   }
   void start_clock(Clock::duration timeout);
+  void arm_timer(Clock::duration delay);
+  void cancel_timer();
   void establish(Bytes data);
   void end(int error, Bytes data = {});
 
   std::array<std::atomic<unsigned>, 3> counts_{};
   std::atomic<unsigned> total_references_ = 0;
-  State state_;
+  // Atomic only for the census.
+  std::atomic<State> state_;
   // Set once, before the id can have an event.
   std::shared_ptr<Gate> gate_;
   ConnectionOwner* owner_ = nullptr;
   const QueuePair* qp_ = nullptr;
   std::unique_ptr<CmId> id_;
-  std::unique_ptr<Timer> timer_;
-
-  Address local_;
-  Address remote_;
-  // What we will send with our request, or what came with the peer's.
-  std::unique_ptr<PrivateData> data_;
-  Clock::time_point deadline_;
-  bool pausing_ = false;
-  bool has_paused_ = false;
+  std::unique_ptr<Attempt> attempt_ = std::make_unique<Attempt>();
 };
 
 template <RefKind Kind>

@@ -7,6 +7,7 @@
 #include "base/reactor.hpp"
 #include "completion/reporter.hpp"
 #include "protocol/operation.hpp"
+#include "protocol/traffic.hpp"
 
 namespace lazyverbs {
 
@@ -27,6 +28,7 @@ class Outbox : Immovable {
   Outbox(const Executor& executor, Reporter& reporter, Host& host);
 
   Reporter& reporter() const { return reporter_; }
+  Traffic& traffic() { return traffic_; }
 
   // The receipt for an application's operation. `flags` are the entry's, and FI_COMPLETION.
   Receipt receipt_for(void* context, uint64_t flags) const {
@@ -124,9 +126,9 @@ class Outbox : Immovable {
   friend class Operation;
   static constexpr unsigned kLoadShift = 32;
   static constexpr size_t kMaxAwaitedBytes = size_t{2} << 20;
-  static constexpr size_t kBytesPerAnswer = 128;
+  static constexpr uint32_t kBytesPerAnswer = 128;
 
-  static uint32_t load_of(size_t size);
+  static uint8_t load_of(size_t size);
   void update_express(Peer& peer) const;
   static void apply(Operation& operation, Operation::Step step);
   void on_unusual_receipt(Peer& peer, Receipt receipt, int error, int device_status) noexcept;
@@ -138,6 +140,7 @@ class Outbox : Immovable {
   void on_watchdog();
 
   Reporter& reporter_;
+  Traffic traffic_;
   Host& host_;
   // Peers that are ready, and have work in their lanes.
   List<Peer, Stalled> stalled_;
@@ -157,7 +160,7 @@ class Outbox : Immovable {
 
 template <class Post>
 bool Outbox::post_bulk(Peer& peer, Operation* operation, size_t size, Post post) {
-  const uint32_t load = load_of(size);
+  const uint8_t load = load_of(size);
   if (!has_bulk_room(peer) || !post(receipt_to(operation, load))) return false;
   peer.bulk_load += load;
   return true;
