@@ -195,7 +195,7 @@ int Connection::resolve() {
 void Connection::resolution_step_done(int error) {
   if (error == 0) return;
   if (!is_transient(error)) return end(error);
-  attempt_->pausing = true;
+  attempt_->pausing = attempt_->has_paused = true;
   arm_timer(std::min<Clock::duration>(kPauseBeforeRetry, attempt_->deadline - Clock::now()));
 }
 

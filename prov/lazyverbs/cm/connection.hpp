@@ -107,6 +107,8 @@ class Connection : public Census::Member {
   void disconnect();
   // Call it when data arrives, which proves that the peer has confirmed.
   void notice_traffic();
+  // The peer's address has failed to resolve, and is being tried again.
+  bool seems_unreachable() const { return is_resolving() && attempt_->has_paused; }
 
   // Each takes the owner's gate. The caller holds a queue reference.
   void deliver(const CmEvent& event);
@@ -134,6 +136,7 @@ class Connection : public Census::Member {
     PrivateData data;
     Clock::time_point deadline;
     bool pausing = false;
+    bool has_paused = false;
   };
 
   explicit Connection(State state) : state_(state) {}

@@ -2,6 +2,7 @@
 
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -69,6 +70,8 @@ void ChangeLog::stop() {
     stop_following();
     return 0;
   });
+  // A change from before that may not have been announced yet, and its thread needs a reader.
+  while (!is_up_to_date() && errno == EAGAIN) sched_yield();
   raise_event(stop_);
   pthread_join(*thread_, nullptr);
   thread_.reset();
@@ -112,6 +115,7 @@ void ChangeLog::take_events() {
   // Held from before the read, which lets the unmapping thread go on.
   const std::lock_guard lock(mutex_);
   std::array<uffd_msg, 16> events;
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the descriptor does not block.
   const ssize_t size = read(events_.get(), events.data(), sizeof events);
   const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof events[0] : 0;
   for (const uffd_msg& event : std::span(events).first(count)) {

@@ -29,12 +29,14 @@ size_t Admission::seats_taken() const {
 bool Admission::anyone_waits() const { return count(WantsToDial) + count(WantsToAccept) != 0; }
 
 // Dials wait for other endpoints' seats, so they may not have all of ours.
+size_t Admission::seats_for_dials() const { return std::max<size_t>(seats() / 2, 1); }
+
 size_t Admission::dials_allowed(Clock::time_point now) {
   size_t brisk = 0;
   for (const Tenant& tenant : group(Dialing).members) {
     if (now - tenant.since_ < kBriskDial) ++brisk;
   }
-  const size_t share = std::max<size_t>(seats() / 2, 1);
+  const size_t share = seats_for_dials();
   return std::min(share - std::min(share, count(Dialing)),
                   kMaxBriskDials - std::min(kMaxBriskDials, brisk));
 }
@@ -106,6 +108,12 @@ void Admission::free_seats(Clock::time_point now) {
     if (tenant == nullptr) break;
     move(*tenant, Leaving, now);
     tenant->vacate();
+  }
+  if (count(Dialing) < seats_for_dials()) return;
+  // Age alone would not do: on a busy node, cutting slow dials short lets none finish.
+  for (Tenant& tenant : group(Dialing).members) {
+    const bool is_hopeless = now - tenant.since_ >= kBriskDial && tenant.seems_unreachable();
+    if (is_hopeless && count(WantsToDial) != 0) return tenant.vacate();
   }
   // Endpoints with one seat each could all dial, and wait for one another in a circle.
   if (count(Dialing) < seats()) return;

@@ -31,6 +31,8 @@ class Admission : Immovable {
     // Larger for later use. It may be asked only when there is need.
     virtual uint64_t last_use() noexcept = 0;
     virtual bool is_busy() noexcept = 0;
+    // While it is dialling.
+    virtual bool seems_unreachable() const noexcept = 0;
     // Whether its request goes before our own dials, if they have all the seats.
     virtual bool outranks_dials() const noexcept = 0;
 
@@ -67,6 +69,7 @@ class Admission : Immovable {
   size_t count(Standing standing) const { return groups_[static_cast<size_t>(standing)].size; }
   size_t seats_taken() const;
   size_t seats() const { return std::min(limit_, device_limit_); }
+  size_t seats_for_dials() const;
   size_t dials_allowed(Clock::time_point now);
   bool anyone_waits() const;
   void move(Tenant& tenant, Standing standing, Clock::time_point now);

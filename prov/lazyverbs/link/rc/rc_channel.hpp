@@ -62,6 +62,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   int start_attempt();
   void accept() noexcept;
   bool ask_for_seat(Admission::Standing want);
+  void excuse_time_in_line();
   bool waits_for_queue_pair(int error);
   void on_dial_failed(int error, Bytes data);
   void wait(Clock::duration pause);
@@ -74,6 +75,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   void vacate() noexcept override;
   uint64_t last_use() noexcept override;
   bool is_busy() noexcept override;
+  bool seems_unreachable() const noexcept override { return connection_->seems_unreachable(); }
   bool outranks_dials() const noexcept override { return station_.name() < route_.address; }
   void start_parting();
   void continue_parting();

@@ -47,6 +47,7 @@ void RcChannel::stop_dialing(int error) {
 
 bool RcChannel::ask_for_seat(Admission::Standing want) {
   timer_.cancel();
+  if (phase_ == Phase::Queued) excuse_time_in_line();
   phase_ = Phase::Queued;
   phase_started_ = Clock::now();
   return station_.admission().ask(*this, want);
@@ -62,9 +63,14 @@ bool RcChannel::waits_for_queue_pair(int error) {
   return true;
 }
 
+// The peer is not to blame for our own queue.
+void RcChannel::excuse_time_in_line() {
+  const Clock::time_point now = Clock::now();
+  deadline_ += now - std::exchange(phase_started_, now);
+}
+
 void RcChannel::on_seated() noexcept {
-  // The peer is not to blame for our own queue.
-  deadline_ += Clock::now() - phase_started_;
+  excuse_time_in_line();
   request_ ? accept() : dial();
 }
 
@@ -167,9 +173,10 @@ void RcChannel::open() {
 
 void RcChannel::on_ended(int error, Bytes data) {
   if (phase_ == Phase::Dialing) return on_dial_failed(error, data);
-  // A peer that parts says Bye first.
-  if (error == 0 && phase_ != Phase::Draining) station_.environment().events.catch_up();
-  if (error != 0 || !heard_bye_) fail(error != 0 ? error : -FI_ECONNRESET);
+  // A peer that parts says Bye first. It looks like a reset if its confirmation was lost.
+  const bool may_be_parting = error == 0 || error == -FI_ECONNRESET;
+  if (may_be_parting && phase_ != Phase::Draining) station_.environment().events.catch_up();
+  if (!may_be_parting || !heard_bye_) fail(error != 0 ? error : -FI_ECONNRESET);
 }
 
 void RcChannel::on_dial_failed(int error, Bytes data) {
