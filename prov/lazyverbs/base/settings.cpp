@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdlib>
 
 #include "base/log.hpp"
 
@@ -124,6 +125,16 @@ std::string variable_name(const Definition& definition) {
   return name;
 }
 
+const char* value_of(const Definition& definition) {
+  // fi_param_get logs what it reads.
+  if (definition.name == std::string_view("auth_key")) {
+    return std::getenv(variable_name(definition).c_str());
+  }
+  char* value = nullptr;
+  const int error = fi_param_get(&provider(), definition.name, static_cast<void*>(&value));
+  return error == 0 ? value : nullptr;
+}
+
 // Empty unless the name is nearly that of a setting, or has nearly their prefix.
 std::string complaint_about_name(std::string_view name) {
   // The longest name is far shorter, and comparing takes the square of the length.
@@ -166,9 +177,9 @@ void define_settings() {
 std::vector<std::string> read_settings(Settings& into) {
   std::vector<std::string> complaints;
   for (const Definition& definition : kDefinitions) {
-    char* value = nullptr;
-    if (fi_param_get(&provider(), definition.name, static_cast<void*>(&value)) != 0) continue;
-    if (trimmed(value).empty() || definition.read(trimmed(value), into)) continue;
+    const char* value = value_of(definition);
+    if (value == nullptr || trimmed(value).empty() || definition.read(trimmed(value), into))
+      continue;
     complaints.push_back(variable_name(definition) + "=" + value +
                          " is not allowed, so the default (" + definition.fallback +
                          ") is used; give " + definition.allowed);
