@@ -47,6 +47,8 @@ std::optional<CmEvent> translate(const rdma_cm_event& event, Bytes data) {
   }
 }
 
+}  // namespace
+
 // Processes that start together begin at different ports.
 int bind_within_range(Connection& listener, const Address& address) {
   const std::optional<PortRange> range = settings().port_range;
@@ -60,8 +62,6 @@ int bind_within_range(Connection& listener, const Address& address) {
           range->last);
   return -FI_EADDRINUSE;
 }
-
-}  // namespace
 
 ConnectionManager::ConnectionManager(Reactor& reactor)
     : reactor_(reactor), dispatch_gate_(std::make_shared<Gate>(Gate::Callers::Concurrent)) {}

@@ -42,4 +42,7 @@ class ConnectionManager : Immovable {
   std::unique_ptr<Watch> watch_;
 };
 
+// An address without a port gets one from FI_LAZYVERBS_PORT_RANGE, or else from the kernel.
+[[nodiscard]] int bind_within_range(Connection& listener, const Address& address);
+
 }  // namespace lazyverbs

@@ -89,7 +89,7 @@ int PassiveEndpoint::reserve_port() {
   if (listener_) return 0;
   auto reserved = fabric_->runtime().connections().create(executor_, *this);
   if (!reserved) return reserved.error();
-  if (const int error = (*reserved)->bind(name_.network(0).with_port(name_.port()))) {
+  if (const int error = bind_within_range(**reserved, name_.network(0).with_port(name_.port()))) {
     LV_WARN(EP_CTRL, "cannot bind %s: %s; choose a free port", name_.text().c_str(),
             describe(error));
     return error;
