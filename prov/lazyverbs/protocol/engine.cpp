@@ -35,7 +35,8 @@ int Engine::listen(const Address& local) {
   const int error = settings().shared_memory ? shm_.listen(wanted) : 0;
   if (error == 0) return 0;
   LV_WARN(EP_CTRL,
-          "%s cannot listen for peers on this node: %s; choose a free port, or raise ulimit -n",
+          "%s cannot listen for peers on this node: %s; choose a free port, widen "
+          "FI_LAZYVERBS_PORT_RANGE, or raise ulimit -n",
           wanted.text().c_str(), describe(error));
   // They can still come through the device.
   return has_verbs() ? 0 : error;
