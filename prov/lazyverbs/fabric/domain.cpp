@@ -1,6 +1,7 @@
 #include "fabric/domain.hpp"
 
 #include "base/settings.hpp"
+#include "fabric/info/placement.hpp"
 #include "fabric/statistics.hpp"
 
 namespace lazyverbs {
@@ -63,9 +64,9 @@ Result<Address> Domain::local_address(const Address& wanted) const {
   const Address* chosen = nullptr;
   for (const PortAddress& interface : port().addresses) {
     const Address& own = interface.address;
-    if (is_open ? own.family() != wanted_family : !own.same_host(wanted)) continue;
-    if (chosen == nullptr || own.same_host(preferred_address_) ||
-        (chosen->is_link_local() && !chosen->same_host(preferred_address_))) {
+    if (is_open ? own.family() != wanted_family : !is_wanted(own, wanted)) continue;
+    if (chosen == nullptr || is_wanted(own, preferred_address_) ||
+        (chosen->is_link_local() && !is_wanted(*chosen, preferred_address_))) {
       chosen = &own;
     }
   }

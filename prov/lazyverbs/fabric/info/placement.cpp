@@ -26,7 +26,7 @@ std::optional<Placement> place(const Port& port, const PortAddress& interface,
   const Address& own = interface.address;
   Placement placement{&port, &interface, own, {}};
   const auto source = std::ranges::find_if(query.sources, [&](const Address& wanted) {
-    return wanted.same_host(own) || (wanted.is_wildcard() && wanted.family() == own.family());
+    return is_wanted(own, wanted) || (wanted.is_wildcard() && wanted.family() == own.family());
   });
   const auto destination = std::ranges::find(query.destinations, own.family(), &Address::family);
   const bool has_source = source != query.sources.end();
@@ -72,6 +72,13 @@ std::optional<AddressQuery> read_addresses(const char* node, const char* service
       (!query.destinations.empty() ||
        add_hinted(query.destinations, hints->dest_addr, hints->dest_addrlen, format));
   return understood ? std::optional(query) : std::nullopt;
+}
+
+bool is_wanted(const Address& own, const Address& wanted) {
+  const auto scope = [](const Address& address) {
+    return address.is_link_local() ? address.socket_address().v6.sin6_scope_id : 0;
+  };
+  return own.same_host(wanted) && (scope(wanted) == 0 || scope(wanted) == scope(own));
 }
 
 std::vector<Port> usable_ports() {
@@ -124,7 +131,10 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
     if (placement.interface == nullptr) return std::tuple(true, true, INT32_MAX);
     const auto& [own, bits, name] = *placement.interface;
     const Address& peer = placement.destination;
-    return std::tuple(std::ranges::count(routed, own) == 0,
+    const auto is_own = [&](const Address& source) {
+      return is_wanted(placement.interface->address, source);
+    };
+    return std::tuple(std::ranges::none_of(routed, is_own),
                       peer.is_set() && own.network(bits) != peer.network(bits), own.family());
   });
   return placements;

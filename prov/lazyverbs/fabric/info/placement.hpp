@@ -18,6 +18,10 @@ struct AddressQuery {
 std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
                                            const fi_info* hints);
 
+// Whether an interface's address is the wanted one. A port and its VLANs have the same link-local
+// address, so there a scope counts too.
+bool is_wanted(const Address& own, const Address& wanted);
+
 // The active ports that FI_LAZYVERBS_DEVICES selects. If there are none, the reason is logged.
 std::vector<Port> usable_ports();
 
