@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <string>
 
+struct ibv_qp;
+
 namespace wrapper {
 
 // Calls are those that can fail: releasing and polling are left out.
@@ -47,6 +49,9 @@ size_t held_heap_bytes();
 // While this is on, every ibv_req_notify_cq fails.
 void refuse_arming(bool refuses);
 uint64_t armings_refused();
+
+// From now on each queue pair that becomes ready to send is shown to this, on the plugin's thread.
+void show_ready_queue_pairs(void (*inspect)(ibv_qp*));
 
 // Soft-RoCE never fails as a whole, so this makes a port's going down look like that.
 void report_port_errors_as_fatal();

@@ -13,6 +13,7 @@ namespace wrapper {
 namespace {
 
 constinit std::atomic<bool> are_port_errors_fatal = false;
+constinit std::atomic<void (*)(ibv_qp*)> inspect_ready = nullptr;
 
 template <class Object, class... Parameters, class... Arguments>
 Object* create(const char* name, const void* caller, Object* (*real)(Parameters...),
@@ -43,6 +44,8 @@ std::nullptr_t refused_with(int error) {
 }
 
 }  // namespace
+
+void show_ready_queue_pairs(void (*inspect)(ibv_qp*)) { inspect_ready = inspect; }
 
 void report_port_errors_as_fatal() { are_port_errors_fatal = true; }
 
@@ -181,7 +184,10 @@ EXPORTED int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   // Only a device that has stopped all traffic refuses the error state.
   const bool can_fail = (mask & IBV_QP_STATE) == 0 || attributes->qp_state != IBV_QPS_ERR;
   if (can_fail && call_fails(__func__, CALLER)) return ENOMEM;
-  return VERB(ibv_modify_qp)(qp, attributes, mask);
+  const int error = VERB(ibv_modify_qp)(qp, attributes, mask);
+  const auto inspect = inspect_ready.load();
+  if (error == 0 && inspect != nullptr && qp->state == IBV_QPS_RTS) inspect(qp);
+  return error;
 }
 
 EXPORTED int ibv_destroy_qp(ibv_qp* qp) {
