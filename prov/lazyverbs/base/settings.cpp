@@ -152,6 +152,14 @@ std::string complaint_about_name(std::string_view name) {
   return std::string(name) + " is not a setting, and is ignored; the nearest is " + nearest;
 }
 
+Settings load_settings() {
+  Settings result;
+  for (const std::string& complaint : read_settings(result)) {
+    LV_NOTICE(CORE, "%s", complaint.c_str());
+  }
+  return result;
+}
+
 }  // namespace
 
 bool Settings::selects_no_device() const { return same_word(devices, "none"); }
@@ -193,12 +201,7 @@ std::vector<std::string> read_settings(Settings& into) {
 }
 
 const Settings& settings() {
-  static const Settings kInstance = [] {
-    Settings result;
-    for (const std::string& complaint : read_settings(result))
-      LV_NOTICE(CORE, "%s", complaint.c_str());
-    return result;
-  }();
+  static const Settings kInstance = load_settings();
   return kInstance;
 }
 
