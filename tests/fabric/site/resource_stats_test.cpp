@@ -82,7 +82,8 @@ Test(site_stats, a_msg_connection_shows_in_each_state_that_lasts) {
   network.listener.handle().close();
   await_census(domain, "established 2/2/2/0");
   const Resources kernel = ResourceCounter().count();
-  CHECK_EQ(kernel.cm_ids, 2);
+  // An id of its own holds each context open.
+  CHECK_EQ(kernel.cm_ids, 2 + stats_of(domain).contexts);
   CHECK_EQ(kernel.qps, 2);
 
   CHECK_EQ(fi_shutdown(client.ep(), 0), 0);
