@@ -209,7 +209,8 @@ Test(settings, a_bad_value_is_named_with_what_is_allowed) {
     const std::string name = "FI_LAZYVERBS_" + mistake.name;
     Settings result;
     const std::string complaint = read_with(name, mistake.value, result);
-    const Note note(name + ": " + complaint);
+    const Note which(name);
+    const Note note(complaint);
     CHECK(complaint.starts_with(name + "=" + mistake.value + " is not allowed"));
     CHECK(complaint.ends_with(std::string("; give ") + mistake.allowed));
     CHECK(!result.traffic_class && !result.dscp && !result.port_range && !result.stats);

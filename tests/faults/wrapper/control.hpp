@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <string>
 
-struct ibv_qp;
+struct ibv_qp;  // NOLINT(readability-identifier-naming)
 
 namespace wrapper {
 
