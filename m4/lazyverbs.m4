@@ -75,3 +75,31 @@ AC_DEFUN([LV_SANITIZER_FLAGS], [
     [SANITIZER_FLAGS="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
   AC_SUBST([SANITIZER_FLAGS])
 ])
+
+# A program may bring a libstdc++ older than the compiler's, so the plugin gets a copy of its own,
+# which exports.map hides. libtool names the runtime itself, and so defeats -static-libstdc++.
+AC_DEFUN([LV_STATIC_RUNTIME], [
+  AC_ARG_ENABLE([static-runtime],
+    [AS_HELP_STRING([--disable-static-runtime],
+      [link the plugin with the shared libstdc++ (default: only under a sanitizer, or if there is
+       no static one)])])
+  AS_IF([test "$enable_static_runtime" = yes && test -n "$enable_sanitizers"],
+    [AC_MSG_ERROR([--enable-static-runtime: the sanitizers need the shared libstdc++])])
+  AS_IF([test "$enable_static_runtime" != no && test -z "$enable_sanitizers"], [
+    AC_MSG_CHECKING([whether a plugin can hold its own libstdc++])
+    AC_LANG_PUSH([C++])
+    lv_saved_flags=$CXXFLAGS
+    CXXFLAGS="$CXXFLAGS -fPIC -shared -static-libstdc++"
+    AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <stdexcept>]], [[throw std::runtime_error("");]])],
+      [AS_CASE([" $postdeps_CXX "], [*" -lstdc++ "*], [lv_static=yes], [lv_static=no])],
+      [lv_static=no])
+    CXXFLAGS=$lv_saved_flags
+    AC_LANG_POP([C++])
+    AC_MSG_RESULT([$lv_static])
+    AS_IF([test "$lv_static" = yes],
+      [postdeps_CXX=`echo "$postdeps_CXX" | sed 's/-lstdc++/-l:libstdc++.a/g'`],
+      [test "$enable_static_runtime" = yes],
+      [LV_MISSING([a static libstdc++], [g++], [libstdc++-static])],
+      [AC_MSG_WARN([without libstdc++.a, a program with an older libstdc++ cannot load the plugin])])
+  ])
+])

@@ -7,7 +7,8 @@ build_fault_tests() {
   if [[ -n $1 ]]; then
     tree=${checkout:?}/build/asan && build_tree asan --enable-sanitizers
   else
-    tree=$checkout/build/release && build_tree release
+    # The wrapper follows the plugin's heap through operator new, which a static runtime hides.
+    tree=$checkout/build/faults && build_tree faults --disable-static-runtime
   fi
   step "Building the fault tests"
   quietly "$tree/make-tests.log" flock "$tree/build.lock" \
