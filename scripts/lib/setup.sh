@@ -12,7 +12,7 @@ BUILD_PACKAGES=(autoconf automake g++ gcc libtool make pkg-config
 GUEST_PACKAGES=(busybox-static ibverbs-providers iproute2 kmod procps qemu-system-x86 socat
   xz-utils zstd)
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
-TEST_PACKAGES=(libcriterion-dev libfabric-bin ibverbs-utils rdmacm-utils procps)
+TEST_PACKAGES=(libcriterion-dev libfabric-bin ibverbs-utils rdmacm-utils procps jq strace)
 # tests/lint reads these UCX headers; the benchmarks run a newer UCX.
 BENCH_PACKAGES=(libucx-dev valgrind)
 COMPARE_PACKAGES=(perftest python3 python3-matplotlib util-linux)

@@ -1,0 +1,43 @@
+// Each adds its findings to a report in which the adapters have been surveyed.
+#pragma once
+
+#include "base/settings.hpp"
+#include "tools/doctor/report.hpp"
+
+namespace lazyverbs::doctor {
+
+// Whether libfabric loads the plugin, and leaves the devices alone.
+void check_libfabric(Report& report);
+// Device nodes, drivers, ports and addresses.
+void check_adapters(const Settings& chosen, Report& report);
+// Locked memory, and the rdma cgroup.
+void check_limits(const Settings& chosen, Report& report);
+// What the registration cache and the shared-memory link ask of the kernel.
+void check_kernel(const Settings& chosen, Report& report);
+// Moves data through each usable port. No other check opens a device.
+void check_loopback(const Settings& chosen, Report& report);
+
+// For a child that is about to call libfabric: no other provider need start.
+inline void select_only_lazyverbs() {
+  setenv("FI_PROVIDER", "lazyverbs", 1);
+  setenv("FI_VERBS_TX_SIZE", "-1", 1);
+}
+
+inline bool is_selected(const Settings& chosen, const Adapter& adapter) {
+  return chosen.selects(adapter.name, adapter.name) ||
+         std::ranges::any_of(adapter.ports, [&](const Port& port) {
+           return chosen.selects(adapter.name, port.domain_name);
+         });
+}
+
+// Every interface has a link-local address, and the provider offers one only on request.
+inline bool has_address(const Port& port) {
+  return std::ranges::any_of(port.addresses,
+                             [](const PortAddress& each) { return !each.address.is_link_local(); });
+}
+
+inline bool is_usable(const Settings& chosen, const Port& port) {
+  return chosen.selects(port.device_name, port.domain_name) && port.active && has_address(port);
+}
+
+}  // namespace lazyverbs::doctor

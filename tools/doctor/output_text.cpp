@@ -1,0 +1,60 @@
+#include <cctype>
+
+#include "tools/doctor/output.hpp"
+
+namespace lazyverbs::doctor {
+namespace {
+
+// Any user can name a process, and must not reach an administrator's terminal that way.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return std::isprint(c) == 0; }, '?');
+  return text;
+}
+
+std::string counted(size_t count, const char* noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+void print_port(std::ostream& out, const Port& port) {
+  out << "  port " << unsigned{port.number} << ", domain " << port.domain_name << ": "
+      << (port.active ? "active" : "down") << ", " << port.link_layer << ", "
+      << static_cast<double>(port.bits_per_second) / 1e9 << " Gb/s, NUMA node "
+      << (port.numa_node < 0 ? "unknown" : std::to_string(port.numa_node)) << '\n';
+  for (const PortAddress& address : port.addresses) {
+    out << "    " << with_prefix_length(address) << " on " << printable(address.interface) << '\n';
+  }
+}
+
+void print_adapter(std::ostream& out, const Adapter& adapter) {
+  out << '\n' << adapter.name << " (" << (adapter.node.empty() ? "no node" : adapter.node) << ")\n";
+  for (const Port& port : adapter.ports) print_port(out, port);
+  for (const Holder& holder : adapter.holders) {
+    out << "  " << counted(holder.contexts, "context") << " held by process " << holder.pid << " ("
+        << printable(holder.command) << ") of user " << holder.uid << '\n';
+  }
+  if (adapter.holders.empty()) out << "  no context seen\n";
+}
+
+}  // namespace
+
+void print_text(std::ostream& out, const Report& report, bool is_healthy) {
+  out << "libfabric " << report.libfabric_version << "\nplugin "
+      << (report.plugin.empty() ? "not loaded" : printable(report.plugin)) << '\n';
+  for (const Adapter& adapter : report.adapters) print_adapter(out, adapter);
+  out << '\n';
+  if (report.hidden_processes != 0) {
+    out << "Processes whose contexts only root can see: " << report.hidden_processes << '\n';
+  }
+  for (const PassedLoopback& loopback : report.loopbacks) {
+    out << "loopback on " << loopback.domain << ": " << loopback.bytes << " bytes arrived intact\n";
+  }
+  for (const Finding& finding : report.findings) {
+    out << name_of(finding.severity) << " [" << finding.id << "] " << printable(finding.problem)
+        << "\n  remedy: " << printable(finding.remedy) << '\n';
+  }
+  out << (is_healthy ? "healthy: " : "not healthy: ")
+      << counted(report.count(Severity::Error), "error") << ", "
+      << counted(report.count(Severity::Warning), "warning") << '\n';
+}
+
+}  // namespace lazyverbs::doctor

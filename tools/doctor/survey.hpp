@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tools/doctor/report.hpp"
+
+namespace lazyverbs::doctor {
+
+// Fills in the adapters, in the provider's order, and who holds contexts on them.
+void survey_adapters(Report& report);
+
+}  // namespace lazyverbs::doctor
