@@ -8,9 +8,14 @@ noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 units =
 CLEANFILES = $(units)
-EXTRA_DIST = autogen.sh docs prov scripts tests
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE README.md autogen.sh docs prov scripts tests \
+  tools
+
+dist_man_MANS = man/fi_lazyverbs.7 man/lazyverbs-doctor.1
 
 include prov/lazyverbs/Makefile.include
+include tools/doctor/Makefile.include
+include packaging/Makefile.include
 include examples/Makefile.include
 include bench/Makefile.include
 include tests/Makefile.include
@@ -22,3 +27,10 @@ $(units): look-for-new-files
 	  if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 look-for-new-files:
 .PHONY: look-for-new-files
+
+# Whole directories are distributed, and bring along what a build has left in them.
+dist-hook:
+	chmod -R u+w $(distdir)
+	find $(distdir) \( -name .deps -o -name .libs -o -name .dirstamp -o -name __pycache__ \
+	  -o -name '*.o' -o -name '*.lo' -o -name '*~' \) -prune -exec rm -rf {} +
+	cp packaging/lazyverbs.spec $(distdir)

@@ -41,6 +41,7 @@ AM_CONDITIONAL([HAVE_MALLINFO2], [test "$ac_cv_func_mallinfo2" = yes])
 
 LV_WARNING_FLAGS
 LV_SANITIZER_FLAGS
+LV_STATIC_RUNTIME
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile packaging/lazyverbs.spec])
 AC_OUTPUT
