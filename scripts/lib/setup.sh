@@ -95,6 +95,8 @@ configure_inputs() {
 build_tree() {
   local name=${1:?build_tree needs a name} tree=$checkout/build/$1 inputs
   shift
+  # Line numbers serve the sanitizers and the profiler, and full debugging data doubles the time.
+  set -- "$@" CXXFLAGS="${CXXFLAGS:--O$([[ $name == *san ]] && echo 1 || echo 2) -g1}"
   mkdir -p "$tree" || die "cannot create $tree"
   (
     cd "$tree" || exit

@@ -20,13 +20,16 @@ namespace lazyverbs {
 
 namespace {
 
-// Before Linux 5.14, the first of two changes to be read hid the second from is_up_to_date().
-bool counts_changes_under_way() {
+// Before Linux 5.15, the first of two changes to be read hid the second from is_up_to_date().
+bool counts_changes_under_way(const uffdio_api& api) {
+  // UFFD_FEATURE_EXACT_ADDRESS, of 5.18: an older kernel that has it has a later userfaultfd.
+  constexpr uint64_t kLaterFeature = 1U << 11;
+  if ((api.features & kLaterFeature) != 0) return true;
   utsname system{};
   unsigned major = 0;
   unsigned minor = 0;
   return uname(&system) == 0 && std::sscanf(system.release, "%u.%u", &major, &minor) == 2 &&
-         std::pair(major, minor) >= std::pair(5U, 14U);
+         std::pair(major, minor) >= std::pair(5U, 15U);
 }
 
 AddressRange range_of(const uffd_msg& event) {
@@ -37,7 +40,6 @@ AddressRange range_of(const uffd_msg& event) {
 }  // namespace
 
 int ChangeLog::start() {
-  if (!counts_changes_under_way()) return -FI_ENOSYS;
   events_ = UnsharedDescriptor::from([] {
     return static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
   });
@@ -46,6 +48,7 @@ int ChangeLog::start() {
       .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP,
       .ioctls = 0};
   if (!events_ || ioctl(events_.get(), UFFDIO_API, &api) != 0) return last_error();
+  if (!counts_changes_under_way(api)) return -FI_ENOSYS;
   stop_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!stop_) return last_error();
   auto sentinel = Mapping::create(page_size());

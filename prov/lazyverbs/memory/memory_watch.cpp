@@ -39,7 +39,7 @@ bool MemoryWatch::start() {
     const int error = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED ? log_.start() : -FI_ENOSYS;
     state_ = error == 0 ? State::Running : State::Off;
     if (error != 0) {
-      LV_INFO(MR, "registrations are not cached: %s; that needs Linux 5.14 and userfaultfd",
+      LV_INFO(MR, "registrations are not cached: %s; that needs Linux 5.15 and userfaultfd",
               describe(error));
     }
   }

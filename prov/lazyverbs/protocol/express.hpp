@@ -39,8 +39,10 @@ struct Express {
   // Over verbs, it is one inline work request.
   template <bool Tracked>
   [[gnu::always_inline]] bool fits_wire(const Peer& peer) const {
+    // NOLINTBEGIN(clang-analyzer-core.CallAndMessage): there is room only with a wire.
     return size < peer.express_room && size + data_size() < peer.express_room &&
            peer.wire->sends().has_slot() && (!Tracked || peer.wire->sends().has_slip());
+    // NOLINTEND(clang-analyzer-core.CallAndMessage)
   }
   // Gives a libfabric result. If the device refuses, the caller's next try takes the general path,
   // which meets the same refusal and deals with it.

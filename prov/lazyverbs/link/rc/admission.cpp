@@ -15,6 +15,7 @@ constexpr auto kBriskDial = 1s;
 // Long enough for a reply, and for a busy connection, for a rendezvous.
 constexpr auto kLeastStay = 5ms;
 constexpr auto kLeastBusyStay = 250ms;
+constexpr auto kBriskParting = 2s;
 constexpr auto kMemoryOfRefusal = 10s;
 
 }  // namespace
@@ -103,7 +104,12 @@ void Admission::fill_seats(Clock::time_point now) {
 
 void Admission::free_seats(Clock::time_point now) {
   const size_t wanted = count(WantsToAccept) + std::min(count(WantsToDial), dials_allowed(now));
-  while (wanted != 0 && seats_taken() - count(Leaving) + wanted > seats()) {
+  // One that is slow to leave has a stopped peer, and those in line must not wait for that.
+  size_t soon_free = 0;
+  for (const Tenant& tenant : group(Leaving).members) {
+    if (now - tenant.since_ < kBriskParting) ++soon_free;
+  }
+  for (; wanted != 0 && seats_taken() - soon_free + wanted > seats(); ++soon_free) {
     Tenant* tenant = least_recently_used(now);
     if (tenant == nullptr) break;
     move(*tenant, Leaving, now);
