@@ -69,6 +69,7 @@ class Receiver : Immovable {
   void discard(HeldMessage& message);
   void report_peeked(const Incoming& incoming, const HeldMessage& message);
 
+  Assembly& begin_message(Peer& peer, const Packet& packet, size_t size);
   bool on_start(Peer& peer, const Packet& packet, size_t size);
   bool on_more(Peer& peer, Bytes bytes);
   bool on_loan(Peer& peer, Packet& packet);

@@ -45,13 +45,18 @@ bool Receiver::on_packet(Peer& peer, Packet& packet) {
   }
 }
 
-bool Receiver::on_start(Peer& peer, const Packet& packet, size_t size) {
+Assembly& Receiver::begin_message(Peer& peer, const Packet& packet, size_t size) {
   const Arrival arrival{&peer, packet.label(), size};
   if (!assemblies_.reserve()) throw std::bad_alloc();
   PostedReceive* receive = match(arrival);
   HeldMessage* held = receive == nullptr ? &hold(arrival, false) : nullptr;
   peer.assembly = &assemblies_.take();
   *peer.assembly = {arrival, 0, receive, held, packet.has(Header::kWantsAck)};
+  return *peer.assembly;
+}
+
+bool Receiver::on_start(Peer& peer, const Packet& packet, size_t size) {
+  begin_message(peer, packet, size);
   if (size > packet.body.size()) outbox_.watch(peer);
   absorb(peer, packet.body);
   return true;
@@ -69,8 +74,7 @@ bool Receiver::on_loan(Peer& peer, Packet& packet) {
   const size_t size = packet.header.id;
   uint64_t address = 0;
   if (!packet.take(address) || !packet.body.empty() || size == 0 || size > kMaxStream) return false;
-  on_start(peer, packet, size);
-  const Assembly& assembly = *peer.assembly;
+  const Assembly& assembly = begin_message(peer, packet, size);
   const IoList into =
       assembly.receive != nullptr ? assembly.receive->buffer : IoList(assembly.held->bytes, size);
   for (size_t done = 0; done < std::min(size, into.size());) {
