@@ -11,6 +11,7 @@
 
 #include "base/bytes.hpp"
 #include "base/log.hpp"
+#include "base/sort.hpp"
 #include "device/handles.hpp"
 #include "device/locality.hpp"
 #include "device/sysfs.hpp"
@@ -176,8 +177,7 @@ std::vector<Port> list_ports() {
   if (!std::ranges::all_of(
           ports, [&](const Port& port) { return port.numa_node == ports[0].numa_node; })) {
     const Locality here;
-    std::ranges::stable_sort(ports, {},
-                             [&](const Port& port) { return here.distance_to(port.numa_node); });
+    stable_sort_by(ports, [&](const Port& port) { return here.distance_to(port.numa_node); });
   }
   return ports;
 }

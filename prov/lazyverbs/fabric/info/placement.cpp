@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/resolver.hpp"
 #include "base/settings.hpp"
+#include "base/sort.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -120,7 +121,7 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
   std::vector<Address> routed;
   routed.reserve(query.destinations.size());
   for (const Address& destination : query.destinations) routed.push_back(source_for(destination));
-  std::ranges::stable_sort(placements, {}, [&](const Placement& placement) {
+  stable_sort_by(placements, [&](const Placement& placement) {
     if (placement.interface == nullptr) return std::tuple(true, true, INT32_MAX);
     const auto& [own, bits, name] = *placement.interface;
     const Address& peer = placement.destination;

@@ -48,8 +48,8 @@ Result<std::unique_ptr<Wire>> Wire::create(SharedQueues& queues, RcChannel& chan
   queues.wires().insert(wire->qp_.number(), *wire);
   if (shared) return wire;
 
-  constexpr uint32_t kRefillBatch = SharedQueues::kOwnReceiveDepth / 4;
-  auto receives = std::make_unique<ReceiveQueue>(pd, wire->qp_.get(), kRefillBatch);
+  constexpr uint32_t kOwnRefillBatch = SharedQueues::kOwnReceiveDepth / 4;
+  auto receives = std::make_unique<ReceiveQueue>(pd, wire->qp_.get(), kOwnRefillBatch);
   if (!queues.claim_own_receives()) return Failure{-FI_ENOSPC};
   wire->own_receives_ = std::move(receives);
   wire->receives_ = wire->own_receives_.get();
