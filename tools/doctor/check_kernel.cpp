@@ -24,7 +24,7 @@ void check_userfaultfd(Report& report) {
   if (outcome.succeeded) return;
   report.add(Severity::Warning, "userfaultfd",
              "registrations cannot be cached, which slows large messages: " + outcome.text,
-             "use Linux 5.14 or later, and allow userfaultfd in the seccomp profile; or accept it "
+             "use Linux 5.15 or later, and allow userfaultfd in the seccomp profile; or accept it "
              "with FI_LAZYVERBS_MR_CACHE=0");
 }
 
