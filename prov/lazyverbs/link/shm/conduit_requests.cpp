@@ -56,7 +56,9 @@ int Conduit::try_pull(uint64_t address, MutableBytes into) const {
   // We never offered to, and a seccomp filter might end the process for trying.
   if (!can_pull_) return -FI_EPERM;
   const int error = peer_is_gone() ? -FI_ECONNRESET : pull(peer_process_, address, into);
+#ifndef __SANITIZE_THREAD__  // It knows no fences.
   std::atomic_thread_fence(std::memory_order_acquire);
+#endif
   return peer_is_gone() || error == -ESRCH ? -FI_ECONNRESET : error;
 }
 
