@@ -212,11 +212,12 @@ void Connection::on_timer(Clock::time_point now) {
 }
 
 void Connection::arm_timer(Clock::duration delay) {
-  if (attempt_->timer) attempt_->timer->arm(delay);
+  if (auto& timer = attempt_->timer) timer->arm(delay);
 }
 
 void Connection::cancel_timer() {
-  if (attempt_ && attempt_->timer) attempt_->timer->cancel();
+  if (!attempt_) return;
+  if (auto& timer = attempt_->timer) timer->cancel();
 }
 
 void Connection::establish(Bytes data) {
