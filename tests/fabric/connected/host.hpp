@@ -2,6 +2,8 @@
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <cstdlib>
+#include <string_view>
 
 #include "fabric/connected/event_queue.hpp"
 #include "support/address.hpp"
@@ -58,5 +60,11 @@ uint16_t private_port(unsigned index);
 
 // For a mistake to which the manual gives no one code.
 void expect_refusal(ssize_t status, Where where = Where::current());
+
+// Whether the run is under the strict profile of a device without shared receive queues.
+inline bool is_under_irdma_profile() {
+  const char* profile = std::getenv("LAZYVERBS_STRICT");
+  return profile != nullptr && std::string_view(profile) == "irdma";
+}
 
 }  // namespace connected

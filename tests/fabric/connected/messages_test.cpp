@@ -213,8 +213,7 @@ Test(msg_transfers, a_full_receive_queue_says_try_again) {
 }
 
 Test(msg_transfers, connections_draw_on_a_shared_receive_context) {
-  const char* profile = std::getenv("LAZYVERBS_STRICT");
-  if (profile != nullptr && std::strcmp(profile, "irdma") == 0) {
+  if (is_under_irdma_profile()) {
     support::skip("the irdma profile has no shared receive queues");
   }
   constexpr size_t kConnections = 3;

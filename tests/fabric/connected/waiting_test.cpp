@@ -179,7 +179,8 @@ void expect_rest(Callback<void(int)> block_for_milliseconds) {
   const Usage after = usage_so_far();
   CHECK_LE(after.microseconds - before.microseconds, 200000);
   CHECK_LE(1, after.wake_ups - before.wake_ups);
-  CHECK_LE(after.wake_ups - before.wake_ups, 8);
+  // Without a shared receive queue, each of the two RDM endpoints looks in four times a second.
+  CHECK_LE(after.wake_ups - before.wake_ups, is_under_irdma_profile() ? 16 : 8);
 }
 
 }  // namespace
