@@ -130,7 +130,7 @@ void Engine::poll_links(ProgressSource& source) noexcept {
 }
 
 void Engine::choose_poll() noexcept {
-  if (is_batching_) {
+  if (is_batching()) {
     return poll_with([](ProgressSource& self) noexcept {
       static_cast<Engine&>(self).end_batch();
       self.progress();
@@ -142,14 +142,14 @@ void Engine::choose_poll() noexcept {
 
 void Engine::begin_batch() {
   rc_.queues()->begin_batch();
-  peers_.divert_express_paths(is_batching_ = true);
+  peers_.divert_express_paths(true);
   choose_poll();
 }
 
 void Engine::end_batch() noexcept {
-  if (!is_batching_) return;
+  if (!is_batching()) return;
   rc_.queues()->end_batch();
-  peers_.divert_express_paths(is_batching_ = false);
+  peers_.divert_express_paths(false);
   choose_poll();
 }
 

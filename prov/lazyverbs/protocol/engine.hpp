@@ -53,7 +53,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
 
   // For FI_MORE over verbs. Until the batch ends, the express paths are diverted, so that whatever
   // call comes next can end it. So does a poll.
-  bool is_batching() const { return is_batching_; }
+  bool is_batching() const { return peers_.is_diverted(); }
   void begin_batch();
   void end_batch() noexcept;
 
@@ -113,7 +113,6 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   Receiver receiver_;
   const RegionTable& regions_;
   Loopback* loopback_ = nullptr;
-  bool is_batching_ = false;
   bool closing_ = false;
 };
 

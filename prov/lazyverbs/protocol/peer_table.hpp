@@ -22,6 +22,7 @@ class PeerTable final : AddressTable::Observer, Immovable {
   Peer* used(fi_addr_t index) const { return index < indexed_ ? by_index_[index] : nullptr; }
   // The same for the express paths, which find nothing while they are diverted.
   Peer* known(fi_addr_t index) const { return index < express_ ? by_index_[index] : nullptr; }
+  bool is_diverted() const { return is_diverted_; }
   void divert_express_paths(bool diverted) {
     is_diverted_ = diverted;
     express_ = diverted ? 0 : indexed_;

@@ -59,6 +59,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   void on_timer();
 
   int create_wire();
+  void attach_wire_to(AllocRef connection);
   int start_attempt();
   void accept() noexcept;
   bool ask_for_seat(Admission::Standing want);

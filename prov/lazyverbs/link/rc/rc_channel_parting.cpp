@@ -52,8 +52,8 @@ void RcChannel::continue_parting() {
   if (!said_bye_ && (sends.idle() || posted(sends.flush(parting_mark_)))) {
     said_bye_ = posted(wire_->send(bytes_of(kBye), {}, {}, IBV_SEND_SIGNALED));
   } else if (said_bye_ && sends.idle()) {
-    // This wakes a peer whose application does not poll. Only on iWARP would it stop its Bye too.
-    if (!station_.queues()->pd().port().iwarp) connection_->disconnect();
+    // This wakes a peer whose application does not poll.
+    connection_->disconnect();
     if (heard_bye_) return fail(-FI_ECONNRESET);
   }
   if (phase_ != Phase::Parting) return;

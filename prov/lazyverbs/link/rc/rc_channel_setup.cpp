@@ -18,11 +18,18 @@ constexpr auto kWaitForWinner = 2s;
 }  // namespace
 
 int RcChannel::create_wire() {
+  if (const int error = station_.open_queues()) return error;
   auto wire = Wire::create(*station_.queues(), *this, route_, timer_, posted_);
   if (!wire) return wire.error();
   wire_ = wire.take();
   wire_->note_use();
   return 0;
+}
+
+void RcChannel::attach_wire_to(AllocRef connection) {
+  connection_ = std::move(connection);
+  connection_->set_traffic_class(station_.environment().traffic_class);
+  linked_qp_ = connection_->link(wire_->qp());
 }
 
 void RcChannel::drop_attempt() {
@@ -84,13 +91,10 @@ void RcChannel::dial() noexcept {
 }
 
 int RcChannel::start_attempt() {
-  if (const int error = station_.open_queues()) return error;
   if (const int error = create_wire()) return error;
   auto connection = station_.manager().create(station_.environment().executor, *this);
   if (!connection) return connection.error();
-  connection_ = connection.take();
-  connection_->set_traffic_class(station_.environment().traffic_class);
-  linked_qp_ = connection_->link(wire_->qp());
+  attach_wire_to(connection.take());
   return connection_->connect(
       station_.name().with_port(0), route_.address,
       bytes_of(station_.sign(station_.next_request(session_), route_.address)),
@@ -121,11 +125,8 @@ void RcChannel::accept() noexcept {
   const uint64_t kept = parse_handshake(request_->request_data()).value_or(Handshake()).session;
   offered_session_ = kept != 0 && kept == session_ ? session_ : random_word() | 1;
   const int error = without_exceptions([&] {
-    if (const int failure = station_.open_queues()) return failure;
     if (const int failure = create_wire()) return failure;
-    connection_ = request_->adopt(station_.environment().executor, *this);
-    connection_->set_traffic_class(station_.environment().traffic_class);
-    linked_qp_ = connection_->link(wire_->qp());
+    attach_wire_to(request_->adopt(station_.environment().executor, *this));
     return connection_->accept(
         bytes_of(station_.sign(station_.reply(offered_session_), route_.address)),
         settings().connect_timeout);

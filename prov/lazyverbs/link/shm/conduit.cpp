@@ -120,10 +120,14 @@ void Conduit::send_backlog() {
   }
 }
 
-bool Conduit::send(Bytes header, IoSlice payload, Receipt receipt) {
-  // Answers go first, so that a stream of packets cannot starve them.
+bool Conduit::may_put(size_t size) {
+  // Answers go first, so that a stream of records cannot starve them.
   resume();
-  if (!may_post() || !backlog_.empty() || !make_room(header.size() + payload.size)) return false;
+  return may_post() && backlog_.empty() && make_room(size);
+}
+
+bool Conduit::send(Bytes header, IoSlice payload, Receipt receipt) {
+  if (!may_put(header.size() + payload.size)) return false;
   // Behind a request, even a packet that nobody tracks can still be dropped.
   if (receipt.tracked() || (receipt.flags != 0 && !pending_.empty())) add_pending({receipt});
   put(RecordKind::Packet, header, payload);

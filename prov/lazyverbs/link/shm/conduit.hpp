@@ -130,6 +130,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   }
   [[gnu::noinline]] void ring_peer() const noexcept;
   bool may_post();
+  bool may_put(size_t size);
   bool make_room(size_t size);
   void wait_for_peer();
   void put(RecordKind kind, Bytes header, IoSlice payload);

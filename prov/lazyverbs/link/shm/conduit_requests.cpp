@@ -9,8 +9,7 @@
 namespace lazyverbs::shm {
 
 bool Conduit::request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending) {
-  resume();
-  if (!may_post() || !backlog_.empty() || !make_room(header.size() + bytes.size)) return false;
+  if (!may_put(header.size() + bytes.size)) return false;
   add_pending(pending);
   try {
     asked_.push_back(&pending_.back());
