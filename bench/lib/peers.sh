@@ -36,7 +36,7 @@ build_against() {
 
 # prepare_peer CONTESTANT PROGRAM: fails, with skip_reason set, if it cannot run here.
 prepare_peer() {
-  local sources=(timed/{channel,driver,link_ucx,loops}.c)
+  local sources=(timed/{channel,distance,driver,link_ucx,loops}.c)
   case $1 in
     ucx | local-ucx)
       [[ $2 != */probe_ucx ]] || sources=(counted/{path_ucx,probe}.c)
@@ -47,7 +47,7 @@ prepare_peer() {
     mpi-*)
       provide_peer LAZYVERBS_OPENMPI5 openmpi 5 bin/mpicc &&
         build_against "$LAZYVERBS_OPENMPI5" "$2" env OMPI_CC="${CC:-cc}" \
-          "$LAZYVERBS_OPENMPI5/bin/mpicc" timed/mpi_ping_pong.c
+          "$LAZYVERBS_OPENMPI5/bin/mpicc" timed/{distance,mpi_ping_pong}.c
       ;;
     bare-verbs)
       skip_reason='perftest is not installed'

@@ -24,9 +24,11 @@ class Ratio:
 
 
 def best_of(part: Part, metric: str, peers: tuple[str, ...], at: int) -> Figure | None:
-    figures = [part.series(metric, peer)[at] for peer in peers if at in part.series(metric, peer)]
+    measured = [series for peer in peers if (series := part.series(metric, peer))]
+    if not measured or any(at not in series for series in measured):
+        return None
     choose = max if metric in HIGHER_IS_BETTER else min
-    return choose(figures, key=lambda figure: figure.value) if figures else None
+    return choose((series[at] for series in measured), key=lambda figure: figure.value)
 
 
 def ratios_of(part: Part, metric: str) -> dict[str, dict[int, Ratio]]:

@@ -38,14 +38,33 @@ class Part:
         series.setdefault(at, Figure()).runs.append(value)
 
 
-def read_part(file: Path) -> Part:
-    part = Part()
+@dataclass
+class Record:
+    metric: str
+    contestant: str
+    at: int
+    value: float
+    # Between the two cores, in nanoseconds; 0 if it was not measured.
+    distance: float
+
+
+def read_records(file: Path) -> tuple[list[Record], list[str]]:
+    records: list[Record] = []
+    remarks: list[str] = []
+    distance = 0.0
     for line in file.read_text().splitlines():
         contestant, metric, at, value = line.split("\t", 3)
-        if metric not in REMARKS:
-            part.add(metric, contestant, int(at), float(value))
-            continue
-        remark = value if metric == "note" else f"{contestant} {metric}: {value}"
-        if remark not in part.remarks:
-            part.remarks.append(remark)
+        if metric == "core_distance_ns":
+            distance = float(value)
+        elif metric not in REMARKS:
+            records.append(Record(metric, contestant, int(at), float(value), distance))
+        else:
+            remarks.append(value if metric == "note" else f"{contestant} {metric}: {value}")
+    return records, list(dict.fromkeys(remarks))
+
+
+def reduce_records(records: list[Record], remarks: list[str]) -> Part:
+    part = Part(remarks=remarks)
+    for record in records:
+        part.add(record.metric, record.contestant, record.at, record.value)
     return part

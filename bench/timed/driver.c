@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "channel.h"
+#include "distance.h"
 #include "link.h"
 #include "loops.h"
 #include "payload.h"
@@ -13,7 +14,7 @@
 enum { MaxSize = 1 << 30, MaxTests = 256 };
 
 static const char usage[] =
-    "[--listen] [--host HOST] [--port PORT] [--milliseconds N] [--window-bytes N] "
+    "[--listen] [--one-machine] [--host HOST] [--port PORT] [--milliseconds N] [--window-bytes N] "
     "{latency|rate|bandwidth|loaded}=SIZE[,SIZE...]...\n"
     "Give both ends the same tests. bench/timed/run-timed starts them, and its --help explains.";
 
@@ -26,7 +27,7 @@ static struct Test {
 } tests[MaxTests];
 static size_t test_count, largest_size, window_bytes = 64 << 20;
 static const char *host = "127.0.0.1", *port = "18600";
-static bool leads = true;
+static bool leads = true, is_one_machine;
 static double seconds_per_test = 0.1;
 static uint8_t *out, *in;
 
@@ -45,6 +46,7 @@ static void add_tests(char* argument) {
 
 static void parse_arguments(int argc, char** argv) {
   static const struct option options[] = {{"listen", no_argument, NULL, 'l'},
+                                          {"one-machine", no_argument, NULL, 'o'},
                                           {"host", required_argument, NULL, 'h'},
                                           {"port", required_argument, NULL, 'p'},
                                           {"milliseconds", required_argument, NULL, 'm'},
@@ -54,6 +56,9 @@ static void parse_arguments(int argc, char** argv) {
     switch (option) {
       case 'l':
         leads = false;
+        break;
+      case 'o':
+        is_one_machine = true;
         break;
       case 'h':
         host = optarg;
@@ -120,9 +125,13 @@ static void run_test(struct Test test, unsigned seed) {
 
   // New contents, so that only the timed run can pass the check.
   payload_fill(out, test.size, seed + leads);
-  agree(0);
-  const struct Timing timing = run_loop(test.kind, &run);
-  agree(0);
+  struct Timing timing;
+  do {
+    agree(0);
+    distance_begin_run();
+    timing = run_loop(test.kind, &run);
+    agree(0);
+  } while (!distance_end_run(test.size));
   if (test.kind == Latency || !leads) payload_check(in, test.size, seed + !leads);
   agree(0);
   if (leads) report_timing(test.kind, &run, timing);
@@ -142,6 +151,7 @@ int main(int argc, char** argv) {
   channel_trade(name, peer, LinkNameSize, yield);
   link_connect(peer);
   agree(0);
+  if (is_one_machine) distance_open(leads, agree);
   if (leads) link_report_version();
   for (unsigned i = 0; i < test_count; i++) run_test(tests[i], 2 * i + 1);
   link_close();

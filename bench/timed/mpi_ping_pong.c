@@ -1,13 +1,20 @@
-// Half the round trip of MPI_Send and MPI_Recv between two ranks.
+// Half the round trip of MPI_Send and MPI_Recv between two ranks on one machine.
 //
 // usage: mpi_ping_pong MILLISECONDS SIZE...
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "distance.h"
 #include "payload.h"
 
 static int rank;
+
+static size_t agree(size_t ours) {
+  MPI_Bcast(&ours, sizeof ours, MPI_BYTE, 0, MPI_COMM_WORLD);
+  MPI_Barrier(MPI_COMM_WORLD);
+  return ours;
+}
 
 static double time_round_trips(const uint8_t* out, uint8_t* in, int size, long repeats) {
   MPI_Barrier(MPI_COMM_WORLD);
@@ -31,7 +38,10 @@ static void run_test(size_t size, double budget) {
   repeats = 1 + (long)((double)repeats * budget / seconds);
 
   payload_fill(out, size, rank ? 2 : 1);
-  seconds = time_round_trips(out, in, (int)size, repeats);
+  do {
+    distance_begin_run();
+    seconds = time_round_trips(out, in, (int)size, repeats);
+  } while (!distance_end_run(size));
   payload_check(in, size, rank ? 1 : 2);
   if (rank == 0) report("latency_us", size, 0.5e6 * seconds / (double)repeats);
 }
@@ -47,6 +57,7 @@ int main(int argc, char** argv) {
   version[strcspn(version, ",\n")] = '\0';
   if (rank == 0) report_version(version);
 
+  distance_open(rank == 0, agree);
   const double budget = 1e-3 * (double)parse_count(argv[1], 1, 600000);
   for (int i = 2; i < argc; i++) run_test(parse_count(argv[i], 1, 1 << 30), budget);
   MPI_Finalize();
