@@ -56,6 +56,7 @@ Node::Node(const NodeOptions& wanted) : options(wanted), info(find_info(wanted))
     open(tx());
     if (options.separate_cqs) open(rx());
   }
+  info->tx_attr->msg_order &= ~options.waived_order;
   CHECK_EQ(fi_endpoint(parent, info.get(), endpoint.out(), nullptr), 0);
   if (options.stage == Stage::Opened) return;
   bind_av();

@@ -38,7 +38,8 @@ struct NodeOptions {
   uint64_t order = FI_ORDER_SAS;
   fi_progress data_progress = FI_PROGRESS_UNSPEC;
   Sharing sharing = Sharing::Nothing;
-  Node* host = nullptr;  // Owns what is shared, and must outlive this node.
+  Node* host = nullptr;       // Owns what is shared, and must outlive this node.
+  uint64_t waived_order = 0;  // Cleared in the entry that fi_getinfo gives.
 };
 
 // An endpoint with a fabric, a domain, an AV and CQs of its own. Skips the test if there is no

@@ -13,6 +13,8 @@ class Operation : public ListNode<OfPeer>, public ListNode<InLane> {
   enum class Step : uint8_t {
     // From issue(): no room, so it keeps its place in the lane.
     Blocked,
+    // From issue() in the ordered lane: no room, so it goes on in the RMA lane.
+    StandsAside,
     // It waits for a receipt or a packet.
     Waiting,
     Finished,
@@ -36,7 +38,7 @@ class Operation : public ListNode<OfPeer>, public ListNode<InLane> {
   virtual bool must_outlast_close() const { return false; }
   // The application began it, and it outlasts its turn in the ordered lane.
   virtual bool holds_up_fence() const { return false; }
-  // In the ordered lane: nothing of it has left yet.
+  // In the ordered or the RMA lane: nothing of it has left yet.
   virtual bool is_unstarted() const { return false; }
   // The application's, for fi_cancel.
   virtual const void* context() const { return nullptr; }

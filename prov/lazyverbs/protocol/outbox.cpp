@@ -20,6 +20,9 @@ constexpr size_t kMaxCopiedBytes = size_t{16} << 20;
 constexpr uint32_t kMaxBulkLoad = 16;
 constexpr size_t kBytesPerLoad = size_t{128} << 10;
 
+// Those with the application's own operations, the earlier first.
+constexpr Lane kApplicationLanes[] = {Lane::Rma, Lane::Ordered};
+
 constexpr Clock::duration kFirstNudge = 2ms;
 constexpr Clock::duration kSlowestNudge = 100ms;
 
@@ -203,6 +206,7 @@ uint8_t Outbox::load_of(size_t size) {
 bool Outbox::has_bulk_room(const Peer& peer) { return peer.bulk_load < kMaxBulkLoad; }
 
 void Outbox::apply(Operation& operation, Step step) {
+  if (step == Step::StandsAside) operation.peer().lane(Lane::Rma).push_back(operation);
   if (step == Step::Finished) delete &operation;
 }
 
@@ -274,7 +278,8 @@ void Outbox::settle() noexcept {
     if (done || !peer.is_ready()) {
       peer.in<Stalled>().detach();
     } else {
-      urgent = urgent || !peer.lane(Lane::Control).empty() || !peer.lane(Lane::Ordered).empty();
+      urgent = urgent || !peer.lane(Lane::Control).empty() || !peer.lane(Lane::Ordered).empty() ||
+               peer.has_rma_aside();
     }
   }
   if (urgent && !std::exchange(nudge_armed_, true)) nudge_.arm(nudge_delay_);
@@ -313,10 +318,12 @@ void Outbox::on_paused(Peer& peer) {
 
 void Outbox::on_restarted(Peer& peer) noexcept {
   List<Operation, OfPeer> kept;
-  for (Operation& operation : peer.lane(Lane::Ordered)) {
-    if (!operation.is_unstarted()) continue;
-    operation.ListNode<OfPeer>::unlink();
-    kept.push_back(operation);
+  for (const Lane lane : kApplicationLanes) {
+    for (Operation& operation : peer.lane(lane)) {
+      if (!operation.is_unstarted()) continue;
+      operation.ListNode<OfPeer>::unlink();
+      kept.push_back(operation);
+    }
   }
   on_lost(peer, -FI_ECONNRESET);
   while (!kept.empty()) adopt(std::unique_ptr<Operation>(&kept.pop_front()));
@@ -341,12 +348,14 @@ void Outbox::discard(Peer& peer) noexcept {
 }
 
 bool Outbox::cancel(Peer& peer, const void* context) {
-  for (Operation& operation : peer.lane(Lane::Ordered)) {
-    if (!operation.is_unstarted() || operation.context() != context) continue;
-    operation.fail(-FI_ECANCELED, 0);
-    delete &operation;
-    update_express(peer);
-    return true;
+  for (const Lane lane : kApplicationLanes) {
+    for (Operation& operation : peer.lane(lane)) {
+      if (!operation.is_unstarted() || operation.context() != context) continue;
+      operation.fail(-FI_ECANCELED, 0);
+      delete &operation;
+      update_express(peer);
+      return true;
+    }
   }
   return false;
 }

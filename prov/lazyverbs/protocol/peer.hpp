@@ -33,6 +33,8 @@ enum class Lane : uint8_t {
   Control,
   // The application's operations, in the order of its calls.
   Ordered,
+  // Reads and writes that stand aside there for later messages, still in order among themselves.
+  Rma,
   // The bytes of large transfers, a bounded amount at a time.
   Bulk,
 };
@@ -76,7 +78,7 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
 
   // Owns them.
   List<Operation, OfPeer> operations;
-  std::array<List<Operation, InLane>, 3> lanes;
+  std::array<List<Operation, InLane>, 4> lanes;
   size_t copied_bytes = 0;
   Fifo<AwaitedAck> awaited_acks;
   // What their answers may take of the peer's memory.
@@ -96,6 +98,7 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
   bool failure_logged = false;
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
+  bool has_rma_aside() const { return !lanes[static_cast<size_t>(Lane::Rma)].empty(); }
   bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }
   // Whether anything waits for it.
   bool has_work() const {

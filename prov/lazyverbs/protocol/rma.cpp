@@ -18,7 +18,8 @@ class RmaTransfer final : public Operation {
         receipt_(receipt),
         data_(request.data),
         is_write_((request.flags & FI_WRITE) != 0),
-        notifies_((request.flags & FI_REMOTE_CQ_DATA) != 0) {
+        notifies_((request.flags & FI_REMOTE_CQ_DATA) != 0),
+        precedes_sends_(request.precedes_sends) {
     size_t left = local_.size();
     for (const fi_rma_iov& segment : request.remote) {
       const size_t size = std::min(segment.len, left);
@@ -34,20 +35,10 @@ class RmaTransfer final : public Operation {
   ~RmaTransfer() override { peer().copied_bytes -= copy_.size(); }
 
   Step issue(Channel& channel) override {
-    while (moved_ < local_.size()) {
-      if (piece_size_ == 0) prepare_piece(channel);
-      if (!probe(channel) || !post_piece(channel)) return Step::Blocked;
-    }
-    if (notifies_ && !post_notice(channel)) return Step::Blocked;
-    // Even an empty transfer completes only once the peer has been reached.
-    if (!started_) {
-      const RemoteMemory anywhere{segments_[0].addr, segments_[0].key};
-      if (!post(0, [&](Receipt receipt) { return channel.read({}, nullptr, anywhere, receipt); })) {
-        return Step::Blocked;
-      }
-    }
-    all_posted_ = true;
-    return in_flight_.empty() ? finish() : Step::Waiting;
+    if (stands_aside_) return post_rest(channel);
+    const Step step = peer().has_rma_aside() ? Step::Blocked : post_rest(channel);
+    stands_aside_ = step == Step::Blocked && !precedes_sends_;
+    return stands_aside_ ? Step::StandsAside : step;
   }
 
   Step on_receipt() override {
@@ -66,6 +57,23 @@ class RmaTransfer final : public Operation {
   const void* context() const override { return receipt_.context; }
 
  private:
+  Step post_rest(Channel& channel) {
+    while (moved_ < local_.size()) {
+      if (piece_size_ == 0) prepare_piece(channel);
+      if (!probe(channel) || !post_piece(channel)) return Step::Blocked;
+    }
+    if (notifies_ && !post_notice(channel)) return Step::Blocked;
+    // Even an empty transfer completes only once the peer has been reached.
+    if (!started_) {
+      const RemoteMemory anywhere{segments_[0].addr, segments_[0].key};
+      if (!post(0, [&](Receipt receipt) { return channel.read({}, nullptr, anywhere, receipt); })) {
+        return Step::Blocked;
+      }
+    }
+    all_posted_ = true;
+    return in_flight_.empty() ? finish() : Step::Waiting;
+  }
+
   Step finish() {
     outbox().complete(receipt_);
     return Step::Finished;
@@ -152,6 +160,8 @@ class RmaTransfer final : public Operation {
   std::vector<std::byte> copy_;
   const bool is_write_;
   const bool notifies_;
+  const bool precedes_sends_;
+  bool stands_aside_ = false;
   bool started_ = false;
   bool all_posted_ = false;
 
@@ -182,7 +192,7 @@ bool start_rma(Outbox& outbox, Peer& peer, const RmaRequest& request) {
     }
   }
 
-  if (Outbox::is_clear(peer) && size != 0 &&
+  if (Outbox::is_clear(peer) && !peer.has_rma_aside() && size != 0 &&
       size <= std::min(kMaxPacketPayload, request.remote[0].len) &&
       (request.flags & FI_REMOTE_CQ_DATA) == 0) {
     Channel& channel = *peer.channel;

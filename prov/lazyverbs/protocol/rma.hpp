@@ -15,6 +15,8 @@ struct RmaRequest {
   // FI_READ or FI_WRITE, and FI_COMPLETION, FI_INJECT and FI_REMOTE_CQ_DATA.
   uint64_t flags;
   uint64_t data;
+  // Later messages must not overtake it.
+  bool precedes_sends;
 };
 
 // False if there is no room until after some progress.

@@ -1,17 +1,20 @@
 #include <criterion/criterion.h>
 
+#include "fabric/onesided/support/rma.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
 
-using namespace support;
+using namespace onesided;
+
+constexpr size_t kBulkSize = 24 * kMiB;
 
 // Only a poll starts more pieces, so this depends on no clock.
 Test(overtaking, small_messages_pass_a_large_one_in_both_directions) {
   require_device();
   Pair pair;
   pair.flush();
-  const Receive receive(pair.b, {.size = 24 * kMiB, .tag = 1});
-  const Send send(pair.a, pair.to_b, {.size = 24 * kMiB, .tag = 1});
+  const Receive receive(pair.b, {.size = kBulkSize, .tag = 1});
+  const Send send(pair.a, pair.to_b, {.size = kBulkSize, .tag = 1});
   const std::string start = pattern(send.message().seed, 64);
   const std::string_view arrived(static_cast<char*>(receive.buffer().start()), start.size());
   wait_until("the first bytes", [&] { return arrived == start; });
@@ -21,4 +24,56 @@ Test(overtaking, small_messages_pass_a_large_one_in_both_directions) {
   Receive(pair.a, {.size = kEagerSize, .tag = 2}).expect(back);
   CHECK(!receive.has_completed() && !send.has_completed());
   receive.expect(send);
+}
+
+// The pieces that are ahead of the message are few, however long the receiver takes to see it.
+Test(overtaking, a_message_passes_a_large_read) {
+  Pair pair(with_rma());
+  Region region(pair.b, kBulkSize);
+  pair.flush();
+  const Read read(pair.a, pair.to_b, region.whole());
+  const Send send(pair.a, pair.to_b, {.size = kInlineSize});
+  send.expect_done();
+  CHECK(!read.has_completed());
+  Receive(pair.b, {.size = kInlineSize}).expect(send);
+  read.expect_done();
+}
+
+Test(overtaking, a_message_passes_a_large_write_once_that_order_is_waived_and_rma_does_not) {
+  Pair pair(with_rma({.waived_order = FI_ORDER_SAW}));
+  Region region(pair.b, kBulkSize);
+  pair.flush();
+  const Write write(pair.a, pair.to_b, region.whole());
+  const Write last_word(pair.a, pair.to_b, region.piece(kBulkSize - 8, 8));
+  const Read tail(pair.a, pair.to_b, region.piece(kBulkSize - 64, 64));
+  const Send send(pair.a, pair.to_b, {.size = kInlineSize});
+  send.expect_done();
+  CHECK(!write.has_completed());
+  Receive(pair.b, {.size = kInlineSize}).expect(send);
+  tail.expect_done();
+  for (const Write* each : {&write, &last_word}) each->expect_done();
+  region.expect();
+}
+
+Test(overtaking, a_message_follows_a_large_write_that_waits_behind_a_large_read) {
+  Pair pair(with_rma());
+  Region source(pair.b, kBulkSize);
+  Region target(pair.b, kBulkSize);
+  pair.flush();
+  const Read read(pair.a, pair.to_b, source.whole());
+  const Write write(pair.a, pair.to_b, target.whole());
+  pair.flush();
+  target.expect();
+  read.expect_done();
+  write.expect_done();
+}
+
+Test(overtaking, a_fence_waits_for_a_write_that_stands_aside) {
+  Pair pair(with_rma({.caps = FI_MSG | FI_TAGGED | FI_FENCE, .waived_order = FI_ORDER_SAW}));
+  Region region(pair.b, kBulkSize);
+  pair.flush();
+  const Write write(pair.a, pair.to_b, region.whole());
+  transfer(pair, {.size = 8, .tag = 1, .call = Call::Msg, .flags = FI_FENCE});
+  region.expect();
+  write.expect_done();
 }

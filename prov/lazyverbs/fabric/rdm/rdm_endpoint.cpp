@@ -4,10 +4,20 @@
 #include "fabric/refusing_tables.hpp"
 
 namespace lazyverbs {
+namespace {
+
+// An info that was not made by fi_getinfo may name no order, and then gets them all.
+bool wants_sends_after_writes(const fi_tx_attr* transmit) {
+  return transmit == nullptr || transmit->msg_order == 0 ||
+         (transmit->msg_order & FI_ORDER_SAW) != 0;
+}
+
+}  // namespace
 
 RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context)
     : Endpoint(domain, info, context),
       source_mask_((caps() & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC),
+      sends_follow_writes_(wants_sends_after_writes(info.tx_attr)),
       local_(local) {
   static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
     table.getname = Entry<&RdmEndpoint::get_name>::call;

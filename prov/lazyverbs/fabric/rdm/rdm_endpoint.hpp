@@ -55,6 +55,7 @@ class RdmEndpoint final : public Endpoint {
   bool plain_receives_ = false;
   // Or-ed into a receive's source: all ones, which is FI_ADDR_UNSPEC, without FI_DIRECTED_RECV.
   const fi_addr_t source_mask_;
+  const bool sends_follow_writes_;
   std::optional<Engine> engine_;
   SocketAv* av_ = nullptr;
   Address local_;

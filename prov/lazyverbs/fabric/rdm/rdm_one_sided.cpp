@@ -34,7 +34,7 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
   const Gate::Pass pass(gate());
   const Peer* peer = engine_ ? engine().peers().known(target) : nullptr;
   if (peer == nullptr || from.empty() || from.size() >= peer->express_room ||
-      (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
+      peer->has_rma_aside() || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
       !region_key::allows(to.key, FI_REMOTE_WRITE) || !peer->wire->sends().has_slot() ||
       !peer->wire->sends().has_slip()) {
     return false;
@@ -70,7 +70,8 @@ ssize_t RdmEndpoint::move(const fi_msg_rma& message, uint64_t flags) {
   }
   const Gate::Pass pass(gate());
   if (!engine_) return not_enabled<int>();
-  return engine().move(message.addr, {local, remote, message.context, flags, message.data});
+  return engine().move(message.addr, {local, remote, message.context, flags, message.data,
+                                      sends_follow_writes_ && (flags & FI_WRITE) != 0});
 }
 
 size_t RdmEndpoint::element_size(fi_datatype datatype) {
