@@ -44,6 +44,12 @@ Address Address::with_port(uint16_t port) const {
   return result;
 }
 
+Address Address::with_scope(uint32_t scope) const {
+  Address result = *this;
+  if (is_link_local()) result.scope_ = scope;
+  return result;
+}
+
 Address Address::network(unsigned prefix_bits) const {
   Address result = with_port(0);
   result.scope_ = 0;
@@ -56,9 +62,7 @@ Address Address::network(unsigned prefix_bits) const {
 }
 
 Address Address::seen_from(const Address& local) const {
-  Address result = *this;
-  if (is_link_local() && local.scope_ != 0) result.scope_ = local.scope_;
-  return result;
+  return local.scope_ != 0 ? with_scope(local.scope_) : *this;
 }
 
 Address::Ip Address::as_ipv6() const {

@@ -47,11 +47,15 @@ class Address {
   bool is_wildcard() const { return ip_ == Ip{}; }
   bool is_loopback() const;
   bool is_link_local() const { return family_ == AF_INET6 && ip_[0] == 0xfe && ip_[1] >> 6 == 2; }
+  // The interface index of a link-local address that names one, and else zero.
+  uint32_t scope() const { return is_link_local() ? scope_ : 0; }
   bool same_host(const Address& other) const {
     return family_ == other.family_ && ip_ == other.ip_;
   }
 
   Address with_port(uint16_t port) const;
+  // It changes only a link-local address.
+  Address with_scope(uint32_t scope) const;
   // The first `prefix_bits` of the address, without the port: 0 gives the wildcard.
   Address network(unsigned prefix_bits) const;
   // A link-local address names an interface of the machine that uses it.

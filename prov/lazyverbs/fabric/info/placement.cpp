@@ -76,10 +76,7 @@ std::optional<AddressQuery> read_addresses(const char* node, const char* service
 }
 
 bool is_wanted(const Address& own, const Address& wanted) {
-  const auto scope = [](const Address& address) {
-    return address.is_link_local() ? address.socket_address().v6.sin6_scope_id : 0;
-  };
-  return own.same_host(wanted) && (scope(wanted) == 0 || scope(wanted) == scope(own));
+  return own.same_host(wanted) && (wanted.scope() == 0 || wanted.scope() == own.scope());
 }
 
 std::vector<Port> usable_ports() {

@@ -19,7 +19,9 @@ struct DatagramName {
   uint16_t partition_key = 0;
   uint16_t service = 0;
   uint8_t service_level = 0;
-  std::array<uint8_t, 5> padding{};
+  uint8_t padding = 0;
+  // Padding too, to libfabric. The scope of a service's link-local address; zero with a QP number.
+  uint32_t scope = 0;
 
   static std::optional<DatagramName> parse(const void* bytes, size_t size) {
     DatagramName name;
@@ -28,9 +30,11 @@ struct DatagramName {
     return name;
   }
   static DatagramName of_service(const Address& address) {
-    return {.gid = address.as_ipv6(), .service = address.port()};
+    return {.gid = address.as_ipv6(), .service = address.port(), .scope = address.scope()};
   }
-  Address service_address() const { return Address::from_ipv6(gid).with_port(service); }
+  Address service_address() const {
+    return Address::from_ipv6(gid).with_port(service).with_scope(scope);
+  }
   bool is_resolved() const { return qp_number != 0; }
 };
 static_assert(sizeof(DatagramName) == 32);

@@ -11,6 +11,12 @@ namespace {
 
 bool is_infiniband(const PdRef& pd) { return pd.port().link_layer == "InfiniBand"; }
 
+// A port and its VLANs have the same link-local address, each in an entry of its own.
+bool is_entry_for(const ibv_gid_entry& entry, const Address& local) {
+  return std::ranges::equal(entry.gid.raw, local.as_ipv6()) &&
+         (local.scope() == 0 || entry.ndev_ifindex == 0 || entry.ndev_ifindex == local.scope());
+}
+
 // The GID for the address, in RoCE version 2 if it has a choice.
 std::optional<ibv_gid_entry> choose_gid(const PdRef& pd, int table_size, const Address& local) {
   std::optional<ibv_gid_entry> chosen;
@@ -18,7 +24,7 @@ std::optional<ibv_gid_entry> choose_gid(const PdRef& pd, int table_size, const A
   for (uint32_t index = 0; index < static_cast<uint32_t>(std::min(table_size, 256)); ++index) {
     ibv_gid_entry entry{};
     if (ibv_query_gid_ex(pd.context().verbs(), pd.port().number, index, &entry, 0) != 0 ||
-        !(any_will_do || std::ranges::equal(entry.gid.raw, local.as_ipv6()))) {
+        !(any_will_do || is_entry_for(entry, local))) {
       continue;
     }
     if (entry.gid_type != IBV_GID_TYPE_ROCE_V1) return entry;
