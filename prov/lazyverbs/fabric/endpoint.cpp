@@ -109,6 +109,7 @@ int Endpoint::control(int command, void* argument) {
   const Gate::Hold hold(gate_);
   if (command == FI_ENABLE) return enable();
   if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
+  if (argument == nullptr) return -FI_EINVAL;
   return exchange_flags(command == FI_SETOPSFLAG, *static_cast<uint64_t*>(argument));
 }
 
