@@ -44,6 +44,17 @@ class Endpoint : public ObjectWith<fid_ep> {
   virtual int cancel(void* context);
   virtual size_t* option(int name);
 
+  // For a bind_other() that takes one T of the same domain.
+  template <class T>
+  int bind_one(Object& other, T*& slot) {
+    auto* object = dynamic_cast<T*>(&other);
+    if (object == nullptr || &object->domain() != &domain() || slot != nullptr) {
+      return Endpoint::bind_other(other);
+    }
+    slot = object;
+    return 0;
+  }
+
   // Calls `done` under the gate until it gives true or `limit` has passed. In between, the service
   // thread and other endpoints get their turn.
   template <class Done>

@@ -32,14 +32,7 @@ DatagramEndpoint::~DatagramEndpoint() {
   opened_.reset();
 }
 
-int DatagramEndpoint::bind_other(Object& other) {
-  auto* av = dynamic_cast<DatagramAv*>(&other);
-  if (av == nullptr || &av->domain() != &domain() || av_ != nullptr) {
-    return Endpoint::bind_other(other);
-  }
-  av_ = av;
-  return 0;
-}
+int DatagramEndpoint::bind_other(Object& other) { return bind_one(other, av_); }
 
 int DatagramEndpoint::on_enable() {
   if (av_ == nullptr) {

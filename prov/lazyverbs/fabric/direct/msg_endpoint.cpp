@@ -97,14 +97,7 @@ int MsgEndpoint::close() {
   return 0;
 }
 
-int MsgEndpoint::bind_other(Object& other) {
-  auto* context = dynamic_cast<SharedReceiveContext*>(&other);
-  if (context == nullptr || !context->is_in(domain()) || shared_context_ != nullptr) {
-    return Endpoint::bind_other(other);
-  }
-  shared_context_ = context;
-  return 0;
-}
+int MsgEndpoint::bind_other(Object& other) { return bind_one(other, shared_context_); }
 
 int MsgEndpoint::on_enable() {
   if (event_queue() == nullptr) {

@@ -10,7 +10,6 @@ class SharedReceiveContext final : public DirectEndpoint {
   static int open(Domain& domain, const fi_rx_attr* attributes, fid_ep** result, void* context);
   ~SharedReceiveContext() override;
 
-  bool is_in(const Domain& other) const { return &domain() == &other; }
   // The first call opens the device. It needs the gate.
   Result<direct::Receives*> receives();
 
