@@ -13,10 +13,9 @@ namespace lazyverbs {
 
 class QueuePair;
 
-// What InfiniBand and RoCE carry. A receiver sees these lengths whatever was sent, zero-padded.
+// What InfiniBand and RoCE carry with a request; an acceptance and a rejection carry more. A
+// receiver sees the full length whatever was sent, zero-padded.
 inline constexpr size_t kMaxRequestData = 56;
-inline constexpr size_t kMaxAcceptData = 196;
-inline constexpr size_t kMaxRejectData = 148;
 
 class PrivateData {
  public:

@@ -21,7 +21,6 @@ class Endpoint : public ObjectWith<fid_ep> {
   Reporter& reporter() { return reporter_; }
   uint64_t caps() const { return caps_; }
   std::optional<uint8_t> traffic_class() const { return traffic_class_; }
-  bool is_enabled() const { return enabled_; }
   Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain_->event_queue(); }
   // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
   uint64_t transmit_flags() const { return transmit_flags_; }
