@@ -53,10 +53,10 @@ class Reactor : Immovable {
   void run();
   void run_due_timers();
   void run_watch(int fd);
+  int milliseconds_to_sleep();
   // These need the mutex, which execute() gives up meanwhile.
   void execute(Task& task, std::unique_lock<std::mutex>& lock);
   void withdraw(Task& task);
-  int milliseconds_to_sleep();
 
   std::mutex mutex_;
   List<Task> timers_;

@@ -34,8 +34,8 @@ class ConnectionManager : Immovable {
 
   Reactor& reactor_;
   Census census_;
-  // Taking an event reads and changes its id, so this covers every call into librdmacm. It nests
-  // inside the owners' gates.
+  // Taking an event reads and changes its id, so this covers every call on the channel's ids. It
+  // nests inside the owners' gates.
   std::mutex mutex_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   std::shared_ptr<Gate> dispatch_gate_;

@@ -20,7 +20,8 @@ class Deadline {
 };
 
 // The wait object of a queue or a counter: one descriptor that exists from the start, and turns
-// readable when software has news or a watched descriptor does. All but sleep() need the gate.
+// readable when software has news or a watched descriptor does. block() takes the gate, and the
+// calls that arm or wake it need the gate held.
 class Waiter : Immovable {
  public:
   [[nodiscard]] int open();

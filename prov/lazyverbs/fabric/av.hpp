@@ -19,7 +19,7 @@ class Av : public ObjectWith<fid_av> {
  protected:
   Av(Domain& domain, const fi_av_attr& attributes, void* context);
 
-  // These run under the gate.
+  // Those that touch the entries run under the gate.
   virtual size_t address_size() const = 0;
   // Each gives FI_ADDR_NOTAVAIL for an address that it cannot take.
   virtual fi_addr_t insert_one(const void* address) = 0;

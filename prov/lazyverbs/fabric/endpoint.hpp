@@ -104,6 +104,8 @@ constexpr uint64_t express_marks(uint64_t flags) {
 int refuse_flags(uint64_t flags);
 int refuse_parts(size_t count, size_t limit);
 int refuse_size(const char* limit_name, size_t size, size_t limit);
+
+// For fi_getname and fi_getpeer, as copy_out().
 int give_name(const Address& name, void* buffer, size_t* room);
 
 }  // namespace lazyverbs

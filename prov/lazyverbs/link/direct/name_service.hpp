@@ -25,7 +25,8 @@ class NameServer final : ConnectionOwner, Immovable {
 
 class NameLookup final : ConnectionOwner, Immovable {
  public:
-  // Gives -FI_EAGAIN until the answer comes, or FI_LAZYVERBS_CONNECT_TIMEOUT has passed.
+  // Gives -FI_EAGAIN until the answer comes or FI_LAZYVERBS_CONNECT_TIMEOUT has passed. A node that
+  // refuses is asked again for at most five seconds.
   Result<DatagramName> advance(ConnectionManager& manager, const Executor& executor,
                                const QueuePair& qp, const Address& local, const Address& remote);
 

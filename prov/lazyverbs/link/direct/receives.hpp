@@ -32,6 +32,7 @@ class Receives : Immovable {
   // One of these comes before the first post.
   void post_to(ibv_qp* qp) { qp_ = qp; }
   [[nodiscard]] int create_shared_queue();
+  // For a UD queue pair, also before the first post.
   [[nodiscard]] int expect_datagrams();
 
   ibv_srq* shared_queue() const { return srq_.get(); }
