@@ -21,7 +21,6 @@ class Endpoint : public ObjectWith<fid_ep> {
   Reporter& reporter() { return reporter_; }
   uint64_t caps() const { return caps_; }
   std::optional<uint8_t> traffic_class() const { return traffic_class_; }
-  bool is_enabled() const { return enabled_; }
   Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain_->event_queue(); }
   // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
   uint64_t transmit_flags() const { return transmit_flags_; }
@@ -43,6 +42,17 @@ class Endpoint : public ObjectWith<fid_ep> {
   virtual int bind_other(Object& other);
   virtual int cancel(void* context);
   virtual size_t* option(int name);
+
+  // For a bind_other() that takes one T of the same domain.
+  template <class T>
+  int bind_one(Object& other, T*& slot) {
+    auto* object = dynamic_cast<T*>(&other);
+    if (object == nullptr || &object->domain() != &domain() || slot != nullptr) {
+      return Endpoint::bind_other(other);
+    }
+    slot = object;
+    return 0;
+  }
 
   // Calls `done` under the gate until it gives true or `limit` has passed. In between, the service
   // thread and other endpoints get their turn.
@@ -94,6 +104,8 @@ constexpr uint64_t express_marks(uint64_t flags) {
 int refuse_flags(uint64_t flags);
 int refuse_parts(size_t count, size_t limit);
 int refuse_size(const char* limit_name, size_t size, size_t limit);
+
+// For fi_getname and fi_getpeer, as copy_out().
 int give_name(const Address& name, void* buffer, size_t* room);
 
 }  // namespace lazyverbs
