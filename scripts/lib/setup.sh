@@ -9,12 +9,13 @@ checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 
 BUILD_PACKAGES=(autoconf automake g++ gcc libtool make pkg-config
   libfabric-dev libibverbs-dev librdmacm-dev ibverbs-providers iproute2)
-GUEST_PACKAGES=(busybox-static ibverbs-providers iproute2 kmod procps qemu-system-x86 socat
-  xz-utils zstd)
+GUEST_PACKAGES=(busybox-static ibverbs-providers iproute2 kmod mount procps qemu-system-x86
+  socat xz-utils zstd)
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
-TEST_PACKAGES=(libcriterion-dev libfabric-bin ibverbs-utils rdmacm-utils procps jq strace)
-# tests/lint reads these UCX headers; the benchmarks run a newer UCX.
-BENCH_PACKAGES=(libucx-dev valgrind)
+TEST_PACKAGES=(libcriterion-dev libfabric-bin ibverbs-utils jq strace)
+BENCH_PACKAGES=(valgrind)
+# clang-tidy reads these UCX headers; the benchmarks run a newer UCX.
+LINT_PACKAGES=(clang-format-19 clang-tidy-19 git libucx-dev shellcheck)
 COMPARE_PACKAGES=(perftest python3 python3-matplotlib util-linux)
 
 # step TEXT: a progress line. On stderr, so that stdout carries only results.
