@@ -28,11 +28,8 @@ run_tests() {
   local place=(on_rdma_device)
   [[ $LAZYVERBS_TEST_LINK == verbs ]] || place=()
   # Leaks are found after a test has passed. Criterion then ignores an exit status, but not a signal.
-  # Hiding the kernel's symbols from libfabric 1.17 saves each process in the guest two seconds.
-  # shellcheck disable=SC2016  # The inner shell expands these.
   ASAN_OPTIONS=abort_on_error=1:verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS} \
-    "${place[@]}" bash -c '[[ $HOSTNAME != guest ]] || mount --bind /dev/null /proc/kallsyms
-      exec env "$@" --jobs 1' - "$@" 2>&1 | sed -u '/Running thread [0-9]* was not suspended/d'
+    "${place[@]}" env "$@" --jobs 1 2>&1 | sed -u '/Running thread [0-9]* was not suspended/d'
 }
 
 # print_counts LOG: adds up the figures that the tests have printed.
