@@ -18,9 +18,7 @@ build_fault_tests() {
     # The wrapper follows the plugin's heap through operator new, which a static runtime hides.
     tree=$checkout/build/faults && build_tree faults --disable-static-runtime
   fi
-  step "Building the fault tests"
-  quietly "$tree/make-tests.log" flock "$tree/build.lock" \
-    make -C "$tree" -j"$(nproc)" bin/fault-tests "${@:2}"
+  build_tests "${tree##*/}" bin/fault-tests "${@:2}"
 }
 
 # run_tests NAME=VALUE... PROGRAM ARG...: over the chosen link, one test at a time.

@@ -121,6 +121,13 @@ build_tree() {
   ) || exit
 }
 
+# build_tests NAME TARGET...: after build_tree.
+build_tests() {
+  local tree=$checkout/build/$1
+  step "Building the tests in build/$1"
+  quietly "$tree/make-tests.log" flock "$tree/build.lock" make -C "$tree" -j"$(nproc)" "${@:2}"
+}
+
 # Succeeds if this machine has an active RDMA port with an IP address.
 has_rdma_device() {
   local port netdev
