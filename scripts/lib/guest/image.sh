@@ -2,7 +2,7 @@
 # The guest's kernel and initial RAM disk, made from the distribution's packages.
 # shellcheck disable=SC2154  # checkout comes from setup.sh.
 
-# Debian 12's newer kernel, any Debian's own, Ubuntu's.
+# Debian 12's newer kernel, which only bookworm-security has; any Debian's own; Ubuntu's.
 KERNEL_METAPACKAGES=(linux-image-6.12-amd64 linux-image-amd64 linux-image-generic)
 KERNEL_MODULES=(virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay veth bridge dummy 8021q
   sch_netem rdma_rxe rdma_ucm ib_uverbs)
@@ -57,7 +57,7 @@ pack_directory() { (cd "$1" && find . | busybox cpio -o -H newc 2>/dev/null); }
 
 # build_kernel_image DIRECTORY: the directory appears whole or not at all.
 build_kernel_image() (
-  local image=$1 package kernel
+  local image=$1 package kernel version
   work=$(mktemp -d "$image.XXXXXX")
   trap 'rm -rf "$work"' EXIT
   cd "$work" || exit
@@ -74,7 +74,10 @@ build_kernel_image() (
   [[ -e root/lib ]] || ln -s usr/lib root/lib
   kernel=$(find root -type f -name 'vmlinuz*' -print -quit)
   [[ -n $kernel ]] || die "the kernel package holds no vmlinuz"
-  collect_modules "$(basename root/lib/modules/*)"
+  version=$(basename root/lib/modules/*)
+  [[ $version == 6.12.* ]] ||
+    step "The guest gets Linux $version, but the tests are known to pass on 6.12; see docs/guest.md"
+  collect_modules "$version"
   mkdir image
   cp "$kernel" image/vmlinuz
   pack_directory ramdisk >image/modules.cpio
