@@ -13,7 +13,6 @@
 
 using namespace faults;
 using wire::Header;
-using wire::Refusal;
 using wire::Type;
 
 namespace {
@@ -52,10 +51,10 @@ void expect_heard(Site& site, RawConnection& connection) {
   CHECK_EQ(bytes, "hello");
 }
 
-void expect_refused(const Site& site, const wire::Handshake& request, Refusal why) {
+void expect_refused(const Site& site, const Handshake& request, Refusal why) {
   const RawConnection connection(site.name(), pack(request));
   CHECK(!connection.is_accepted());
-  CHECK_EQ(unpack<wire::Handshake>(connection.reply()).refusal, why);
+  CHECK_EQ(unpack<Handshake>(connection.reply()).refusal, why);
 }
 
 struct Offence {
@@ -150,7 +149,7 @@ Test(raw_peer, malformed_requests_are_refused) {
     const Note note(request);
     CHECK(!RawConnection(site.name(), request).is_accepted());
   }
-  wire::Handshake handshake = peer.handshake();
+  Handshake handshake = peer.handshake();
   handshake.version = 3;
   expect_refused(site, handshake, Refusal::Version);
 
@@ -159,7 +158,7 @@ Test(raw_peer, malformed_requests_are_refused) {
   elsewhere.v4.sin_port = site.name().v4.sin_port;
   if (host_of(0) != host_of(1)) {
     const RawConnection astray(elsewhere, pack(peer.handshake()));
-    CHECK_EQ(unpack<wire::Handshake>(astray.reply()).refusal, Refusal::WrongAddress);
+    CHECK_EQ(unpack<Handshake>(astray.reply()).refusal, Refusal::WrongAddress);
   }
   expect_heard(site, *peer.connect(site));
 }
@@ -168,7 +167,7 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   require_device();
   Site site;
   const RawPeer peer;
-  for (const std::string& answer : {std::string("hello"), pack(wire::Handshake{.version = 3})}) {
+  for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 3})}) {
     Ticket send = post_send(site, peer, "", 0);
     const RawConnection connection(peer, answer);
     CHECK_EQ(-await_outcome(site, send).error, -FI_ECONNREFUSED);
@@ -268,7 +267,7 @@ Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
   Site site;
   const RawPeer peer;
   const auto session_for = [&](uint64_t attempt, uint64_t kept) {
-    wire::Handshake request = peer.handshake(attempt);
+    Handshake request = peer.handshake(attempt);
     request.session = kept;
     RawConnection connection(site.name(), pack(request));
     CHECK(connection.is_accepted());
@@ -277,7 +276,7 @@ Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
     CHECK_EQ(connection.send(bye), IBV_WC_SUCCESS);
     CHECK_EQ(connection.receive(), bye);
     wait_until("the disconnection", [&] { return connection.is_disconnected(); });
-    return unpack<wire::Handshake>(connection.reply()).session;
+    return unpack<Handshake>(connection.reply()).session;
   };
   const uint64_t session = session_for(1, 0);
   CHECK(session != 0);

@@ -9,6 +9,8 @@
 
 using namespace local;
 using namespace onesided;
+using wire::Header;
+using wire::Type;
 
 namespace {
 
@@ -84,10 +86,10 @@ Test(shm_garbage, a_bad_record_is_the_last_that_is_read) {
       {"a packet too large", Record::Packet, "", kLargestRecord + 1},
       {"a packet larger than the ring", Record::Packet, "", 0xffffff},
       {"half a header", Record::Packet, "12345678"},
-      {"an unknown packet", Record::Packet, pack(MessageHeader{.type = 99})},
+      {"an unknown packet", Record::Packet, pack(Header{.type = Type{99}})},
       {"an empty loan", Record::Loan, ""},
       {"a loan from nowhere", Record::Loan,
-       pack(MessageHeader{.type = 15, .size = 100}) + pack(uint64_t{0})},
+       pack(Header{.type = Type::Loan, .flags = wire::kTagged, .id = 100}, uint64_t{0})},
       {"an unknown kind", Record{8}, eight},
       {"the last kind", Record{255}, eight},
       {"a write too large", Record::Write, eight, kLargestRecord + 1},

@@ -42,7 +42,8 @@ RawPeer::RawPeer(Node& node) {
 
   // A message each way shows that what follows is refused for its own sake.
   const Message message{.size = kInlineSize, .tag = 77};
-  const std::string packet = pack(MessageHeader{.tag = 77}) + pattern(message.seed, message.size);
+  const wire::Header header{.type = wire::Type::Message, .flags = wire::kTagged, .value = 77};
+  const std::string packet = pack(header) + pattern(message.seed, message.size);
   Send(node, index_, message).expect_done();
   CHECK(take(Record::Packet) == packet);
   put(Record::Packet, packet);

@@ -3,9 +3,12 @@
 
 #include <atomic>
 #include <cstdint>
-#include <string>
+
+#include "support/packet.hpp"
 
 namespace local {
+
+using support::pack;
 
 enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge, WrongKey };
 
@@ -42,19 +45,5 @@ struct Request {
   uint64_t size = 0;
   uint64_t source = 0;
 };
-
-// By default of a whole, tagged message.
-struct MessageHeader {
-  uint8_t type = 1;
-  uint8_t flags = 1;
-  uint16_t unused = 0;
-  uint32_t size = 0;  // Only of a loan.
-  uint64_t tag = 0;
-};
-
-template <typename Plain>
-std::string pack(const Plain& plain) {
-  return {reinterpret_cast<const char*>(&plain), sizeof plain};
-}
 
 }  // namespace local

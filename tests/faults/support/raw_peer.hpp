@@ -7,25 +7,9 @@
 #include <memory>
 
 #include "faults/support/site.hpp"
+#include "support/packet.hpp"
 
 namespace faults {
-
-template <class... Fields>
-std::string pack(const Fields&... fields) {
-  std::string bytes;
-  (bytes.append(reinterpret_cast<const char*>(&fields), sizeof fields), ...);
-  return bytes;
-}
-
-template <class T>
-T unpack(const std::string& bytes, size_t offset = 0) {
-  CHECK_LE(offset + sizeof(T), bytes.size());
-  T value{};
-  bytes.copy(reinterpret_cast<char*>(&value), sizeof value, offset);
-  return value;
-}
-
-namespace wire {
 
 enum class Refusal : uint8_t { None, Version, Crossed, Stale, WrongAddress };
 
@@ -39,42 +23,6 @@ struct Handshake {
   uint64_t session = 0;
   uint64_t proof = 0;
 };
-
-enum class Type : uint8_t {
-  Message = 1,
-  Start,
-  More,
-  Offer,
-  Pull,
-  Grant,
-  Data,
-  Release,
-  Done,
-  Ack,
-  Throttle,
-  Written,
-  Atomic,
-  Result
-};
-
-constexpr uint8_t kTagged = 1;
-constexpr uint8_t kHasData = 2;
-
-struct Header {
-  Type type{};
-  uint8_t flags = 0;
-  uint16_t zero = 0;
-  uint32_t id = 0;
-  uint64_t value = 0;
-};
-
-struct Grant {
-  uint64_t address = 0;
-  uint32_t key = 0;
-  uint32_t size = 0;
-};
-
-}  // namespace wire
 
 template <class T, auto Release>
 struct Releaser {
@@ -151,7 +99,7 @@ class RawPeer : public RawId {
  public:
   RawPeer();
 
-  [[nodiscard]] wire::Handshake handshake(uint64_t attempt = 1) const {
+  [[nodiscard]] Handshake handshake(uint64_t attempt = 1) const {
     return {.port = name().port(), .attempt = attempt};
   }
   // By the rules, up to and including the empty packet.
