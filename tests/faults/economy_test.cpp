@@ -29,14 +29,7 @@ uint64_t posts_for(Pair& pair, size_t count, size_t size, uint64_t flags) {
 constexpr uint64_t kRounds = 10;
 constexpr size_t kLarge = 100000;
 
-void await_success(Site& site, Ticket ticket) {
-  std::optional<Outcome> outcome;
-  wait_until("a completion", [&] {
-    outcome = site.take(ticket);
-    return outcome.has_value();
-  });
-  CHECK_EQ(-outcome.value_or(Outcome()).error, 0);
-}
+void await_success(Site& site, Ticket ticket) { CHECK_EQ(-site.await(ticket).error, 0); }
 
 // Each round has one registration's worth of each purpose, and two for receiving.
 uint64_t registrations_for_the_same_buffers() {

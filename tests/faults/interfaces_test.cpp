@@ -97,20 +97,10 @@ struct End {
   }
 
   Event expect_event(fid_t source, uint32_t type) {
-    std::optional<Event> event;
-    wait_until("an event", [&] { return (event = site.take_event(source)).has_value(); });
-    Event taken = std::move(event).value_or(Event());
+    Event taken = site.await_event(source);
     CHECK_EQ(-taken.error, 0);
     CHECK_EQ(taken.type, type);
     return taken;
-  }
-
-  void expect_success(Ticket& ticket) {
-    wait_until("a completion", [&] {
-      const std::optional<Outcome> outcome = site.take(ticket);
-      if (outcome) CHECK_EQ(-outcome->error, 0);
-      return outcome.has_value();
-    });
   }
 
   Site site;
@@ -163,8 +153,8 @@ void send_one(End& from, End& to) {
                      context);
     });
   });
-  from.expect_success(send);
-  to.expect_success(receive);
+  CHECK_EQ(-from.site.await(send).error, 0);
+  CHECK_EQ(-to.site.await(receive).error, 0);
   CHECK(in == out);
 }
 

@@ -72,15 +72,6 @@ Ticket post_greeting(Conversation::End& end, uint64_t direction) {
   return ticket;
 }
 
-Event await_event(Site& site, fid_t source) {
-  std::optional<Event> event;
-  wait_until("an event", [&] {
-    event = site.take_event(source);
-    return event.has_value();
-  });
-  return std::move(event).value_or(Event());
-}
-
 void greet_over_msg(Board& board) {
   Site site({.host = host_of(1), .type = FI_EP_MSG});
   Conversation::End end(site);
@@ -93,11 +84,11 @@ void greet_over_msg(Board& board) {
   board.fault.nth = board.order.number;
   wrapper::arm(&board.fault);
   board.stage = 1;
-  end.open(await_event(site, listener.fid()).info.get());
+  end.open(site.await_event(listener.fid()).info.get());
   Ticket receive = post_greeting(end, FI_RECV);
   CHECK_EQ(fi_accept(end.endpoint.get(), nullptr, 0), 0);
-  CHECK_EQ(await_event(site, end.endpoint.fid()).type, FI_CONNECTED);
-  wait_until("a greeting", [&] { return site.take(receive).has_value(); });
+  CHECK_EQ(site.await_event(end.endpoint.fid()).type, FI_CONNECTED);
+  site.await(receive);
   CHECK(post_greeting(end, FI_SEND) != nullptr);
   for (;;) pause();
 }
@@ -112,20 +103,15 @@ uint64_t kill_msg_peer_at(Nursery& nursery, Site& site, uint64_t nth) {
   Ticket answer = post_greeting(end, FI_RECV);
   CHECK(answer != nullptr && post_greeting(end, FI_RECV) != nullptr);
   CHECK_EQ(fi_connect(end.endpoint.get(), &victim.board().contact.name, nullptr, 0), 0);
-  const bool was_connected = await_event(site, end.endpoint.fid()).error == 0;
+  const bool was_connected = site.await_event(end.endpoint.fid()).error == 0;
   if (was_connected) post_greeting(end, FI_SEND);
-  std::optional<Outcome> outcome;
-  wait_until("the answer or its failure", [&] {
-    outcome = site.take(answer);
-    return outcome.has_value();
-  });
-  if (outcome.value_or(Outcome()).error == 0) {
+  if (site.await(answer).error == 0) {
     CHECK(end.memory.substr(kGreetingSize, kGreetingSize) == pattern(1, kGreetingSize));
   } else {
     CHECK(victim.board().fault.has_struck);
   }
   victim.kill();
-  if (was_connected) CHECK_EQ(await_event(site, end.endpoint.fid()).type, FI_SHUTDOWN);
+  if (was_connected) CHECK_EQ(site.await_event(end.endpoint.fid()).type, FI_SHUTDOWN);
   wait_until("all operations to end", [&] { return site.completed == site.posted; });
   CHECK(!site.take_event(end.endpoint.fid()));
   return victim.board().fault.seen;

@@ -17,15 +17,6 @@ using wire::Type;
 
 namespace {
 
-Outcome await_outcome(Site& site, Ticket ticket) {
-  std::optional<Outcome> outcome;
-  wait_until("a completion", [&] {
-    outcome = site.take(ticket);
-    return outcome.has_value();
-  });
-  return outcome.value_or(Outcome());
-}
-
 Ticket post_send(Site& site, const RawPeer& peer, const char* bytes, size_t size) {
   const Address name = peer.name();
   const fi_addr_t index = site.insert(&name);
@@ -47,7 +38,7 @@ void expect_heard(Site& site, RawConnection& connection) {
   CHECK_EQ(site.post(ticket, receive), 0);
   const Header header{.type = Type::Message, .flags = wire::kTagged, .value = kTag};
   CHECK_EQ(connection.send(pack(header) + "hello"), IBV_WC_SUCCESS);
-  CHECK_EQ(-await_outcome(site, ticket).error, 0);
+  CHECK_EQ(-site.await(ticket).error, 0);
   CHECK_EQ(bytes, "hello");
 }
 
@@ -110,13 +101,13 @@ class OfferedMessage {
   }
   ~OfferedMessage() {
     connection.reset();
-    if (send_ != nullptr) CHECK(await_outcome(site_, send_).error != 0);
+    if (send_ != nullptr) CHECK(site_.await(send_).error != 0);
     CHECK(memory_ == pattern(1, memory_.size()));
   }
 
   void finish() {
     CHECK_EQ(connection->send(pack(Header{.type = Type::Done, .id = id_})), IBV_WC_SUCCESS);
-    CHECK_EQ(-await_outcome(site_, std::exchange(send_, nullptr)).error, 0);
+    CHECK_EQ(-site_.await(std::exchange(send_, nullptr)).error, 0);
   }
 
   void expect_unreadable(uint64_t address, uint32_t size) {
@@ -170,7 +161,7 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 3})}) {
     Ticket send = post_send(site, peer, "", 0);
     const RawConnection connection(peer, answer);
-    CHECK_EQ(-await_outcome(site, send).error, -FI_ECONNREFUSED);
+    CHECK_EQ(-site.await(send).error, -FI_ECONNREFUSED);
   }
 }
 
@@ -181,7 +172,7 @@ Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
   // The peer answers while its own request, the seventh, is still on its way.
   Ticket send = post_send(site, peer, "", 0);
   RawConnection connection(peer, pack(peer.handshake(7)));
-  CHECK_EQ(-await_outcome(site, send).error, 0);
+  CHECK_EQ(-site.await(send).error, 0);
   for (const uint64_t delayed : {7U, 6U}) {
     expect_refused(site, peer.handshake(delayed), Refusal::Stale);
     expect_heard(site, connection);

@@ -80,15 +80,6 @@ void msg(Fault& fault) {
   persist([&] { return conversation.attempt(); });
 }
 
-int await_error(Site& site, Ticket ticket) {
-  std::optional<Outcome> outcome;
-  wait_until("a datagram's completion", [&] {
-    outcome = site.take(ticket);
-    return outcome.has_value();
-  });
-  return outcome.value_or(Outcome()).error;
-}
-
 void datagrams(Fault& fault) {
   constexpr size_t kSize = 600;
   std::string out = pattern(fresh_seed(), kSize);
@@ -116,9 +107,9 @@ void datagrams(Fault& fault) {
   insist("fi_recv", [&] { return receiver.post(receiving, receive); });
   persist([&] {
     return retry_while_busy([&] { return sender.post(sending, send); }) == 0 &&
-           await_error(sender, sending) == 0;
+           sender.await(sending).error == 0;
   });
-  CHECK_EQ(-await_error(receiver, receiving), 0);
+  CHECK_EQ(-receiver.await(receiving).error, 0);
   CHECK(in == out);
 }
 

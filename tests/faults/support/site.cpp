@@ -165,6 +165,26 @@ std::optional<Event> Site::take_event(fid_t source) {
   return {};
 }
 
+Outcome Site::await(Ticket ticket, Where where) {
+  std::optional<Outcome> outcome;
+  const auto has_ended = [&] {
+    outcome = take(ticket);
+    return outcome.has_value();
+  };
+  wait_until("a completion", has_ended, where);
+  return outcome.value_or(Outcome());
+}
+
+Event Site::await_event(fid_t source, Where where) {
+  std::optional<Event> event;
+  const auto has_come = [&] {
+    event = take_event(source);
+    return event.has_value();
+  };
+  wait_until("an event", has_come, where);
+  return std::move(event).value_or(Event());
+}
+
 void Site::complete(Ticket ticket, const Outcome& outcome) {
   const auto found = operations_.find(ticket);
   if (found == operations_.end() || found->second) {

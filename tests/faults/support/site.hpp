@@ -70,6 +70,9 @@ class Site : public Polled {
   // Nothing while the operation is under way. Afterwards the ticket is null.
   std::optional<Outcome> take(Ticket& ticket);
   std::optional<Event> take_event(fid_t source);
+  // The same two, once there is something to take.
+  Outcome await(Ticket ticket, Where where = Where::current());
+  Event await_event(fid_t source, Where where = Where::current());
   bool poll() override;
 
   Info info;
