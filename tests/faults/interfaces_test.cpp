@@ -2,7 +2,6 @@
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #include "faults/support/nursery.hpp"
@@ -17,12 +16,7 @@ namespace {
 constexpr const char* kNear = ScratchDevices::kNear;
 constexpr const char* kFar = ScratchDevices::kFar;
 
-void run(const std::string& command) {
-  const Note note(command);
-  CHECK_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin\n" + command).c_str()), 0);
-}
-
-void run_ip(const std::string& lines) { run("ip -batch - <<END\n" + lines + "\nEND"); }
+void run_ip(const std::string& lines) { run_shell("ip -batch - <<END\n" + lines + "\nEND"); }
 
 // As for the scratch devices' own addresses, these send traffic over the switch although both ends
 // are local. All else that a test adds goes with the interfaces.
@@ -46,7 +40,7 @@ class Rules {
       lines += "rule " + verb + " pref " + rule + "\n";
     }
     if (verb == "add") return run_ip(lines);
-    run("ip -force -batch - 2>/dev/null <<END || true\n" + lines + "END");
+    run_shell("ip -force -batch - 2>/dev/null <<END || true\n" + lines + "END");
   }
 };
 
@@ -244,7 +238,7 @@ void use_new_device(Board& /*board*/) {
   send_one(one, other);
   CHECK_EQ(listed(kFar), "");
 
-  run("rdma link add scratch1 type rxe netdev scratch1");
+  run_shell("rdma link add scratch1 type rxe netdev scratch1");
   await_gid(kFar, "scratch1", ScratchDevices::kFarHost);
   CHECK_EQ(listed(kFar), "198.51.100.2 in 198.51.100.0/24");
   expect_traffic({ScratchDevices::kNearHost, ScratchDevices::kFarHost});

@@ -6,20 +6,15 @@
 #include "faults/support/errand.hpp"
 #include "faults/wrapper/control.hpp"
 #include "support/ports.hpp"
+#include "support/wait_object.hpp"
 
 using namespace faults;
 
 namespace {
 
-bool is_readable(const Site& site, int seconds) {
-  pollfd wait_object{-1, POLLIN, 0};
-  CHECK_EQ(fi_control(site.cq.fid(), FI_GETWAIT, &wait_object.fd), 0);
-  return poll(&wait_object, 1, seconds * 1000) == 1;
-}
-
 bool would_sleep(const Site& site) {
   fid_t queue = site.cq.fid();
-  return fi_trywait(site.fabric.get(), &queue, 1) == 0 && !is_readable(site, 0);
+  return fi_trywait(site.fabric.get(), &queue, 1) == 0 && !becomes_readable(queue, 0);
 }
 
 // Earlier traffic has used up the site's arming.
@@ -31,7 +26,7 @@ void expect_sleep_only_when_armed(const Site& site, Callback<void()> start_work)
   wrapper::refuse_arming(false);
   wait_until("a quiet descriptor", [&] { return would_sleep(site); });
   start_work();
-  CHECK(is_readable(site, kPatienceSeconds));
+  CHECK(becomes_readable(site.cq.fid(), kPatienceMilliseconds));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "support/address.hpp"
 
 #include <arpa/inet.h>
+#include <rdma/fi_cm.h>
 
 #include <cstring>
 
@@ -30,6 +31,13 @@ std::string Address::host() const {
 
 uint16_t Address::port() const {
   return ntohs(any.sa_family == AF_INET ? v4.sin_port : v6.sin6_port);
+}
+
+Address name_of(fid_t object) {
+  char bytes[FI_NAME_MAX];
+  size_t length = sizeof bytes;
+  CHECK_EQ(fi_getname(object, bytes, &length), 0);
+  return Address::from(bytes, length);
 }
 
 }  // namespace support

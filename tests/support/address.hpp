@@ -1,6 +1,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <rdma/fabric.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -23,5 +24,8 @@ struct Address {
   [[nodiscard]] std::string host() const;
   [[nodiscard]] uint16_t port() const;
 };
+
+// What fi_getname gives.
+Address name_of(fid_t object);
 
 }  // namespace support

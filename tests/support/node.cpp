@@ -80,12 +80,7 @@ void Node::set_polling(Polling polling) {
   rx().set_polling(polling);
 }
 
-Address Node::name() const {
-  char bytes[FI_NAME_MAX];
-  size_t length = sizeof bytes;
-  CHECK_EQ(fi_getname(endpoint.fid(), bytes, &length), 0);
-  return Address::from(bytes, length);
-}
+Address Node::name() const { return name_of(endpoint.fid()); }
 
 fi_addr_t Node::insert(const Address& peer) {
   fi_addr_t address = FI_ADDR_NOTAVAIL;

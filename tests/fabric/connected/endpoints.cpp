@@ -27,13 +27,6 @@ void send_one(Endpoint& sender, Endpoint& receiver) {
 
 }  // namespace
 
-Address name_of(fid_t object) {
-  char bytes[FI_NAME_MAX];
-  size_t length = sizeof bytes;
-  CHECK_EQ(fi_getname(object, bytes, &length), 0);
-  return Address::from(bytes, length);
-}
-
 Listener::Listener(Host& owner, std::optional<Address> address) : host(owner) {
   CHECK_EQ(fi_passive_ep(host.fabric.get(), host.info.get(), pep_.out(), nullptr), 0);
   if (address) CHECK_EQ(fi_setname(pep_.fid(), &address->any, address->length()), 0);

@@ -11,8 +11,6 @@ namespace connected {
 
 constexpr size_t kCmDataSize = 55;
 
-Address name_of(fid_t object);
-
 class Listener {
  public:
   // Listens on the host's source address, or else on this one.

@@ -1,6 +1,5 @@
 // Wait objects, for every type of endpoint.
 #include <criterion/criterion.h>
-#include <poll.h>
 #include <rdma/fi_errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -13,27 +12,13 @@
 #include "fabric/connected/unconnected.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/random.hpp"
+#include "support/wait_object.hpp"
 
 using namespace connected;
 
 namespace {
 
 constexpr fi_ep_type kTypes[] = {FI_EP_MSG, FI_EP_RDM, FI_EP_DGRAM};
-constexpr int kPatienceMilliseconds = kPatienceSeconds * 1000;
-
-int descriptor_of(fid_t queue) {
-  int descriptor = -1;
-  CHECK_EQ(fi_control(queue, FI_GETWAIT, &descriptor), 0);
-  CHECK(descriptor >= 0);
-  return descriptor;
-}
-
-bool becomes_readable(fid_t queue, int milliseconds) {
-  pollfd watched{descriptor_of(queue), POLLIN, 0};
-  const int count = poll(&watched, 1, milliseconds);
-  CHECK(count >= 0 && (watched.revents & ~POLLIN) == 0);
-  return count == 1;
-}
 
 // One turn of the loop in fi_poll(3). The caller reads the queue next.
 void sleep_on_descriptor(const Host& host, fid_t queue) {

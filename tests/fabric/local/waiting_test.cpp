@@ -1,6 +1,5 @@
 // A sleeper is woken through its bell, also after it has polled a ring and had no use for the bell.
 #include <criterion/criterion.h>
-#include <poll.h>
 #include <rdma/fi_errno.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "support/ports.hpp"
 #include "support/shared_memory.hpp"
 #include "support/transfer.hpp"
+#include "support/wait_object.hpp"
 
 using namespace onesided;
 
@@ -48,12 +48,6 @@ class Sleeper {
   std::atomic<bool> is_awake_ = false;
   std::thread thread_;
 };
-
-bool becomes_readable(fid_t object, int milliseconds) {
-  pollfd watched{-1, POLLIN, 0};
-  CHECK_EQ(fi_control(object, FI_GETWAIT, &watched.fd), 0);
-  return poll(&watched, 1, milliseconds) == 1;
-}
 
 bool is_any_ring_polled() {
   for (const MappedSegment& segment : mapped_segments()) {

@@ -1,17 +1,15 @@
 // What counters count, when, and how to wait for them.
 #include <criterion/criterion.h>
-#include <poll.h>
 
 #include "fabric/onesided/support/atomic.hpp"
 #include "fabric/onesided/support/counter.hpp"
 #include "fabric/onesided/support/pacing.hpp"
 #include "fabric/onesided/support/rma.hpp"
+#include "support/wait_object.hpp"
 
 using namespace onesided;
 
 namespace {
-
-constexpr int kPatienceMilliseconds = 1000 * kPatienceSeconds;
 
 // As in MPICH, only errors reach the CQ unless an operation asks.
 struct CountedPair {
@@ -26,16 +24,14 @@ struct CountedPair {
 };
 
 void sleep_on_descriptor(Node& node, Counter& counter, uint64_t threshold) {
-  pollfd descriptor{-1, POLLIN, 0};
   fid_t object = counter.handle().fid();
-  CHECK_EQ(fi_control(object, FI_GETWAIT, &descriptor.fd), 0);
   wait_until("the counter", [&] {
     if (counter.value() >= threshold) return true;
     const int status = fi_trywait(node.fabric.get(), &object, 1);
     if (status == -FI_EAGAIN) return false;
     CHECK_EQ(status, 0);
     // The attempt itself may have made the progress.
-    if (counter.value() < threshold) CHECK_EQ(poll(&descriptor, 1, kPatienceMilliseconds), 1);
+    if (counter.value() < threshold) CHECK(becomes_readable(object, kPatienceMilliseconds));
     return false;
   });
 }

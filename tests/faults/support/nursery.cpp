@@ -12,6 +12,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "support/wait_object.hpp"
+
 namespace faults {
 namespace {
 
@@ -36,8 +38,7 @@ void serve_as_echo(Board& board) {
   board.stage = 1;
   // It sleeps in the provider, since several of these share few processors.
   fid_t queue = echo.site().cq.fid();
-  pollfd wait_object{-1, POLLIN, 0};
-  CHECK_EQ(fi_control(queue, FI_GETWAIT, &wait_object.fd), 0);
+  pollfd wait_object{descriptor_of(queue), POLLIN, 0};
   for (;;) {
     if (poll_all() || fi_trywait(echo.site().fabric.get(), &queue, 1) != 0) continue;
     ::poll(&wait_object, 1, 20);

@@ -64,11 +64,6 @@ constexpr const char* kRepair = R"(ip -batch - <<END
 END
 )";
 
-void run_shell(const std::string& script) {
-  const Note note(script);
-  CHECK_EQ(std::system((kPath + script).c_str()), 0);
-}
-
 std::string quiet_removal() { return std::string("exec >/dev/null 2>&1") + kRemove + "true"; }
 
 bool is_usable(const std::string& device) {
@@ -86,6 +81,11 @@ void await_both() {
 }
 
 }  // namespace
+
+void run_shell(const std::string& script) {
+  const Note note(script);
+  CHECK_EQ(std::system((kPath + script).c_str()), 0);
+}
 
 ScratchDevices::ScratchDevices() {
   require_guest_network();

@@ -111,12 +111,7 @@ void Site::open_endpoint(bool is_rdm) {
   insist("fi_enable", [&] { return fi_enable(ep()); });
 }
 
-Address Site::name() const {
-  char bytes[FI_NAME_MAX];
-  size_t size = sizeof bytes;
-  CHECK_EQ(fi_getname(endpoint.fid(), bytes, &size), 0);
-  return Address::from(bytes, size);
-}
+Address Site::name() const { return name_of(endpoint.fid()); }
 
 fi_addr_t Site::insert(const void* peer) const {
   fi_addr_t index = FI_ADDR_NOTAVAIL;

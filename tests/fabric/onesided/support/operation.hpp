@@ -7,7 +7,6 @@
 namespace onesided {
 
 constexpr Call kEveryCall[] = {Call::Plain, Call::Vector, Call::Msg, Call::Inject};
-constexpr Call kCallsWithCompletion[] = {Call::Plain, Call::Vector, Call::Msg};
 
 struct Access {
   std::vector<Piece> pieces;  // Several only for Call::Msg.
