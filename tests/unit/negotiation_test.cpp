@@ -141,13 +141,13 @@ Test(negotiation, narrows_caps_to_those_asked_for) {
   CHECK(!answer({.type = FI_EP_DGRAM, .caps = FI_RMA}));
 }
 
-Test(negotiation, grants_the_caps_of_a_context_or_refuses) {
+Test(negotiation, gives_a_context_only_caps_that_its_endpoint_has) {
   Hints hints{.caps = FI_TAGGED};
   hints.receive.caps = FI_TAGGED | FI_RECV | FI_DIRECTED_RECV;
-  if (const auto offer = answer(hints)) CHECK_EQ(hints.receive.caps & ~offer->receive.caps, 0);
+  CHECK(!answer(hints));
   hints.receive.caps = 0;
   hints.transmit.caps = FI_RMA | FI_WRITE;
-  if (const auto offer = answer(hints)) CHECK_EQ(hints.transmit.caps & ~offer->transmit.caps, 0);
+  CHECK(!answer(hints));
   hints.caps = FI_TAGGED | FI_RMA;
   CHECK_EQ(granted(answer(hints)).transmit.caps & (FI_TAGGED | FI_RMA), FI_RMA);
 }

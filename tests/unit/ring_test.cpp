@@ -31,7 +31,7 @@ class Forger {
     size_t size = (random_.below(4) * kLine) + kLine - kRecordHeader - 4 + random_.below(16);
     if (random_.one_in(3)) size = random_.below(kLine);
     if (random_.one_in(20)) size = random_.one_in(4) ? kMaxPacket : random_.below(kMaxPacket);
-    Record record{static_cast<RecordKind>(random_.below(7)), std::vector<std::byte>(size)};
+    Record record{static_cast<RecordKind>(random_.below(8)), std::vector<std::byte>(size)};
     if (size != 0) std::memset(record.body.data(), static_cast<int>(random_.below(256)), size);
     for (size_t at = kLine - kRecordHeader; at < size; at += kLine) {
       const uint64_t laps = random_.one_in(4) ? 2 : 1;

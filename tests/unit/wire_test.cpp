@@ -62,7 +62,7 @@ Test(packet, is_written_as_specified) {
   using enum PacketType;
   int number = 0;
   for (const PacketType type : {Message, Start, More, Offer, Pull, Grant, Data, Release, Done, Ack,
-                                Throttle, Written, Atomic, Result}) {
+                                Throttle, Written, Atomic, Result, Loan}) {
     CHECK_EQ(type, ++number);
   }
 }
