@@ -1,4 +1,5 @@
-// An application cannot tell that a connection was given back and made again.
+// An application cannot tell that a connection was given back and made again, unless its peer stays
+// stopped for longer than the timeout.
 #include <criterion/criterion.h>
 
 #include <memory>
@@ -9,6 +10,7 @@
 #include "fabric/onesided/support/rma.hpp"
 #include "faults/support/scale.hpp"
 #include "support/kernel_counts.hpp"
+#include "support/peer_process.hpp"
 #include "support/ports.hpp"
 
 using namespace onesided;
@@ -56,6 +58,26 @@ Message with_flags(size_t size, uint64_t flags) {
 NodeOptions in_place_of(const Address& name, std::string& port) {
   port = std::to_string(name.port());
   return with_rma({.port = 1, .service = port.c_str()});
+}
+
+const Message kOffered{.size = kRendezvousSize, .tag = 1, .seed = 1};
+const Message kNotice{.size = kInlineSize, .tag = 2, .seed = 2};
+
+// For a peer process. It holds the offer of stop_with_an_offer(), and returns once it may go on.
+void be_stopped(Node& node, Channel& parent) {
+  parent.exchange(node.name());
+  Receive(node, {.size = kNotice.size, .tag = kNotice.tag}).expect(kNotice);
+  parent.meet();
+  parent.meet();
+}
+
+// Its device still takes a Bye, but nobody answers.
+std::unique_ptr<Send> stop_with_an_offer(Node& node, fi_addr_t address, PeerProcess& peer) {
+  auto offer = std::make_unique<Send>(node, address, kOffered);
+  Send(node, address, kNotice).expect_done();
+  peer.meet();
+  peer.stop();
+  return offer;
 }
 
 }  // namespace
@@ -246,4 +268,64 @@ Test(parting, a_restarted_peer_gets_new_messages_and_none_of_the_old) {
     Receive(*peer, {.size = kRendezvousSize, .tag = 1}).expect(fresh);
     unmatched.expect_error();
   }
+}
+
+Test(parting, a_stopped_peer_is_passed_over_and_parts_when_it_continues) {
+  require_device();
+  set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "2");
+  // Far beyond the test's patience, so that no seat is freed by giving up.
+  set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "600");
+  PeerProcess stopped([](Channel& parent) {
+    Node node({.port = 1});
+    be_stopped(node, parent);
+    Receive(node, {.size = kOffered.size, .tag = kOffered.tag}).expect(kOffered);
+    parent.meet();
+  });
+  Pair pair;
+  const fi_addr_t to_stopped = pair.a.insert(stopped.exchange(pair.a.name()));
+  const std::unique_ptr<Send> offer = stop_with_an_offer(pair.a, to_stopped, stopped);
+  // An idle connection would go first, however recently it was used.
+  const Send other_offer(pair.a, pair.to_b, kOffered);
+  pair.flush();
+
+  Intruder intruder(pair.a);
+  intruder.intrude();
+  // Both ends of the intruder's connection, and ours to the stopped peer until its Bye comes.
+  ResourceCounter counter;
+  wait_until("b's queue pair to go", [&] { return counter.count().qps == 3; });
+  stopped.resume();
+  wait_until("the parting to end", [&] { return counter.count().qps == 2; });
+
+  // Both sessions were kept.
+  CHECK(!offer->has_completed());
+  stopped.meet();
+  offer->expect_done();
+  Receive(pair.b, {.size = kOffered.size, .tag = kOffered.tag}).expect(other_offer);
+  stopped.meet();
+}
+
+Test(parting, a_stopped_peer_in_the_only_seat_loses_its_session_at_the_timeout) {
+  require_device();
+  PeerProcess stopped([](Channel& parent) {
+    Node node({.port = 1});
+    be_stopped(node, parent);
+    Receive(node, {.size = kNotice.size, .tag = kNotice.tag}).expect(kNotice);
+    CHECK(Receive(node, {.size = kOffered.size, .tag = kOffered.tag}).await().error != 0);
+    parent.meet();
+  });
+  set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "6");
+  Node node(with_one_connection());
+  const fi_addr_t to_stopped = node.insert(stopped.exchange(node.name()));
+  const std::unique_ptr<Send> offer = stop_with_an_offer(node, to_stopped, stopped);
+
+  // Its time in line does not count against its own timeout.
+  Intruder intruder(node);
+  intruder.intrude();
+  CHECK_EQ(-node.tx().take(offer->context()).error, -FI_ETIMEDOUT);
+
+  // A new connection carries what is new, and tells the peer that the offer is void.
+  stopped.resume();
+  stopped.meet();
+  Send(node, to_stopped, kNotice).expect_done();
+  stopped.meet();
 }
