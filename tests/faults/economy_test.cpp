@@ -33,6 +33,7 @@ void await_success(Site& site, Ticket ticket) { CHECK_EQ(-site.await(ticket).err
 
 // Each round has one registration's worth of each purpose, and two for receiving.
 uint64_t registrations_for_the_same_buffers() {
+  require_device();
   std::string here(kLarge, 'a');
   std::string there(kLarge, 'b');
   Site site;
@@ -102,6 +103,7 @@ Test(economy, without_the_cache_they_are) {
 }
 
 Test(economy, the_cap_holds_at_every_moment_and_spares_the_connection_in_use) {
+  require_device();
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "2");
   Nursery nursery;
   const EchoProcess peers[] = {EchoProcess(nursery), EchoProcess(nursery), EchoProcess(nursery)};

@@ -6,6 +6,7 @@
 #include "faults/support/audit.hpp"
 #include "faults/support/errand.hpp"
 #include "faults/support/nursery.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 
@@ -13,6 +14,7 @@ namespace {
 
 // `ending` kills the first peer around the time that the second takes the site's only connection.
 void outlive(Callback<void(EchoProcess&, const Target&)> ending) {
+  require_device();
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "1");
   Nursery nursery;
   const Audit audit;

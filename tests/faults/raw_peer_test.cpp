@@ -232,6 +232,7 @@ Test(raw_peer, a_grant_reaches_only_its_bytes) {
 }
 
 Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
+  require_device();
   set_setting("FI_LAZYVERBS_MR_CACHE", "0");
   Site site;
   OfferedMessage message(site);
@@ -240,6 +241,7 @@ Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
 }
 
 Test(raw_peer, a_cached_grant_ends_by_itself) {
+  require_device();
   Site site;
   OfferedMessage message(site);
   message.finish();
@@ -254,6 +256,7 @@ Test(raw_peer, a_cached_grant_ends_by_itself) {
 }
 
 Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
+  require_device();
   const std::string bye = "\x01";
   Site site;
   const RawPeer peer;

@@ -3,6 +3,7 @@
 
 #include "faults/support/audit.hpp"
 #include "faults/wrapper/control.hpp"
+#include "support/ports.hpp"
 #include "support/transfer.hpp"
 
 using namespace faults;
@@ -11,6 +12,7 @@ namespace {
 
 // `refuse` is called with true before the batch goes to the device, and with false afterwards.
 void expect_an_error_for_each(Callback<void(bool)> refuse, Call last_call) {
+  require_device();
   const Audit audit;
   {
     Pair pair;
