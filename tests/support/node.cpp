@@ -1,7 +1,5 @@
 #include "support/node.hpp"
 
-#include <rdma/fi_cm.h>
-
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
 
