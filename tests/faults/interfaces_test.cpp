@@ -2,7 +2,6 @@
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #include "faults/support/nursery.hpp"
@@ -17,12 +16,7 @@ namespace {
 constexpr const char* kNear = ScratchDevices::kNear;
 constexpr const char* kFar = ScratchDevices::kFar;
 
-void run(const std::string& command) {
-  const Note note(command);
-  CHECK_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin\n" + command).c_str()), 0);
-}
-
-void run_ip(const std::string& lines) { run("ip -batch - <<END\n" + lines + "\nEND"); }
+void run_ip(const std::string& lines) { run_shell("ip -batch - <<END\n" + lines + "\nEND"); }
 
 // As for the scratch devices' own addresses, these send traffic over the switch although both ends
 // are local. All else that a test adds goes with the interfaces.
@@ -46,7 +40,7 @@ class Rules {
       lines += "rule " + verb + " pref " + rule + "\n";
     }
     if (verb == "add") return run_ip(lines);
-    run("ip -force -batch - 2>/dev/null <<END || true\n" + lines + "END");
+    run_shell("ip -force -batch - 2>/dev/null <<END || true\n" + lines + "END");
   }
 };
 
@@ -97,20 +91,10 @@ struct End {
   }
 
   Event expect_event(fid_t source, uint32_t type) {
-    std::optional<Event> event;
-    wait_until("an event", [&] { return (event = site.take_event(source)).has_value(); });
-    Event taken = std::move(event).value_or(Event());
+    Event taken = site.await_event(source);
     CHECK_EQ(-taken.error, 0);
     CHECK_EQ(taken.type, type);
     return taken;
-  }
-
-  void expect_success(Ticket& ticket) {
-    wait_until("a completion", [&] {
-      const std::optional<Outcome> outcome = site.take(ticket);
-      if (outcome) CHECK_EQ(-outcome->error, 0);
-      return outcome.has_value();
-    });
   }
 
   Site site;
@@ -163,8 +147,8 @@ void send_one(End& from, End& to) {
                      context);
     });
   });
-  from.expect_success(send);
-  to.expect_success(receive);
+  CHECK_EQ(-from.site.await(send).error, 0);
+  CHECK_EQ(-to.site.await(receive).error, 0);
   CHECK(in == out);
 }
 
@@ -254,7 +238,7 @@ void use_new_device(Board& /*board*/) {
   send_one(one, other);
   CHECK_EQ(listed(kFar), "");
 
-  run("rdma link add scratch1 type rxe netdev scratch1");
+  run_shell("rdma link add scratch1 type rxe netdev scratch1");
   await_gid(kFar, "scratch1", ScratchDevices::kFarHost);
   CHECK_EQ(listed(kFar), "198.51.100.2 in 198.51.100.0/24");
   expect_traffic({ScratchDevices::kNearHost, ScratchDevices::kFarHost});

@@ -13,19 +13,9 @@
 
 using namespace faults;
 using wire::Header;
-using wire::Refusal;
 using wire::Type;
 
 namespace {
-
-Outcome await_outcome(Site& site, Ticket ticket) {
-  std::optional<Outcome> outcome;
-  wait_until("a completion", [&] {
-    outcome = site.take(ticket);
-    return outcome.has_value();
-  });
-  return outcome.value_or(Outcome());
-}
 
 Ticket post_send(Site& site, const RawPeer& peer, const char* bytes, size_t size) {
   const Address name = peer.name();
@@ -48,14 +38,14 @@ void expect_heard(Site& site, RawConnection& connection) {
   CHECK_EQ(site.post(ticket, receive), 0);
   const Header header{.type = Type::Message, .flags = wire::kTagged, .value = kTag};
   CHECK_EQ(connection.send(pack(header) + "hello"), IBV_WC_SUCCESS);
-  CHECK_EQ(-await_outcome(site, ticket).error, 0);
+  CHECK_EQ(-site.await(ticket).error, 0);
   CHECK_EQ(bytes, "hello");
 }
 
-void expect_refused(const Site& site, const wire::Handshake& request, Refusal why) {
+void expect_refused(const Site& site, const Handshake& request, Refusal why) {
   const RawConnection connection(site.name(), pack(request));
   CHECK(!connection.is_accepted());
-  CHECK_EQ(unpack<wire::Handshake>(connection.reply()).refusal, why);
+  CHECK_EQ(unpack<Handshake>(connection.reply()).refusal, why);
 }
 
 struct Offence {
@@ -111,13 +101,13 @@ class OfferedMessage {
   }
   ~OfferedMessage() {
     connection.reset();
-    if (send_ != nullptr) CHECK(await_outcome(site_, send_).error != 0);
+    if (send_ != nullptr) CHECK(site_.await(send_).error != 0);
     CHECK(memory_ == pattern(1, memory_.size()));
   }
 
   void finish() {
     CHECK_EQ(connection->send(pack(Header{.type = Type::Done, .id = id_})), IBV_WC_SUCCESS);
-    CHECK_EQ(-await_outcome(site_, std::exchange(send_, nullptr)).error, 0);
+    CHECK_EQ(-site_.await(std::exchange(send_, nullptr)).error, 0);
   }
 
   void expect_unreadable(uint64_t address, uint32_t size) {
@@ -150,7 +140,7 @@ Test(raw_peer, malformed_requests_are_refused) {
     const Note note(request);
     CHECK(!RawConnection(site.name(), request).is_accepted());
   }
-  wire::Handshake handshake = peer.handshake();
+  Handshake handshake = peer.handshake();
   handshake.version = 3;
   expect_refused(site, handshake, Refusal::Version);
 
@@ -159,7 +149,7 @@ Test(raw_peer, malformed_requests_are_refused) {
   elsewhere.v4.sin_port = site.name().v4.sin_port;
   if (host_of(0) != host_of(1)) {
     const RawConnection astray(elsewhere, pack(peer.handshake()));
-    CHECK_EQ(unpack<wire::Handshake>(astray.reply()).refusal, Refusal::WrongAddress);
+    CHECK_EQ(unpack<Handshake>(astray.reply()).refusal, Refusal::WrongAddress);
   }
   expect_heard(site, *peer.connect(site));
 }
@@ -168,10 +158,10 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   require_device();
   Site site;
   const RawPeer peer;
-  for (const std::string& answer : {std::string("hello"), pack(wire::Handshake{.version = 3})}) {
+  for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 3})}) {
     Ticket send = post_send(site, peer, "", 0);
     const RawConnection connection(peer, answer);
-    CHECK_EQ(-await_outcome(site, send).error, -FI_ECONNREFUSED);
+    CHECK_EQ(-site.await(send).error, -FI_ECONNREFUSED);
   }
 }
 
@@ -182,7 +172,7 @@ Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
   // The peer answers while its own request, the seventh, is still on its way.
   Ticket send = post_send(site, peer, "", 0);
   RawConnection connection(peer, pack(peer.handshake(7)));
-  CHECK_EQ(-await_outcome(site, send).error, 0);
+  CHECK_EQ(-site.await(send).error, 0);
   for (const uint64_t delayed : {7U, 6U}) {
     expect_refused(site, peer.handshake(delayed), Refusal::Stale);
     expect_heard(site, connection);
@@ -242,6 +232,7 @@ Test(raw_peer, a_grant_reaches_only_its_bytes) {
 }
 
 Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
+  require_device();
   set_setting("FI_LAZYVERBS_MR_CACHE", "0");
   Site site;
   OfferedMessage message(site);
@@ -250,6 +241,7 @@ Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
 }
 
 Test(raw_peer, a_cached_grant_ends_by_itself) {
+  require_device();
   Site site;
   OfferedMessage message(site);
   message.finish();
@@ -264,11 +256,12 @@ Test(raw_peer, a_cached_grant_ends_by_itself) {
 }
 
 Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
+  require_device();
   const std::string bye = "\x01";
   Site site;
   const RawPeer peer;
   const auto session_for = [&](uint64_t attempt, uint64_t kept) {
-    wire::Handshake request = peer.handshake(attempt);
+    Handshake request = peer.handshake(attempt);
     request.session = kept;
     RawConnection connection(site.name(), pack(request));
     CHECK(connection.is_accepted());
@@ -277,7 +270,7 @@ Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
     CHECK_EQ(connection.send(bye), IBV_WC_SUCCESS);
     CHECK_EQ(connection.receive(), bye);
     wait_until("the disconnection", [&] { return connection.is_disconnected(); });
-    return unpack<wire::Handshake>(connection.reply()).session;
+    return unpack<Handshake>(connection.reply()).session;
   };
   const uint64_t session = session_for(1, 0);
   CHECK(session != 0);

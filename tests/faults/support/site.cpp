@@ -111,12 +111,7 @@ void Site::open_endpoint(bool is_rdm) {
   insist("fi_enable", [&] { return fi_enable(ep()); });
 }
 
-Address Site::name() const {
-  char bytes[FI_NAME_MAX];
-  size_t size = sizeof bytes;
-  CHECK_EQ(fi_getname(endpoint.fid(), bytes, &size), 0);
-  return Address::from(bytes, size);
-}
+Address Site::name() const { return name_of(endpoint.fid()); }
 
 fi_addr_t Site::insert(const void* peer) const {
   fi_addr_t index = FI_ADDR_NOTAVAIL;
@@ -163,6 +158,26 @@ std::optional<Event> Site::take_event(fid_t source) {
     return event;
   }
   return {};
+}
+
+Outcome Site::await(Ticket ticket, Where where) {
+  std::optional<Outcome> outcome;
+  const auto has_ended = [&] {
+    outcome = take(ticket);
+    return outcome.has_value();
+  };
+  wait_until("a completion", has_ended, where);
+  return outcome.value_or(Outcome());
+}
+
+Event Site::await_event(fid_t source, Where where) {
+  std::optional<Event> event;
+  const auto has_come = [&] {
+    event = take_event(source);
+    return event.has_value();
+  };
+  wait_until("an event", has_come, where);
+  return std::move(event).value_or(Event());
 }
 
 void Site::complete(Ticket ticket, const Outcome& outcome) {
