@@ -28,15 +28,6 @@ select_contestant() {
   esac
 }
 
-# on_device PROGRAM ARG...: like on_rdma_device. libfabric 1.17 reads /proc/kallsyms as it loads,
-# which takes seconds under emulation, so in the guest this command sees an empty one.
-on_device() {
-  # shellcheck disable=SC2016  # The inner shell expands it.
-  has_rdma_device || set -- unshare --mount sh -c \
-    'mount --bind /dev/null /proc/kallsyms; exec "$@"' sh "$@"
-  on_rdma_device "$@"
-}
-
 # record CONTESTANT COMMAND...: prints the command's "METRIC AT VALUE" lines behind the name, and
 # a line of its own if it fails. Whatever else the libraries print goes to stderr.
 record() {

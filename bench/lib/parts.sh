@@ -39,7 +39,7 @@ measure_verbs() {
     note_emulation
     # The guest can neither download nor compile in good time.
     "${run[@]}" --prepare "$contestants" >/dev/null
-    run=(on_device "${run[@]}" --runs "${runs:-3}" --milliseconds 400
+    run=(on_rdma_device "${run[@]}" --runs "${runs:-3}" --milliseconds 400
       --window-bytes $((4 * MIB)) --perftest-bytes $((4 * MIB)))
     tests=("${EMULATED_TESTS[@]}")
   fi
@@ -76,7 +76,7 @@ measure_scale() {
     note 'rxm runs with at most 50 peers, and 16 all to all: more of its endpoints do not fit.'
   fi
   "${run[@]}" {local-lazyverbs,local-shm}:node="$ranks" || status=$?
-  on_device "${run[@]}" {lazyverbs,rxm}:av="$addresses" bare-verbs:bare=250 \
+  on_rdma_device "${run[@]}" {lazyverbs,rxm}:av="$addresses" bare-verbs:bare=250 \
     lazyverbs:star="$peers" rxm:star="$rxm_peers" lazyverbs:all-to-all="$all" \
     lazyverbs-capped:all-to-all="$capped" rxm:all-to-all="$rxm_all" && return "$status"
 }

@@ -134,3 +134,10 @@ Test(bad_input, a_short_buffer_for_the_name_learns_the_length) {
   CHECK_EQ(length, sizeof(sockaddr_in));
   CHECK_EQ(name.back(), 'x');
 }
+
+Test(bad_input, flags_cannot_be_exchanged_through_a_null_pointer) {
+  const Node node;
+  for (const int command : {FI_GETOPSFLAG, FI_SETOPSFLAG}) {
+    CHECK_EQ(fi_control(node.endpoint.fid(), command, nullptr), -FI_EINVAL);
+  }
+}

@@ -1,9 +1,10 @@
 // Random operations from several senders, checked against the matching rules in their simplest
-// form: two lists, searched from the front. LAZYVERBS_TEST_SEED chooses another run.
+// form: two lists, searched from the front. LAZYVERBS_SEED chooses another run.
 #include <criterion/criterion.h>
 
 #include <cstdlib>
 
+#include "faults/support/scale.hpp"
 #include "support/peek.hpp"
 #include "support/random.hpp"
 
@@ -191,9 +192,8 @@ class Run {
 }  // namespace
 
 Test(model, random_operations_match_as_the_rules_say) {
-  const char* setting = std::getenv("LAZYVERBS_TEST_SEED");
-  const uint64_t seed = setting != nullptr ? std::strtoull(setting, nullptr, 0) : 1;
-  const Note seed_note("LAZYVERBS_TEST_SEED", seed);
+  const uint64_t seed = faults::seed();
+  const Note seed_note("LAZYVERBS_SEED", seed);
   Run run(seed);
   for (uint64_t step = 0; step < kSteps; ++step) {
     const Note note("step", step);

@@ -219,14 +219,14 @@ void use_link_local_addresses(Board& /*board*/) {
   expect_traffic({"fe80::a:1%scratch0", "fe80::a:2%scratch1"});
 
   // A VLAN has its port's MAC address, and so by default the same link-local one. Only the scope
-  // tells them apart, and a datagram's address has none.
+  // tells them apart.
   add_vlan();
   run_ip(R"(address add fe80::a:1/64 dev scratch0.7 nodad
             address add fe80::a:3/64 dev scratch1.7 nodad)");
   await_gid(kNear, "scratch0.7", "fe80::a:1");
   await_gid(kFar, "scratch1.7", "fe80::a:3");
-  expect_traffic({"fe80::a:1%scratch0", "fe80::a:2%scratch1"}, {FI_EP_RDM, FI_EP_MSG});
-  expect_traffic({"fe80::a:1%scratch0.7", "fe80::a:3%scratch1.7", ".7"}, {FI_EP_RDM, FI_EP_MSG});
+  expect_traffic({"fe80::a:1%scratch0", "fe80::a:2%scratch1"});
+  expect_traffic({"fe80::a:1%scratch0.7", "fe80::a:3%scratch1.7", ".7"});
 }
 
 void use_new_device(Board& /*board*/) {

@@ -112,6 +112,9 @@ class Program {
       case PacketType::Start:
         append_filler(input_.size());
         return static_cast<uint32_t>(body_.size() + input_.size());
+      case PacketType::Loan:
+        append(uint64_t{0});
+        return static_cast<uint32_t>(input_.size());
       case PacketType::Data:
         append_filler(input_.size());
         return channel.receiver_id;
@@ -123,7 +126,7 @@ class Program {
 
   // Close enough to the protocol to get deep into it.
   void feed_packet() {
-    constexpr size_t kTypes = 14;
+    constexpr size_t kTypes = static_cast<size_t>(PacketType::Loan);
     const bool continues = rig_.peer(peer_).assembly != nullptr && !input_.one_in(4);
     Header header{
         .type = continues ? PacketType::More : static_cast<PacketType>(1 + input_.below(kTypes)),

@@ -20,6 +20,8 @@ struct Event {
   PrivateData data{};
   // A request's. Its handle is rejected if the event is never read.
   OwnedInfo info{};
+  // The owner of that handle, which need not be the queue's fabric.
+  Use<Fabric> handle_owner{};
   // If the application wrote the event, all of it.
   std::optional<std::vector<std::byte>> written{};
 };

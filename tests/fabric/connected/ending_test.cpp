@@ -1,6 +1,7 @@
 // Ending a connection or a request. An event too many fails a test when its EQ is destroyed; the
 // last connection of each test gives such an event the time to arrive.
 #include <criterion/criterion.h>
+#include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <unistd.h>
 
@@ -14,6 +15,14 @@
 using namespace connected;
 
 namespace {
+
+void await_unread_event(EventQueue& events) {
+  wait_until("an event", [&] {
+    uint32_t type = 0;
+    EventBuffer buffer{};
+    return fi_eq_read(events.get(), &type, &buffer, sizeof buffer, FI_PEEK) > 0;
+  });
+}
 
 // The two sides may disagree on whether the connection was ever up.
 void expect_terminal_event(Endpoint& endpoint) {
@@ -181,14 +190,31 @@ Test(ending, closing_an_eq_rejects_its_unread_requests) {
   for (int i = 0; i < 3; ++i) {
     CHECK_EQ(clients.emplace_back(network.a, network.listener.name()).connect(), 0);
   }
-  wait_until("a request", [&] {
-    uint32_t type = 0;
-    EventBuffer buffer{};
-    return fi_eq_read(network.b.events.get(), &type, &buffer, sizeof buffer, FI_PEEK) > 0;
-  });
+  await_unread_event(network.b.events);
 
   CHECK_EQ(network.b.events.handle().try_close(), -FI_EBUSY);
   network.listener.handle().close();
   network.b.events.handle().close();
   for (Endpoint& client : clients) client.expect_refused();
+}
+
+Test(ending, an_unread_request_keeps_its_fabric_open_from_the_eq_of_another) {
+  Host a;
+  Host b(on_port(1, {}));
+  b.events.set_paused(true);
+  Owned<fid_fabric> fabric;
+  Owned<fid_pep> listener;
+  CHECK_EQ(fi_fabric(b.info->fabric_attr, fabric.out(), nullptr), 0);
+  CHECK_EQ(fi_passive_ep(fabric.get(), b.info.get(), listener.out(), nullptr), 0);
+  CHECK_EQ(fi_pep_bind(listener.get(), b.events.handle().fid(), 0), 0);
+  CHECK_EQ(fi_listen(listener.get()), 0);
+  Endpoint client(a, name_of(listener.fid()));
+  CHECK_EQ(client.connect(), 0);
+  await_unread_event(b.events);
+
+  listener.close();
+  CHECK_EQ(fabric.try_close(), -FI_EBUSY);
+  b.events.handle().close();
+  client.expect_refused();
+  fabric.close();
 }

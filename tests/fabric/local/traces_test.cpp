@@ -74,7 +74,9 @@ Test(shm_traces, no_file_is_made) {
   require_shared_memory();
   // Directories of its own, which no other process writes to.
   if (unshare(CLONE_NEWNS) != 0) skip("needs the right to make a mount namespace");
-  CHECK_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+  if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) {
+    skip("needs a root directory that is a mount point");
+  }
   PeerProcess victim([](Channel& parent) {
     get_info(make_hints());
     parent.meet();

@@ -35,7 +35,7 @@ Test(overtaking, a_message_passes_a_large_read) {
   const Send send(pair.a, pair.to_b, {.size = kInlineSize});
   send.expect_done();
   CHECK(!read.has_completed());
-  Receive(pair.b, {.size = kInlineSize}).expect(send);
+  Receive(pair.b, {.size = kInlineSize}).expect(send.message());
   read.expect_done();
 }
 
@@ -49,7 +49,7 @@ Test(overtaking, a_message_passes_a_large_write_once_that_order_is_waived_and_rm
   const Send send(pair.a, pair.to_b, {.size = kInlineSize});
   send.expect_done();
   CHECK(!write.has_completed());
-  Receive(pair.b, {.size = kInlineSize}).expect(send);
+  Receive(pair.b, {.size = kInlineSize}).expect(send.message());
   tail.expect_done();
   for (const Write* each : {&write, &last_word}) each->expect_done();
   region.expect();

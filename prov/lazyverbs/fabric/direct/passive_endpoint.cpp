@@ -171,7 +171,8 @@ void PassiveEndpoint::on_request(QueueRef request) {
   event.front() = {.type = FI_CONNREQ,
                    .source = &fid,
                    .data = unwrap_connection_data(request->request_data()),
-                   .info = relocate(*info_, *placement)};
+                   .info = relocate(*info_, *placement),
+                   .handle_owner = Use(*fabric_)};
   fi_info& info = *event.front().info;
   info.addr_format = local.family() == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
   info.handle = fabric_->requests().add(std::move(request));

@@ -53,14 +53,7 @@ RdmEndpoint::~RdmEndpoint() {
   domain().pins().drop_idle();
 }
 
-int RdmEndpoint::bind_other(Object& other) {
-  auto* av = dynamic_cast<SocketAv*>(&other);
-  if (av == nullptr || &av->domain() != &domain() || av_ != nullptr) {
-    return Endpoint::bind_other(other);
-  }
-  av_ = av;
-  return 0;
-}
+int RdmEndpoint::bind_other(Object& other) { return bind_one(other, av_); }
 
 int RdmEndpoint::on_enable() {
   if (av_ == nullptr) {
