@@ -21,7 +21,7 @@ measure_local() {
   local tests=("${ALL_TESTS[@]}")
   [[ -z $quick ]] || tests=("${FEW_TESTS[@]}")
   note_machine
-  "$checkout/bench/timed/run-timed" --tree "$tree" --runs "${runs:-5}" \
+  "$checkout/bench/timed/run-timed" --tree "$tree" --runs "${runs:-25}" --milliseconds 40 \
     local-lazyverbs,local-shm,local-ucx,mpi-lazyverbs,mpi-sm "${tests[@]}"
 }
 
@@ -39,8 +39,8 @@ measure_verbs() {
     note_emulation
     # The guest can neither download nor compile in good time.
     "${run[@]}" --prepare "$contestants" >/dev/null
-    run=(on_rdma_device "${run[@]}" --runs "${runs:-3}" --milliseconds 400
-      --window-bytes $((4 * MIB)) --perftest-bytes $((4 * MIB)))
+    run=(on_rdma_device "${run[@]}" --runs "${runs:-9}" --milliseconds 400
+      --window-bytes $((4 * MIB)) --perftest-bytes $((16 * MIB)) --rest-microseconds 200)
     tests=("${EMULATED_TESTS[@]}")
   fi
   [[ -z $quick ]] || tests=("${FEW_TESTS[@]}")

@@ -15,6 +15,7 @@ enum { MaxSize = 1 << 30, MaxTests = 256 };
 
 static const char usage[] =
     "[--listen] [--one-machine] [--host HOST] [--port PORT] [--milliseconds N] [--window-bytes N] "
+    "[--rest-microseconds N] "
     "{latency|rate|bandwidth|loaded}=SIZE[,SIZE...]...\n"
     "Give both ends the same tests. bench/timed/run-timed starts them, and its --help explains.";
 
@@ -28,6 +29,7 @@ static struct Test {
 static size_t test_count, largest_size, window_bytes = 64 << 20;
 static const char *host = "127.0.0.1", *port = "18600";
 static bool leads = true, is_one_machine;
+static unsigned rest_microseconds;
 static double seconds_per_test = 0.1;
 static uint8_t *out, *in;
 
@@ -51,6 +53,7 @@ static void parse_arguments(int argc, char** argv) {
                                           {"port", required_argument, NULL, 'p'},
                                           {"milliseconds", required_argument, NULL, 'm'},
                                           {"window-bytes", required_argument, NULL, 'w'},
+                                          {"rest-microseconds", required_argument, NULL, 'r'},
                                           {0}};
   for (int option = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     switch (option) {
@@ -71,6 +74,9 @@ static void parse_arguments(int argc, char** argv) {
         break;
       case 'w':
         window_bytes = parse_count(optarg, 1, MaxSize);
+        break;
+      case 'r':
+        rest_microseconds = (unsigned)parse_count(optarg, 0, 999999);
         break;
       default:
         fail("usage", usage);
@@ -118,6 +124,7 @@ static void report_timing(enum Kind kind, const struct Run* run, struct Timing t
 
 static void run_test(struct Test test, unsigned seed) {
   struct Run run = {.leads = leads, .out = out, .in = in, .size = test.size};
+  if (test.kind == Bandwidth) run.rest_microseconds = rest_microseconds;
   run.window = window_bytes / test.size;
   if (run.window < 2) run.window = 2;
   if (run.window > MaxWindow) run.window = MaxWindow;
@@ -154,6 +161,8 @@ int main(int argc, char** argv) {
   if (is_one_machine) distance_open(leads, agree);
   if (leads) link_report_version();
   for (unsigned i = 0; i < test_count; i++) run_test(tests[i], 2 * i + 1);
+  // An end that still polled might take the closing of the other for a failure.
+  channel_trade(name, peer, 1, yield);
   link_close();
   return EXIT_SUCCESS;
 }

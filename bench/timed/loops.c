@@ -1,12 +1,17 @@
 #include "loops.h"
 
 #include <stdint.h>
+#include <unistd.h>
 
 #include "../common/support.h"
 #include "link.h"
 
+static inline bool is_pending(enum Lane lane) {
+  return link_pending[lane].sends || link_pending[lane].receives;
+}
+
 static inline void finish(enum Lane lane) {
-  while (link_pending[lane].sends || link_pending[lane].receives) link_progress();
+  while (is_pending(lane)) link_progress();
 }
 
 static void send_signal(uint64_t word) {
@@ -39,11 +44,18 @@ struct Timing loop_ping_pong(const struct Run* run) {
   return (struct Timing){.seconds = seconds_now() - start};
 }
 
+static void finish_window(const struct Run* run) {
+  while (is_pending(DataLane)) {
+    link_progress();
+    if (run->rest_microseconds && is_pending(DataLane)) usleep(run->rest_microseconds);
+  }
+}
+
 static void receive_stream(const struct Run* run) {
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_receive(DataLane, run->in, run->size);
     send_signal(0);
-    finish(DataLane);
+    finish_window(run);
   }
   send_signal(0);
 }
@@ -57,7 +69,7 @@ struct Timing loop_stream(const struct Run* run) {
   const double start = seconds_now();
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_send(DataLane, run->out, run->size);
-    finish(DataLane);
+    finish_window(run);
     await_signal();
   }
   return (struct Timing){.seconds = seconds_now() - start};

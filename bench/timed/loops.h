@@ -9,6 +9,8 @@ struct Run {
   const void* out;
   void* in;
   size_t size, window, repeats;
+  // The sleep between polls while a window is under way.
+  unsigned rest_microseconds;
 };
 
 struct Timing {
