@@ -12,7 +12,7 @@ STEADY_PEERS = 25
 
 PER_PEER_METHOD = (
     f"Costs per peer are slopes from {STEADY_PEERS} peers, if measured, to the most. The own heap "
-    "leaves out a bare queue pair and connection identifier, but not the identifier's route."
+    "leaves out a bare queue pair and a connection identifier with its route."
 )
 PROJECTION_METHOD = (
     f"A PROJECTION, not a measurement: one node of a job of {RANKS:,} ranks at {RANKS_PER_NODE} "

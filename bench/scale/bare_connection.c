@@ -1,6 +1,8 @@
 // The heap that libibverbs and librdmacm take for a connection, whichever provider asks.
+#include <ifaddrs.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <stdbool.h>
 
 #include "../common/support.h"
 #include "memory.h"
@@ -12,9 +14,35 @@ static void* check_created(const char* call, void* object) {
 }
 #define CREATE(function, ...) check_created(#function, function(__VA_ARGS__))
 
-static void create_identifier(struct rdma_event_channel* channel) {
+static bool next_event_is(struct rdma_event_channel* channel, enum rdma_cm_event_type type) {
+  struct rdma_cm_event* event = NULL;
+  if (rdma_get_cm_event(channel, &event)) fail_call("rdma_get_cm_event");
+  const bool is_expected = event->event == type;
+  rdma_ack_cm_event(event);
+  return is_expected;
+}
+
+// With its route, as a connection has.
+static bool create_identifier(struct rdma_event_channel* channel, struct sockaddr* own_address) {
+  enum { Milliseconds = 2000 };
   struct rdma_cm_id* identifier = NULL;
   if (rdma_create_id(channel, &identifier, NULL, RDMA_PS_TCP)) fail_call("rdma_create_id");
+  return rdma_resolve_addr(identifier, own_address, own_address, Milliseconds) == 0 &&
+         next_event_is(channel, RDMA_CM_EVENT_ADDR_RESOLVED) &&
+         rdma_resolve_route(identifier, Milliseconds) == 0 &&
+         next_event_is(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+// This also sets the library up.
+static struct sockaddr* find_own_address(struct rdma_event_channel* channel) {
+  struct ifaddrs* entry = NULL;
+  if (getifaddrs(&entry)) fail_call("getifaddrs");
+  for (; entry; entry = entry->ifa_next) {
+    struct sockaddr* address = entry->ifa_addr;
+    if (address && address->sa_family == AF_INET && create_identifier(channel, address))
+      return address;
+  }
+  fail("bare verbs", "no device has an IPv4 address");
 }
 
 // The end of the process releases everything.
@@ -36,8 +64,10 @@ void test_bare_connection(size_t connections) {
 
   struct rdma_event_channel* channel =
       check_created("rdma_create_event_channel", rdma_create_event_channel());
-  create_identifier(channel);  // The first also sets the library up.
+  struct sockaddr* address = find_own_address(channel);
   before = memory_now();
-  for (size_t i = 0; i < connections; i++) create_identifier(channel);
+  for (size_t i = 0; i < connections; i++) {
+    if (!create_identifier(channel, address)) fail("a route", "it did not resolve");
+  }
   report("cm_id_heap_bytes", 1, memory_since(before).heap / (double)connections);
 }

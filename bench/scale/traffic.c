@@ -4,7 +4,7 @@
 #include "memory.h"
 #include "tests.h"
 
-enum { Word = 8, PollBatches = 50, PollsPerBatch = 1000, NodeRounds = 4 };
+enum { Word = 8, PollBatches = 500, PollsPerBatch = 1000, NodeRounds = 4 };
 
 // The fastest batch, since anything else that runs only adds time.
 static double seconds_per_empty_poll(struct fid_cq* cq) {
@@ -21,8 +21,22 @@ static double seconds_per_empty_poll(struct fid_cq* cq) {
   return best / PollsPerBatch;
 }
 
+// The records of so many receives are a cost of the operations, and not of the peers.
+static void post_and_cancel_receives(const struct RdmEndpoint* endpoint) {
+  static struct fi_context2 contexts[MaxRanks];
+  for (size_t i = 0; i < MaxRanks; i++) {
+    CALL(fi_trecv, endpoint->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, i, 0, &contexts[i]);
+  }
+  for (size_t i = 0; i < MaxRanks; i++) {
+    struct fi_cq_err_entry entry = {0};
+    CALL(fi_cancel, &endpoint->ep->fid, &contexts[i]);
+    if (fi_cq_readerr(endpoint->cq, &entry, 0) != 1) fail("a receive", "it was not cancelled");
+  }
+}
+
 static void run_star(struct Job* job) {
   struct Exchange exchange = exchange_prepare(job, Word);
+  if (job->first == 0) post_and_cancel_receives(&job->endpoints[0]);
   const struct Memory before = memory_now();
   const double storm = exchange_run(&exchange, AllToFirst, Word);
   exchange_run(&exchange, FirstToAll, Word);

@@ -161,8 +161,9 @@ class Connection : public Census::Member {
   void establish(Bytes data);
   void end(int error, Bytes data = {});
 
-  std::array<std::atomic<unsigned>, 3> counts_{};
-  std::atomic<unsigned> total_references_ = 0;
+  // There are never more than a few, and every peer pays for these bytes.
+  std::array<std::atomic<uint16_t>, 3> counts_{};
+  std::atomic<uint16_t> total_references_ = 0;
   // Atomic only for the census.
   std::atomic<State> state_;
   // Set once, before the id can have an event.

@@ -41,8 +41,8 @@ class Admission : Immovable {
 
    private:
     friend class Admission;
-    Standing standing_ = Standing::None;
     Clock::time_point since_;
+    Standing standing_ = Standing::None;
   };
 
   // A limit of zero is none.

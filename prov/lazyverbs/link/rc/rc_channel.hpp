@@ -91,13 +91,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   bool drained();
   void finish();
 
-  Station& station_;
-  Route& route_;
-  Timer timer_;
-  std::unique_ptr<Wire> wire_;
-  AllocRef connection_;
-  QpRef linked_qp_;
-
+  // The small members come first, where they fill the padding of the bases.
   Phase phase_ = Phase::Waiting;
   bool wanted_ = false;
   // Data may have crossed, so a failure can no longer be hidden by dialling again.
@@ -106,6 +100,14 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   bool hello_owed_ = false;
   bool said_bye_ = false;
   bool heard_bye_ = false;
+
+  Station& station_;
+  Route& route_;
+  Timer timer_;
+  std::unique_ptr<Wire> wire_;
+  AllocRef connection_;
+  QpRef linked_qp_;
+
   FlushMark parting_mark_;
   // The requests on its earlier wires.
   uint32_t posted_ = 0;
