@@ -43,7 +43,7 @@ measure_verbs() {
       --window-bytes $((4 * MIB)) --perftest-bytes $((16 * MIB)) --rest-microseconds 200)
     tests=("${EMULATED_TESTS[@]}")
   fi
-  [[ -z $quick ]] || tests=("${FEW_TESTS[@]}")
+  [[ -z $quick ]] || { tests=("${FEW_TESTS[@]}") && run+=(--perftest-bytes "$MIB"); }
   "${run[@]}" "$contestants" "${tests[@]}"
 }
 
