@@ -246,36 +246,41 @@ void Outbox::on_ready(Peer& peer) {
   mark_stalled(peer);
 }
 
-// True if the lanes are empty afterwards.
-bool Outbox::issue(Peer& peer) {
-  bool all_issued = true;
-  for (List<Operation, InLane>& lane : peer.lanes) {
-    while (!lane.empty() && peer.is_ready()) {
-      Operation& operation = lane.front();
-      const Step step = operation.issue(*peer.channel);
-      if (step == Step::Blocked) break;
-      nudge_delay_ = kFirstNudge;
-      operation.ListNode<InLane>::detach();
-      apply(operation, step);
-    }
-    all_issued = all_issued && lane.empty();
+void Outbox::issue(Peer& peer, Lane which) {
+  List<Operation, InLane>& lane = peer.lane(which);
+  while (!lane.empty() && peer.is_ready()) {
+    Operation& operation = lane.front();
+    const Step step = operation.issue(*peer.channel);
+    if (step == Step::Blocked) break;
+    nudge_delay_ = kFirstNudge;
+    if (which == Lane::Ordered) peer.transfers_have_turn = true;
+    operation.ListNode<InLane>::detach();
+    apply(operation, step);
   }
-  return all_issued;
+}
+
+// Messages and transfers take turns at a channel that is short of room, so neither starves.
+void Outbox::issue(Peer& peer) {
+  const bool messages_go_first = !peer.transfers_have_turn;
+  issue(peer, Lane::Control);
+  if (messages_go_first) issue(peer, Lane::Ordered);
+  issue(peer, Lane::Rma);
+  issue(peer, Lane::Bulk);
+  if (!messages_go_first) issue(peer, Lane::Ordered);
 }
 
 void Outbox::settle() noexcept {
   bool urgent = false;
   for (auto next = stalled_.begin(); next != stalled_.end();) {
     Peer& peer = *next;
-    bool done = false;
     try {
-      done = peer.is_ready() && issue(peer);
+      issue(peer);
     } catch (const std::bad_alloc&) {
       abort_for_memory(peer);
     }
     ++next;
     update_express(peer);
-    if (done || !peer.is_ready()) {
+    if (!peer.has_queued_work() || !peer.is_ready()) {
       peer.in<Stalled>().detach();
     } else {
       urgent = urgent || !peer.lane(Lane::Control).empty() || !peer.lane(Lane::Ordered).empty() ||
@@ -313,7 +318,7 @@ void Outbox::on_watchdog() {
 
 void Outbox::on_paused(Peer& peer) {
   peer.leave_express_paths();
-  if (!std::ranges::all_of(peer.lanes, &List<Operation, InLane>::empty)) peer.channel->want();
+  if (peer.has_queued_work()) peer.channel->want();
 }
 
 void Outbox::on_restarted(Peer& peer) noexcept {

@@ -134,7 +134,8 @@ class Outbox : Immovable {
   void on_unusual_receipt(Peer& peer, Receipt receipt, int error, int device_status) noexcept;
   void answer_oldest(Peer& peer, int error);
   void mark_stalled(Peer& peer);
-  bool issue(Peer& peer);
+  void issue(Peer& peer, Lane which);
+  void issue(Peer& peer);
   void on_nudge();
   void start_watching(Peer& peer);
   void on_watchdog();
@@ -163,6 +164,7 @@ bool Outbox::post_bulk(Peer& peer, Operation* operation, size_t size, Post post)
   const uint8_t load = load_of(size);
   if (!has_bulk_room(peer) || !post(receipt_to(operation, load))) return false;
   peer.bulk_load += load;
+  peer.transfers_have_turn = false;
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "base/list.hpp"
@@ -27,7 +28,7 @@ struct Watched;
 struct OwedAcks;
 struct Throttled;
 
-// A peer's queues of work, most urgent first.
+// A peer's queues of work.
 enum class Lane : uint8_t {
   // Small replies that the peer waits for.
   Control,
@@ -93,11 +94,15 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
   uint32_t held_offers = 0;
   uint32_t bytes_past_throttle = 0;
   uint8_t bulk_load = 0;
+  bool transfers_have_turn = false;
   // The peer holds too much of our data, and wants only offers.
   bool throttles_us = false;
   bool failure_logged = false;
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
+  bool has_queued_work() const {
+    return !std::ranges::all_of(lanes, &List<Operation, InLane>::empty);
+  }
   bool has_rma_aside() const { return !lanes[static_cast<size_t>(Lane::Rma)].empty(); }
   bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }
   // Whether anything waits for it.

@@ -77,3 +77,18 @@ Test(overtaking, a_fence_waits_for_a_write_that_stands_aside) {
   region.expect();
   write.expect_done();
 }
+
+// All of them wait for the connection, and there are many times what its send queue holds.
+Test(overtaking, a_stream_of_messages_does_not_starve_the_read_that_it_passes) {
+  require_device();
+  Pair pair(with_rma());
+  Region region(pair.b, 6 * kMiB);
+  const Read read(pair.a, pair.to_b, region.whole());
+  for (int i = 0; i < 8000; ++i) {
+    CHECK_EQ(retry_while_busy([&] { return fi_inject(pair.a.ep(), &i, sizeof i, pair.to_b); }), 0);
+  }
+  const Send last(pair.a, pair.to_b, {.size = kInlineSize});
+  last.expect_done();
+  CHECK(read.has_completed());
+  read.expect_done();
+}
