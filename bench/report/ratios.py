@@ -24,8 +24,8 @@ class Ratio:
 
 
 def best_of(part: Part, metric: str, peers: tuple[str, ...], at: int) -> Figure | None:
-    measured = [series for peer in peers if (series := part.series(metric, peer))]
-    if not measured or any(at not in series for series in measured):
+    measured = [part.series(metric, peer) for peer in peers]
+    if any(at not in series for series in measured):
         return None
     choose = max if metric in HIGHER_IS_BETTER else min
     return choose((series[at] for series in measured), key=lambda figure: figure.value)

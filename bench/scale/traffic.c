@@ -42,9 +42,9 @@ static void run_star(struct Job* job) {
   exchange_run(&exchange, FirstToAll, Word);
   if (job->first == 0) {
     const size_t peers = job->ranks - 1;
+    const struct Memory grown = memory_since(before);
     report("storm_s", peers, storm);
     report("empty_poll_ns", peers, 1e9 * seconds_per_empty_poll(job->endpoints[0].cq));
-    const struct Memory grown = memory_since(before);
     report("heap_bytes", peers, grown.heap);
     report("resident_bytes", peers, grown.resident);
     report("pinned_bytes", peers, before.pinned + grown.pinned);

@@ -8,7 +8,7 @@
 
 #include "../common/support.h"
 
-enum { Batches = 8, TripsPerBatch = 200, MaxRepeats = 4 };
+enum { Batches = 8, TripsPerBatch = 200, MaxRepeats = 20 };
 static const double moved_ratio = 1.5;
 
 static atomic_uint* ball;
@@ -54,7 +54,10 @@ bool distance_end_run(size_t size) {
   if (!ball) return true;
   const double after_ns = measure_ns();
   const bool has_moved = after_ns > before_ns * moved_ratio || before_ns > after_ns * moved_ratio;
-  if (agree_on(has_moved) && repeats++ < MaxRepeats) return false;
+  if (agree_on(has_moved)) {
+    if (++repeats > MaxRepeats) fail("the processors", "they move in every run; make runs shorter");
+    return false;
+  }
   repeats = 0;
   if (is_leader) report("core_distance_ns", size, (before_ns + after_ns) / 2);
   return true;

@@ -44,10 +44,10 @@ struct Timing loop_ping_pong(const struct Run* run) {
   return (struct Timing){.seconds = seconds_now() - start};
 }
 
-static void finish_window(const struct Run* run) {
-  while (is_pending(DataLane)) {
+static void finish_restfully(const struct Run* run, enum Lane lane) {
+  while (is_pending(lane)) {
     link_progress();
-    if (run->rest_microseconds && is_pending(DataLane)) usleep(run->rest_microseconds);
+    if (run->rest_microseconds && is_pending(lane)) usleep(run->rest_microseconds);
   }
 }
 
@@ -55,7 +55,7 @@ static void receive_stream(const struct Run* run) {
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_receive(DataLane, run->in, run->size);
     send_signal(0);
-    finish_window(run);
+    finish_restfully(run, DataLane);
   }
   send_signal(0);
 }
@@ -69,8 +69,11 @@ struct Timing loop_stream(const struct Run* run) {
   const double start = seconds_now();
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_send(DataLane, run->out, run->size);
-    finish_window(run);
-    await_signal();
+    finish_restfully(run, DataLane);
+    // Injected messages are complete at once, and are still under way here.
+    uint64_t word = 0;
+    link_receive(SignalLane, &word, sizeof word);
+    finish_restfully(run, SignalLane);
   }
   return (struct Timing){.seconds = seconds_now() - start};
 }
