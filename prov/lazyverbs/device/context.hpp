@@ -63,7 +63,7 @@ class AsyncEvents : public ListNode<> {
  private:
   friend class Context;
   AsyncEvents(Context& context, const void* object, uint8_t port, Timer& wake);
-  static uint32_t bit(ibv_event_type type) { return type < 32 ? uint32_t{1} << type : 0; }
+  static uint32_t bit(unsigned type) { return type < 32 ? uint32_t{1} << type : 0; }
 
   Context& context_;
   const void* object_;
