@@ -18,7 +18,7 @@ static double seconds_per_empty_poll(struct fid_cq* cq) {
     const double seconds = seconds_now() - start;
     if (batch == 0 || seconds < best) best = seconds;
   }
-  return best / PollsPerBatch;
+  return best / (double)PollsPerBatch;
 }
 
 // The records of so many receives are a cost of the operations, and not of the peers.

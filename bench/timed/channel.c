@@ -46,7 +46,7 @@ void channel_listen(const char* host, const char* port) {
 
 void channel_connect(const char* host, const char* port) {
   struct addrinfo* address = resolve(host, port);
-  const double deadline = seconds_now() + PatienceSeconds;
+  const double deadline = seconds_now() + (double)PatienceSeconds;
   for (;; usleep(20 * 1000)) {
     channel = open_socket();
     if (connect(channel, address->ai_addr, address->ai_addrlen) == 0) break;

@@ -43,7 +43,7 @@ static double measure_ns(void) {
     const double seconds = seconds_now() - start;
     if (batch == 0 || seconds < best) best = seconds;
   }
-  return 0.5e9 * best / TripsPerBatch;
+  return 0.5e9 * best / (double)TripsPerBatch;
 }
 
 void distance_begin_run(void) {
