@@ -26,7 +26,8 @@ void distance_open(bool leads, Agree* agree) {
   char path[64];
   const size_t process = agree((size_t)getpid());
   snprintf(path, sizeof path, "/proc/%zu/fd/%zu", process, agree((size_t)file));
-  if (!leads && (file = open(path, O_RDWR)) < 0) fail_call(path);
+  if (!leads) file = open(path, O_RDWR);
+  if (file < 0) fail_call(path);
   ball = mmap(NULL, sizeof *ball, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (ball == MAP_FAILED) fail_call("mmap");
 }
