@@ -75,6 +75,7 @@ void ChangeLog::stop() {
   });
   // A change from before that may not have been announced yet, and its thread needs a reader.
   while (!is_up_to_date() && errno == EAGAIN) sched_yield();
+  is_stopping_ = true;
   raise_event(stop_);
   pthread_join(*thread_, nullptr);
   thread_.reset();
@@ -106,7 +107,7 @@ bool ChangeLog::is_up_to_date() const {
 
 void ChangeLog::run() {
   std::array<pollfd, 2> watched = {{{events_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-  while (watched[1].revents == 0) {
+  while (!is_stopping_) {
     poll(watched.data(), watched.size(), -1);
     take_events();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -44,7 +45,9 @@ class ChangeLog : Immovable {
   void stop_following() const;
 
   UnsharedDescriptor events_;
+  // The event only wakes the thread. The flag orders its closing of events_ after our last use.
   Descriptor stop_;
+  std::atomic<bool> is_stopping_ = false;
   // A followed page that nothing changes.
   Mapping sentinel_;
   std::optional<pthread_t> thread_;
