@@ -193,7 +193,9 @@ class Program {
     const uint64_t flags = kWays[input_.below(std::size(kWays))] | FI_COMPLETION;
     rig_.start(Kind::Plain, input_.size(), [&](Work& work) {
       const fi_rma_iov remote[] = {{0, work.buffer.size(), Rig::kOpenKey}};
-      return rig_.engine().move(peer_, {in_parts(work), remote, work.context, flags, 0});
+      const bool precedes_sends = (flags & FI_WRITE) != 0 && input_.one_in(2);
+      return rig_.engine().move(peer_,
+                                {in_parts(work), remote, work.context, flags, 0, precedes_sends});
     });
   }
 
