@@ -156,7 +156,14 @@ class PagesFromMalloc : public Pages {
 void trim_the_heap(char* start, Via /*via*/) {
   heap_free(start);
   CHECK_EQ(malloc_trim(0), 1);
-  CHECK(heap_allocate(kPagesSize) == start);
+  // Blocks that have been freed meanwhile may come out first.
+  void* others[64]{};
+  size_t count = 0;
+  for (void* block = nullptr; (block = heap_allocate(kPagesSize)) != start;) {
+    CHECK(count < std::size(others));
+    others[count++] = block;
+  }
+  while (count != 0) heap_free(others[--count]);
 }
 
 template <class Kind>
