@@ -231,6 +231,19 @@ Test(raw_peer, a_grant_reaches_only_its_bytes) {
   CHECK_EQ(message.connection->write(word), IBV_WC_REM_ACCESS_ERR);
 }
 
+// A disconnect could overtake the refusal, and have the write flushed without its cause.
+Test(raw_peer, a_target_that_refuses_lets_the_initiator_disconnect_first) {
+  require_device();
+  Site site;
+  const RawPeer peer;
+  const std::unique_ptr<RawConnection> connection = peer.connect(site);
+  expect_heard(site, *connection);
+  const double start = seconds_now();
+  CHECK_EQ(connection->write({.address = 8, .key = 0x550000, .size = 8}), IBV_WC_REM_ACCESS_ERR);
+  wait_until("the disconnection", [&] { return connection->is_disconnected(); });
+  CHECK(seconds_now() - start > kLeastWaitForRefusedPeer);
+}
+
 Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
   require_device();
   set_setting("FI_LAZYVERBS_MR_CACHE", "0");

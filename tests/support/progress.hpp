@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include <utility>
+
 #include "support/callback.hpp"
 #include "support/check.hpp"
 
@@ -10,6 +12,8 @@ namespace support {
 
 // Only a guard against hangs: an emulated, sanitized and busy machine must stay well inside it.
 constexpr int kPatienceSeconds = 60;
+// The documented half second, less the coarse clock's error. Load can only lengthen it.
+constexpr double kLeastWaitForRefusedPeer = 0.45;
 
 // Something that wait_until polls, on the thread that made it, for as long as it lives.
 class Polled {
@@ -29,6 +33,14 @@ double seconds_now();
 bool poll_all();
 
 void wait_until(const char* what, Callback<bool()> is_done, Where where = Where::current());
+
+// Waits until `take` gives an optional with a value, and returns that value.
+template <class Take>
+auto wait_for(const char* what, Take take, Where where = Where::current()) {
+  decltype(take()) taken;
+  wait_until(what, [&] { return (taken = take()).has_value(); }, where);
+  return std::move(taken).value_or(typename decltype(taken)::value_type());
+}
 
 // Repeats a call, polling in between, until it returns something other than -FI_EAGAIN.
 ssize_t retry_while_busy(Callback<ssize_t()> call, Where where = Where::current());

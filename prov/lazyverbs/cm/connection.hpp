@@ -62,6 +62,11 @@ class ConnectionOwner {
   ~ConnectionOwner() = default;
 };
 
+// A queue pair fails when it refuses a request. A disconnect can overtake that refusal, and have
+// the request flushed without its cause. So a side whose own requests were not at fault gives the
+// peer this long to disconnect first.
+inline constexpr std::chrono::milliseconds kWaitForRefusedPeer{500};
+
 // A listener, a pending request, or either side of a connection.
 //
 // Its state belongs to the owner's gate; an unadopted request gets no events, and belongs to

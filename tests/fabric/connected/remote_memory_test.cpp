@@ -273,6 +273,24 @@ Test(msg_memory, a_region_grants_only_the_access_asked_for) {
   expect_written(bystander, writable, bytes);
 }
 
+// A disconnect could overtake the refusal, and have the write cancelled without its cause.
+Test(msg_memory, a_target_that_refuses_lets_the_initiator_disconnect_first) {
+  Network network;
+  Connection connection(network);
+  Region local(network.a, 8);
+  Region at_server(network.b, 8);
+  at_server.post_receive(connection.server.ep());
+  // So the client does not learn of the refusal, and stays connected.
+  network.a.completions.set_polling(Polling::Paused);
+  const double start = seconds_now();
+  CHECK_EQ(write_to(connection, local, at_server.remote()), 0);
+  network.b.expect_error(&at_server, FI_ECANCELED);
+  connection.expect_ended();
+  CHECK(seconds_now() - start > kLeastWaitForRefusedPeer);
+  network.a.completions.set_polling(Polling::Read);
+  network.a.expect_error(&local, FI_EACCES);
+}
+
 Test(msg_memory, a_wrong_key_or_range_ends_one_connection_and_changes_nothing) {
   Network network;
   Connection bystander(network);

@@ -67,13 +67,7 @@ std::optional<RawId::News> RawId::news() const {
 }
 
 RawId::News RawId::await_news() const {
-  News latest{};
-  wait_until("a connection event of the raw peer", [&] {
-    const std::optional<News> event = news();
-    if (event) latest = *event;
-    return event.has_value();
-  });
-  return latest;
+  return wait_for("a connection event of the raw peer", [&] { return news(); });
 }
 
 RawConnection::RawConnection(const Address& to, const std::string& request) {
@@ -147,13 +141,12 @@ ibv_wc_status RawConnection::transfer(ibv_wr_opcode opcode, const wire::Grant& r
   request.wr.rdma = {remote.address, remote.key};
   ibv_send_wr* refused = nullptr;
   CHECK_EQ(ibv_post_send(qp_->qp, &request, &refused), 0);
-  wait_until("the raw peer's request", [&] {
+  return wait_for("the raw peer's request", [&] {
     // Disconnecting flushes it.
     is_disconnected();
     poll_queue();
-    return verdict_.has_value();
+    return std::exchange(verdict_, {});
   });
-  return std::exchange(verdict_, {}).value_or(IBV_WC_GENERAL_ERR);
 }
 
 ibv_wc_status RawConnection::send(const std::string& packet) {

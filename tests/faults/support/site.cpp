@@ -161,23 +161,11 @@ std::optional<Event> Site::take_event(fid_t source) {
 }
 
 Outcome Site::await(Ticket ticket, Where where) {
-  std::optional<Outcome> outcome;
-  const auto has_ended = [&] {
-    outcome = take(ticket);
-    return outcome.has_value();
-  };
-  wait_until("a completion", has_ended, where);
-  return outcome.value_or(Outcome());
+  return wait_for("a completion", [&] { return take(ticket); }, where);
 }
 
 Event Site::await_event(fid_t source, Where where) {
-  std::optional<Event> event;
-  const auto has_come = [&] {
-    event = take_event(source);
-    return event.has_value();
-  };
-  wait_until("an event", has_come, where);
-  return std::move(event).value_or(Event());
+  return wait_for("an event", [&] { return take_event(source); }, where);
 }
 
 void Site::complete(Ticket ticket, const Outcome& outcome) {

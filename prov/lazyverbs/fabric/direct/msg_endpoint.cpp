@@ -234,10 +234,18 @@ void MsgEndpoint::on_wake() {
   }
   AsyncEvents& events = pipe_->events();
   if (events.take(IBV_EVENT_COMM_EST)) connection_->notice_traffic();
-  if (pipe_->is_broken() || events.seen(IBV_EVENT_QP_FATAL) ||
-      events.seen(IBV_EVENT_QP_ACCESS_ERR) || events.seen(IBV_EVENT_QP_REQ_ERR)) {
-    end(-FI_ECONNABORTED);
+  if (pipe_->is_at_fault() || events.seen(IBV_EVENT_QP_FATAL)) return end(-FI_ECONNABORTED);
+  if (pipe_->is_broken() || events.seen(IBV_EVENT_QP_ACCESS_ERR) ||
+      events.seen(IBV_EVENT_QP_REQ_ERR)) {
+    end_after_peer();
   }
+}
+
+// The queue pair may have refused a request. FI_SHUTDOWN waits too, as programs close on it.
+void MsgEndpoint::end_after_peer() {
+  if (!wait_for_peer_until_) wait_for_peer_until_ = Clock::now() + kWaitForRefusedPeer;
+  const Clock::duration left = *wait_for_peer_until_ - Clock::now();
+  left > 0s ? wake_->arm(left) : end(-FI_ECONNABORTED);
 }
 
 // An inject has no completion to wait for, so a program cannot know when it is safe to hang up.

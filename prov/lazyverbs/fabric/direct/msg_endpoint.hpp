@@ -39,6 +39,7 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   void end(int error, Bytes data = {});
   void on_established(Bytes data) override;
   void on_ended(int error, Bytes data) override { end(error, data); }
+  void end_after_peer();
   void on_wake();
 
   int send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t destination,
@@ -63,6 +64,7 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   size_t data_limit_;
   // For FI_CONNECTED and the terminal event.
   Eq::Events prepared_events_{2};
+  std::optional<Clock::time_point> wait_for_peer_until_;
   Clock::time_point ended_at_;
   std::unique_ptr<Timer> wake_;
   std::unique_ptr<direct::Pipe> pipe_;

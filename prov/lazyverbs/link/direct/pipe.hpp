@@ -56,6 +56,8 @@ class Pipe : Immovable {
 
   // Whether a request has failed, which on a connection ends all the others too.
   bool is_broken() const { return broken_; }
+  // Whether one of our own requests was the cause.
+  bool is_at_fault() const { return at_fault_; }
   void stop();
   // True once the peer has all that was sent, or never will. Call it until then.
   bool flush(FlushMark& mark);
@@ -91,6 +93,7 @@ class Pipe : Immovable {
   size_t max_message_ = 0;
   const uint32_t max_parts_;
   bool broken_ = false;
+  bool at_fault_ = false;
   bool silent_ = false;
   bool abandoned_ = false;
   FlushMark drain_mark_;

@@ -73,12 +73,26 @@ bool RcChannel::admit_packet() {
 int RcChannel::on_failed_completion(const ibv_wc& completion) {
   const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
   const int error = error_of(completion.status);
-  // The others on this connection did nothing wrong, unless the peer is gone for them too.
-  fail(error == -FI_ETIMEDOUT ? error : -FI_ECONNABORTED);
+  if (flushed || !SendQueue::is_send(completion)) {
+    fail_after_peer();
+  } else {
+    // The others on this connection did nothing wrong, unless the peer is gone for them too.
+    fail(error == -FI_ETIMEDOUT ? error : -FI_ECONNABORTED);
+  }
   return flushed ? error_ : error;
 }
 
 void RcChannel::fail(int error) {
+  start_draining(error);
+  if (connection_) connection_->disconnect();
+}
+
+// The queue pair may have refused a request. drained() waits for the peer's disconnect.
+void RcChannel::fail_after_peer() {
+  used_ ? start_draining(-FI_ECONNABORTED) : fail(-FI_ECONNABORTED);
+}
+
+void RcChannel::start_draining(int error) {
   if (phase_ == Phase::Draining) return;
   phase_ = Phase::Draining;
   phase_started_ = Clock::now();
@@ -87,7 +101,6 @@ void RcChannel::fail(int error) {
   station_.admission().note(*this,
                             wire_ ? Admission::Standing::Leaving : Admission::Standing::None);
   if (wire_) wire_->begin_drain();
-  if (connection_) connection_->disconnect();
   timer_.arm({});
 }
 
@@ -130,9 +143,10 @@ void RcChannel::on_timer() {
 }
 
 void RcChannel::check_open_connection() {
-  for (const ibv_event_type event : {IBV_EVENT_QP_FATAL, IBV_EVENT_QP_ACCESS_ERR,
-                                     IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_LAST_WQE_REACHED}) {
-    if (wire_->events().seen(event)) return fail(-FI_ECONNABORTED);
+  if (wire_->events().seen(IBV_EVENT_QP_FATAL)) return fail(-FI_ECONNABORTED);
+  for (const ibv_event_type event :
+       {IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_LAST_WQE_REACHED}) {
+    if (wire_->events().seen(event)) return fail_after_peer();
   }
   if (heard_bye_) return start_parting();
   if (!hello_owed_) return;
@@ -150,6 +164,8 @@ bool RcChannel::drained() {
   const Wire::Drain state = wire_->drain_state();
   const auto waited = Clock::now() - phase_started_;
   events.catch_up();
+  const bool is_connected = connection_ && connection_->state() != Connection::State::Ended;
+  if (is_connected && waited < kWaitForRefusedPeer) return false;
   const auto patience = state == Wire::Drain::Sending ? kWaitForSends : kWaitForReceives;
   if (state != Wire::Drain::Done && waited < patience) return false;
   wire_->sends().abandon([&](Receipt receipt) { events.on_receipt(route_, receipt, error_, 0); });

@@ -86,6 +86,8 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   void join_session(uint64_t session);
 
   void fail(int error);
+  void fail_after_peer();
+  void start_draining(int error);
   void give_up(int error);
   void check_open_connection();
   bool drained();
