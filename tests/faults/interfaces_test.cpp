@@ -119,7 +119,9 @@ void join(End& near, End& far) {
   far.site.listen(listener, far.site.info.get());
   near.open_connected(near.site.info.get());
   CHECK_EQ(fi_connect(near.site.ep(), Name(listener.fid()).bytes, nullptr, 0), 0);
-  far.open_connected(far.expect_event(listener.fid(), FI_CONNREQ).info.get());
+  const Event request = far.expect_event(listener.fid(), FI_CONNREQ);
+  CHECK_EQ(request.info->domain_attr->name, std::string(far.site.info->domain_attr->name));
+  far.open_connected(request.info.get());
   CHECK_EQ(fi_accept(far.site.ep(), nullptr, 0), 0);
   for (End* end : {&near, &far}) end->expect_event(end->site.endpoint.fid(), FI_CONNECTED);
 }
@@ -227,6 +229,11 @@ void use_link_local_addresses(Board& /*board*/) {
   await_gid(kFar, "scratch1.7", "fe80::a:3");
   expect_traffic({"fe80::a:1%scratch0", "fe80::a:2%scratch1"});
   expect_traffic({"fe80::a:1%scratch0.7", "fe80::a:3%scratch1.7", ".7"});
+
+  // Another device may have the same one, on another link.
+  run_ip("address add fe80::a:2/64 dev scratch0.7 nodad");
+  await_gid(kNear, "scratch0.7", "fe80::a:2");
+  expect_traffic({"fe80::a:1%scratch0", "fe80::a:2%scratch1"});
 }
 
 void use_new_device(Board& /*board*/) {

@@ -76,6 +76,7 @@ class ConnectionRig::FakeId final : public CmId {
   void disconnect() override { ++rig_.effects_.disconnections; }
   Address local_address() const override { return {}; }
   Address remote_address() const override { return {}; }
+  bool is_on(const lazyverbs::Port& /*port*/) const override { return false; }
 
  private:
   int answer(State proper) {

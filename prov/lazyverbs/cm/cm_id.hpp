@@ -12,6 +12,7 @@
 namespace lazyverbs {
 
 class QueuePair;
+struct Port;
 
 // What InfiniBand and RoCE carry with a request; an acceptance and a rejection carry more. A
 // receiver sees the full length whatever was sent, zero-padded.
@@ -75,6 +76,7 @@ class CmId {
 
   virtual Address local_address() const = 0;
   virtual Address remote_address() const = 0;
+  virtual bool is_on(const Port& port) const = 0;
 };
 
 }  // namespace lazyverbs

@@ -126,6 +126,7 @@ class Connection : public Census::Member {
   Bytes request_data() const { return attempt_ ? attempt_->data.bytes() : Bytes(); }
   Address local_address() const { return id_ ? id_->local_address() : Address(); }
   Address remote_address() const { return id_ ? id_->remote_address() : Address(); }
+  bool is_on(const Port& port) const { return id_ && id_->is_on(port); }
 
  private:
   template <RefKind>

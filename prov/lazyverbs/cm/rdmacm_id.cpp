@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/settings.hpp"
+#include "device/inventory.hpp"
 #include "device/queue_pair.hpp"
 
 namespace lazyverbs {
@@ -149,6 +150,12 @@ Address RdmacmId::local_address() const {
 Address RdmacmId::remote_address() const {
   const std::lock_guard lock(mutex_);
   return Address::parse(rdma_get_peer_addr(id_)).value_or(Address());
+}
+
+bool RdmacmId::is_on(const Port& port) const {
+  const std::lock_guard lock(mutex_);
+  return id_->verbs != nullptr && ibv_get_device_guid(id_->verbs->device) == port.guid &&
+         id_->port_num == port.number;
 }
 
 }  // namespace lazyverbs

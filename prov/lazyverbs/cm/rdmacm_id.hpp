@@ -35,6 +35,7 @@ class RdmacmId final : public CmId {
   void disconnect() override;
   Address local_address() const override;
   Address remote_address() const override;
+  bool is_on(const Port& port) const override;
 
  private:
   template <class Call>

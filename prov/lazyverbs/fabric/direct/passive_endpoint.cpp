@@ -145,10 +145,13 @@ int PassiveEndpoint::listen() {
   return 0;
 }
 
-std::optional<Placement> PassiveEndpoint::placement_of(const Address& local) {
+std::optional<Placement> PassiveEndpoint::placement_of(const Address& local,
+                                                       const Connection* request) {
   for (const bool afresh : {false, true}) {
     if (afresh) ports_ = usable_ports();
     for (const Port& port : ports_) {
+      // Two ports can have the same link-local address.
+      if (request != nullptr && local.is_link_local() && !request->is_on(port)) continue;
       for (const PortAddress& interface : port.addresses) {
         if (interface.address.same_host(local)) return Placement{&port, &interface, local, {}};
       }
@@ -160,7 +163,7 @@ std::optional<Placement> PassiveEndpoint::placement_of(const Address& local) {
 void PassiveEndpoint::on_request(QueueRef request) {
   const Address local = request->local_address();
   std::optional<Placement> placement =
-      name_.is_wildcard() || name_.same_host(local) ? placement_of(local) : std::nullopt;
+      name_.is_wildcard() || name_.same_host(local) ? placement_of(local, &*request) : std::nullopt;
   if (!placement) {
     LV_WARN(EP_CTRL, "refused a request for %s, which %s does not serve; connect to its name",
             local.text().c_str(), name_.text().c_str());

@@ -26,7 +26,7 @@ class PassiveEndpoint final : public ObjectWith<fid_pep>, ConnectionOwner {
   int set_name(void* name, size_t size);
   int get_option(int level, int name, void* value, size_t* room);
   int reserve_port();
-  std::optional<Placement> placement_of(const Address& local);
+  std::optional<Placement> placement_of(const Address& local, const Connection* request = nullptr);
 
   void on_request(QueueRef request) override;
   void on_ended(int error, Bytes data) override;
