@@ -39,6 +39,17 @@ double seconds_now(void) {
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+double fastest_seconds(int calls, void (*batch)(void* argument), void* argument) {
+  double best = 0;
+  for (int call = 0; call < calls; call++) {
+    const double start = seconds_now();
+    batch(argument);
+    const double seconds = seconds_now() - start;
+    if (call == 0 || seconds < best) best = seconds;
+  }
+  return best;
+}
+
 void report(const char* metric, size_t at, double value) {
   printf("%s\t%zu\t%.9g\n", metric, at, value);
   fflush(stdout);

@@ -13,6 +13,8 @@ void* allocate(size_t size);
 void* allocate_shared(size_t size);
 size_t parse_count(const char* text, size_t least, size_t most);
 double seconds_now(void);
+// The time of the fastest of so many calls, since anything else that runs only adds time.
+double fastest_seconds(int calls, void (*batch)(void* argument), void* argument);
 
 // Prints "METRIC <tab> AT <tab> VALUE", where AT is the size or the count that it was measured at.
 void report(const char* metric, size_t at, double value);

@@ -33,7 +33,10 @@ def best_of(part: Part, metric: str, peers: tuple[str, ...], at: int) -> Figure 
 
 def ratios_of(part: Part, metric: str) -> dict[str, dict[int, Ratio]]:
     ratios: dict[str, dict[int, Ratio]] = {}
-    for ours, peers in RIVALS:
+    for ours, rivals in RIVALS:
+        peers = tuple(peer for peer in rivals if part.series(metric, peer))
+        if not peers:
+            continue
         title = f"ours/{peers[0] if len(peers) == 1 else 'better-local'}"
         for at, figure in part.series(metric, ours).items():
             theirs = best_of(part, metric, peers, at)

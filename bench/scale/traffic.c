@@ -6,19 +6,15 @@
 
 enum { Word = 8, PollBatches = 500, PollsPerBatch = 1000, NodeRounds = 4 };
 
-// The fastest batch, since anything else that runs only adds time.
-static double seconds_per_empty_poll(struct fid_cq* cq) {
-  double best = 0;
-  for (int batch = 0; batch < PollBatches; batch++) {
-    struct fi_cq_tagged_entry entry;
-    const double start = seconds_now();
-    for (int i = 0; i < PollsPerBatch; i++) {
-      if (fi_cq_read(cq, &entry, 1) != -FI_EAGAIN) fail("an idle queue", "it was not empty");
-    }
-    const double seconds = seconds_now() - start;
-    if (batch == 0 || seconds < best) best = seconds;
+static void poll_batch(void* cq) {
+  struct fi_cq_tagged_entry entry;
+  for (int i = 0; i < PollsPerBatch; i++) {
+    if (fi_cq_read(cq, &entry, 1) != -FI_EAGAIN) fail("an idle queue", "it was not empty");
   }
-  return best / (double)PollsPerBatch;
+}
+
+static double seconds_per_empty_poll(struct fid_cq* cq) {
+  return fastest_seconds(PollBatches, poll_batch, cq) / (double)PollsPerBatch;
 }
 
 // The records of so many receives are a cost of the operations, and not of the peers.

@@ -32,19 +32,17 @@ void distance_open(bool leads, Agree* agree) {
   if (ball == MAP_FAILED) fail_call("mmap");
 }
 
-// The time for one cache line to cross, in the best batch.
-static double measure_ns(void) {
-  double best = 0;
-  for (int batch = 0; batch < Batches; batch++) {
-    const double start = seconds_now();
-    for (int trip = 0; trip < TripsPerBatch; trip++, next_stroke += 2) {
-      while (atomic_load_explicit(ball, memory_order_relaxed) != next_stroke) continue;
-      atomic_store_explicit(ball, next_stroke + 1, memory_order_relaxed);
-    }
-    const double seconds = seconds_now() - start;
-    if (batch == 0 || seconds < best) best = seconds;
+static void play_batch(void* unused) {
+  (void)unused;
+  for (int trip = 0; trip < TripsPerBatch; trip++, next_stroke += 2) {
+    while (atomic_load_explicit(ball, memory_order_relaxed) != next_stroke) continue;
+    atomic_store_explicit(ball, next_stroke + 1, memory_order_relaxed);
   }
-  return 0.5e9 * best / (double)TripsPerBatch;
+}
+
+// The time for one cache line to cross.
+static double measure_ns(void) {
+  return 0.5e9 * fastest_seconds(Batches, play_batch, NULL) / (double)TripsPerBatch;
 }
 
 void distance_begin_run(void) {

@@ -10,21 +10,28 @@ static inline bool is_pending(enum Lane lane) {
   return link_pending[lane].sends || link_pending[lane].receives;
 }
 
-static inline void finish(enum Lane lane) {
-  while (is_pending(lane)) link_progress();
+static inline void finish_resting(enum Lane lane, unsigned microseconds) {
+  while (is_pending(lane)) {
+    link_progress();
+    if (microseconds && is_pending(lane)) usleep(microseconds);
+  }
 }
+
+static inline void finish(enum Lane lane) { finish_resting(lane, 0); }
 
 static void send_signal(uint64_t word) {
   link_send(SignalLane, &word, sizeof word);
   finish(SignalLane);
 }
 
-static uint64_t await_signal(void) {
+static inline uint64_t await_signal_resting(unsigned microseconds) {
   uint64_t word = 0;
   link_receive(SignalLane, &word, sizeof word);
-  finish(SignalLane);
+  finish_resting(SignalLane, microseconds);
   return word;
 }
+
+static uint64_t await_signal(void) { return await_signal_resting(0); }
 
 // Each end posts its next receive right after it sends, while the message is in flight.
 struct Timing loop_ping_pong(const struct Run* run) {
@@ -44,18 +51,11 @@ struct Timing loop_ping_pong(const struct Run* run) {
   return (struct Timing){.seconds = seconds_now() - start};
 }
 
-static void finish_restfully(const struct Run* run, enum Lane lane) {
-  while (is_pending(lane)) {
-    link_progress();
-    if (run->rest_microseconds && is_pending(lane)) usleep(run->rest_microseconds);
-  }
-}
-
 static void receive_stream(const struct Run* run) {
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_receive(DataLane, run->in, run->size);
     send_signal(0);
-    finish_restfully(run, DataLane);
+    finish_resting(DataLane, run->rest_microseconds);
   }
   send_signal(0);
 }
@@ -69,11 +69,9 @@ struct Timing loop_stream(const struct Run* run) {
   const double start = seconds_now();
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_send(DataLane, run->out, run->size);
-    finish_restfully(run, DataLane);
+    finish_resting(DataLane, run->rest_microseconds);
     // Injected messages are complete at once, and are still under way here.
-    uint64_t word = 0;
-    link_receive(SignalLane, &word, sizeof word);
-    finish_restfully(run, SignalLane);
+    await_signal_resting(run->rest_microseconds);
   }
   return (struct Timing){.seconds = seconds_now() - start};
 }

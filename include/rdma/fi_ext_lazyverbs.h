@@ -76,7 +76,8 @@ struct fi_lazyverbs_stats {
   uint64_t cache_hits;
   uint64_t cache_misses;
   uint64_t cache_invalidations;
-  /* What its RDM endpoints, open or closed, have taken on as initiators. */
+  /* What its RDM endpoints, open or closed, have taken on as initiators. A send that the device
+   * refuses counts again when it is retried. */
   struct fi_lazyverbs_traffic traffic[FI_LAZYVERBS_MAX_LINKS][FI_LAZYVERBS_MAX_PROTOCOLS];
 };
 

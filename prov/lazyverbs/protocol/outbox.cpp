@@ -246,7 +246,7 @@ void Outbox::on_ready(Peer& peer) {
   mark_stalled(peer);
 }
 
-void Outbox::issue(Peer& peer, Lane which) {
+void Outbox::issue_lane(Peer& peer, Lane which) {
   List<Operation, InLane>& lane = peer.lane(which);
   while (!lane.empty() && peer.is_ready()) {
     Operation& operation = lane.front();
@@ -260,13 +260,13 @@ void Outbox::issue(Peer& peer, Lane which) {
 }
 
 // Messages and transfers take turns at a channel that is short of room, so neither starves.
-void Outbox::issue(Peer& peer) {
+void Outbox::issue_all_lanes(Peer& peer) {
   const bool messages_go_first = !peer.transfers_have_turn;
-  issue(peer, Lane::Control);
-  if (messages_go_first) issue(peer, Lane::Ordered);
-  issue(peer, Lane::Rma);
-  issue(peer, Lane::Bulk);
-  if (!messages_go_first) issue(peer, Lane::Ordered);
+  issue_lane(peer, Lane::Control);
+  if (messages_go_first) issue_lane(peer, Lane::Ordered);
+  issue_lane(peer, Lane::Rma);
+  issue_lane(peer, Lane::Bulk);
+  if (!messages_go_first) issue_lane(peer, Lane::Ordered);
 }
 
 void Outbox::settle() noexcept {
@@ -274,7 +274,7 @@ void Outbox::settle() noexcept {
   for (auto next = stalled_.begin(); next != stalled_.end();) {
     Peer& peer = *next;
     try {
-      issue(peer);
+      issue_all_lanes(peer);
     } catch (const std::bad_alloc&) {
       abort_for_memory(peer);
     }

@@ -134,8 +134,8 @@ class Outbox : Immovable {
   void on_unusual_receipt(Peer& peer, Receipt receipt, int error, int device_status) noexcept;
   void answer_oldest(Peer& peer, int error);
   void mark_stalled(Peer& peer);
-  void issue(Peer& peer, Lane which);
-  void issue(Peer& peer);
+  void issue_lane(Peer& peer, Lane which);
+  void issue_all_lanes(Peer& peer);
   void on_nudge();
   void start_watching(Peer& peer);
   void on_watchdog();
