@@ -59,6 +59,11 @@ class AsyncEvents : public ListNode<> {
 
   bool seen(ibv_event_type type) const { return (seen_.load() & bit(type)) != 0; }
   bool take(ibv_event_type type) { return (seen_.fetch_and(~bit(type)) & bit(type)) != 0; }
+  // Each device has its own way of saying so.
+  bool has_seen_qp_fail() const {
+    return seen(IBV_EVENT_QP_FATAL) || seen(IBV_EVENT_QP_ACCESS_ERR) ||
+           seen(IBV_EVENT_QP_REQ_ERR) || seen(IBV_EVENT_QP_LAST_WQE_REACHED);
+  }
 
  private:
   friend class Context;

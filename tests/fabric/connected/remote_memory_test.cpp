@@ -276,19 +276,23 @@ Test(msg_memory, a_region_grants_only_the_access_asked_for) {
 // A disconnect could overtake the refusal, and have the write cancelled without its cause.
 Test(msg_memory, a_target_that_refuses_lets_the_initiator_disconnect_first) {
   Network network;
-  Connection connection(network);
   Region local(network.a, 8);
   Region at_server(network.b, 8);
-  at_server.post_receive(connection.server.ep());
-  // So the client does not learn of the refusal, and stays connected.
-  network.a.completions.set_polling(Polling::Paused);
-  const double start = seconds_now();
-  CHECK_EQ(write_to(connection, local, at_server.remote()), 0);
-  network.b.expect_error(&at_server, FI_ECANCELED);
-  connection.expect_ended();
-  CHECK(seconds_now() - start > kLeastWaitForRefusedPeer);
-  network.a.completions.set_polling(Polling::Read);
-  network.a.expect_error(&local, FI_EACCES);
+  for (const bool shuts_down : {false, true}) {
+    const Note note("shuts down", shuts_down);
+    Connection connection(network);
+    at_server.post_receive(connection.server.ep());
+    // So the client does not learn of the refusal, and stays connected.
+    network.a.completions.set_polling(Polling::Paused);
+    const double start = seconds_now();
+    CHECK_EQ(write_to(connection, local, at_server.remote()), 0);
+    network.b.expect_error(&at_server, FI_ECANCELED);
+    if (shuts_down) CHECK_EQ(fi_shutdown(connection.server.ep(), 0), 0);
+    connection.expect_ended();
+    CHECK(seconds_now() - start > kLeastWaitForRefusedPeer);
+    network.a.completions.set_polling(Polling::Read);
+    network.a.expect_error(&local, FI_EACCES);
+  }
 }
 
 Test(msg_memory, a_wrong_key_or_range_ends_one_connection_and_changes_nothing) {

@@ -234,11 +234,8 @@ void MsgEndpoint::on_wake() {
   }
   AsyncEvents& events = pipe_->events();
   if (events.take(IBV_EVENT_COMM_EST)) connection_->notice_traffic();
-  if (pipe_->is_at_fault() || events.seen(IBV_EVENT_QP_FATAL)) return end(-FI_ECONNABORTED);
-  if (pipe_->is_broken() || events.seen(IBV_EVENT_QP_ACCESS_ERR) ||
-      events.seen(IBV_EVENT_QP_REQ_ERR)) {
-    end_after_peer();
-  }
+  if (pipe_->is_at_fault()) return end(-FI_ECONNABORTED);
+  if (pipe_->is_broken() || events.has_seen_qp_fail()) end_after_peer();
 }
 
 // The queue pair may have refused a request. FI_SHUTDOWN waits too, as programs close on it.
@@ -251,7 +248,10 @@ void MsgEndpoint::end_after_peer() {
 // An inject has no completion to wait for, so a program cannot know when it is safe to hang up.
 void MsgEndpoint::finish_sending() {
   FlushMark mark;
-  wait_for(kWaitForSends, [&] { return sending_ == nullptr || sending_->flush(mark); });
+  // A broken pipe is left to on_wake(), which gives the peer its time.
+  wait_for(kWaitForSends, [&] {
+    return sending_ == nullptr || (sending_->flush(mark) && !sending_->is_broken());
+  });
 }
 
 int MsgEndpoint::shutdown(uint64_t flags) {

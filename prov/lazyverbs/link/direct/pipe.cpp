@@ -139,18 +139,18 @@ void Pipe::note_failure(const ibv_wc& completion) {
   const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
   const bool is_own_fault = !flushed && SendQueue::is_send(completion);
   // A flushed receive may be polled ahead of the request that caused it.
-  if (broken_ && !is_own_fault) return;
+  if (is_own_fault) at_fault_ = true;
+  if (broken_) return;
   if (!flushed) {
     LV_WARN(EP_DATA, "%s: %s; check the keys, ranges and sizes on both sides, and the peer",
             qp_.pd().context().name(), ibv_wc_status_str(completion.status));
   }
   if (qp_.get()->qp_type == IBV_QPT_UD && (!flushed || SendQueue::is_send(completion))) {
     // A datagram QP goes on receiving, and sends again when it is told to.
-    if (is_own_fault && !broken_) qp_.resume_sending();
+    if (is_own_fault) qp_.resume_sending();
     return;
   }
   broken_ = true;
-  at_fault_ = is_own_fault;
   wake_.arm({});
 }
 

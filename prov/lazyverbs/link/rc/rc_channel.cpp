@@ -48,6 +48,7 @@ void RcChannel::probe() {
 bool RcChannel::flush(FlushMark& mark) {
   // The peer waits for our Bye.
   if (phase_ == Phase::Parting || (phase_ == Phase::Open && heard_bye_)) return false;
+  if (awaits_peers_disconnect()) return false;
   return phase_ != Phase::Open || posted(wire_->sends().flush(mark));
 }
 
@@ -85,6 +86,7 @@ int RcChannel::on_failed_completion(const ibv_wc& completion) {
 void RcChannel::fail(int error) {
   start_draining(error);
   if (connection_) connection_->disconnect();
+  timer_.arm({});
 }
 
 // The queue pair may have refused a request. drained() waits for the peer's disconnect.
@@ -104,6 +106,12 @@ void RcChannel::start_draining(int error) {
   timer_.arm({});
 }
 
+bool RcChannel::awaits_peers_disconnect() const {
+  return phase_ == Phase::Draining && connection_ &&
+         connection_->state() != Connection::State::Ended &&
+         Clock::now() - phase_started_ < kWaitForRefusedPeer;
+}
+
 void RcChannel::give_up(int error) {
   deadline_ = Clock::time_point::min();
   fail(error);
@@ -115,6 +123,9 @@ void RcChannel::check_back_soon() {
 }
 
 void RcChannel::on_timer() {
+  if ((phase_ == Phase::Open || phase_ == Phase::Parting) && wire_->events().has_seen_qp_fail()) {
+    return fail_after_peer();
+  }
   switch (phase_) {
     case Phase::Waiting:
       dial();
@@ -126,7 +137,7 @@ void RcChannel::on_timer() {
     case Phase::Accepting:
       // The application may not poll, and yet have messages waiting for this connection.
       station_.environment().events.catch_up();
-      if (phase_ != Phase::Accepting) break;
+      if (phase_ != Phase::Accepting) return timer_.arm({});
       if (Clock::now() - phase_started_ > settings().connect_timeout) return fail(-FI_ETIMEDOUT);
       check_back_soon();
       break;
@@ -143,11 +154,6 @@ void RcChannel::on_timer() {
 }
 
 void RcChannel::check_open_connection() {
-  if (wire_->events().seen(IBV_EVENT_QP_FATAL)) return fail(-FI_ECONNABORTED);
-  for (const ibv_event_type event :
-       {IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_LAST_WQE_REACHED}) {
-    if (wire_->events().seen(event)) return fail_after_peer();
-  }
   if (heard_bye_) return start_parting();
   if (!hello_owed_) return;
   station_.environment().events.catch_up();
@@ -164,8 +170,7 @@ bool RcChannel::drained() {
   const Wire::Drain state = wire_->drain_state();
   const auto waited = Clock::now() - phase_started_;
   events.catch_up();
-  const bool is_connected = connection_ && connection_->state() != Connection::State::Ended;
-  if (is_connected && waited < kWaitForRefusedPeer) return false;
+  if (awaits_peers_disconnect()) return false;
   const auto patience = state == Wire::Drain::Sending ? kWaitForSends : kWaitForReceives;
   if (state != Wire::Drain::Done && waited < patience) return false;
   wire_->sends().abandon([&](Receipt receipt) { events.on_receipt(route_, receipt, error_, 0); });

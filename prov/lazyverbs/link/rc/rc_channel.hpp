@@ -88,6 +88,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   void fail(int error);
   void fail_after_peer();
   void start_draining(int error);
+  bool awaits_peers_disconnect() const;
   void give_up(int error);
   void check_open_connection();
   bool drained();
