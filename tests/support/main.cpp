@@ -8,6 +8,7 @@
 
 #include "support/info.hpp"
 #include "support/ports.hpp"
+#include "support/spawning.hpp"
 
 namespace {
 
@@ -56,6 +57,7 @@ void limit_test_time(const criterion_test_set& all) {
 // Criterion starts a test by looking up main at run time.
 [[gnu::visibility("default")]] int main(int argc, char** argv) {
   prepare_environment();
+  support::keep_children_out_of_asan();
   criterion_test_set* tests = criterion_initialize();
   limit_test_time(*tests);
   const bool succeeded =
