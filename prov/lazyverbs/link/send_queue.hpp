@@ -71,6 +71,8 @@ class SendQueue : Immovable {
   }
   uint32_t posted() const { return posted_; }
   bool idle() const { return posted_ == retired_; }
+  // For the request after which posted() gave `count`.
+  bool is_outstanding(uint32_t count) const { return posted_ - count < posted_ - retired_; }
 
   // The fast path: after has_slot(), and if it is tracked, has_slip(). The result is an errno, and
   // after a refusal has_slot() is false. All is noted before the device is called, so that next to

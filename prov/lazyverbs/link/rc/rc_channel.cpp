@@ -38,8 +38,10 @@ Result<Pin> RcChannel::pin(Bytes range, PinFor purpose) {
   return station_.environment().pins.pin(station_.queues()->pd(), range, purpose);
 }
 
+// A read finds out by itself if the peer is gone. And Soft-RoCE refuses to repeat one whose
+// response was lost, once an empty request has followed it.
 void RcChannel::probe() {
-  if (phase_ == Phase::Open) posted(wire_->sends().post_marker());
+  if (phase_ == Phase::Open && !wire_->is_reading()) posted(wire_->sends().post_marker());
   if (phase_ == Phase::Parked) want();
 }
 

@@ -16,7 +16,8 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, RemoteMemory remote = {}) {
 
 Wire::Wire(SharedQueues& queues, RcChannel& channel, Route& route, Timer& wake, QueuePair qp,
            uint32_t depth, uint32_t posted)
-    : queues_(queues),
+    : posted_with_last_read_(posted),
+      queues_(queues),
       staging_(queues.staging()),
       channel_(channel),
       route_(route),
@@ -74,8 +75,10 @@ int Wire::send(Bytes header, IoSlice payload, Receipt receipt, unsigned flags) {
 
 int Wire::read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) {
   ibv_send_wr request = request_for(IBV_WR_RDMA_READ, from);
-  if (pin == nullptr) return sends_.post_fetch(request, into, receipt);
-  return post_pinned(request, into, *pin, receipt);
+  const int error = pin == nullptr ? sends_.post_fetch(request, into, receipt)
+                                   : post_pinned(request, into, *pin, receipt);
+  if (error == 0) posted_with_last_read_ = sends_.posted();
+  return error;
 }
 
 int Wire::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) {

@@ -69,6 +69,8 @@ class Wire : Immovable {
   // An empty message, which the peer's link takes as the start of traffic.
   [[nodiscard]] int send_hello();
 
+  bool is_reading() const { return sends_.is_outstanding(posted_with_last_read_); }
+
   // Stops all traffic. Poll, and ask drained(), before destroying the wire: adapters discard the
   // completions of a destroyed QP, and shared receive buffers would be lost with them.
   void begin_drain();
@@ -83,6 +85,7 @@ class Wire : Immovable {
 
   bool flowing_ = false;
   bool marked_ = false;
+  uint32_t posted_with_last_read_;
   uint64_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;
