@@ -41,10 +41,14 @@ void check_port(const Port& port, Severity severity, Report& report) {
   const std::string& name = port.domain_name;
   if (!port.active) {
     report.add(severity, "port-down", name + " is down",
-               port.link_layer == "InfiniBand"
+               port.is_infiniband()
                    ? "check the cable, and that a subnet manager runs"
                    : "check the cable, and bring up the interface that `rdma link` names");
-  } else if (!has_address(port)) {
+  } else if (port.lacks_roce) {
+    report.add(severity, "port-no-roce", name + " has no GID, so it is not offered",
+               "switch RoCE on, as with devlink's parameter enable_roce, or leave the port out of "
+               "FI_LAZYVERBS_DEVICES");
+  } else if (port.routable_address() == nullptr) {
     report.add(severity, "port-no-address",
                name + " has no IP address here, so it offers only datagrams",
                "give its Ethernet or IPoIB interface an address; let a container share the host's "

@@ -24,12 +24,14 @@ void check_userfaultfd(Report& report) {
   if (outcome.succeeded) return;
   report.add(Severity::Warning, "userfaultfd",
              "registrations cannot be cached, which slows large messages: " + outcome.text,
-             "use Linux 5.15 or later, and allow userfaultfd in the seccomp profile; or accept it "
+             "use Linux 5.15 or later on x86-64, or 6.10 on arm64, and allow userfaultfd in the "
+             "seccomp profile; or accept it "
              "with FI_LAZYVERBS_MR_CACHE=0");
 }
 
 // A child reads its parent, because Yama allows the reverse even where it keeps ranks apart.
 void check_cross_process_copy(Report& report) {
+  shm::allow_pulls();
   const uint64_t original = 1;
   const Outcome outcome = run_in_child([&] {
     std::array<std::byte, sizeof original> copy{};
@@ -42,7 +44,8 @@ void check_cross_process_copy(Report& report) {
   report.add(
       Severity::Warning, "cross-process-copy",
       "large messages within the node are copied twice, as process_vm_readv fails: " + outcome.text,
-      "set kernel.yama.ptrace_scope=0, and allow the call in the seccomp profile; or accept "
+      "set kernel.yama.ptrace_scope to 0 or 1, and allow the call in the seccomp profile; or "
+      "accept "
       "it with FI_LAZYVERBS_CMA=0");
 }
 

@@ -10,6 +10,8 @@ namespace lazyverbs::doctor {
 void check_libfabric(Report& report);
 // Device nodes, drivers, ports and addresses.
 void check_adapters(const Settings& chosen, Report& report);
+// Which ports a job gets if it names none, and whether ports that share a subnet keep apart.
+void check_network(const Settings& chosen, Report& report);
 // Locked memory, and the rdma cgroup.
 void check_limits(const Settings& chosen, Report& report);
 // What the registration cache and the shared-memory link ask of the kernel.
@@ -30,14 +32,9 @@ inline bool is_selected(const Settings& chosen, const Adapter& adapter) {
          });
 }
 
-// Every interface has a link-local address, and the provider offers one only on request.
-inline bool has_address(const Port& port) {
-  return std::ranges::any_of(port.addresses,
-                             [](const PortAddress& each) { return !each.address.is_link_local(); });
-}
-
 inline bool is_usable(const Settings& chosen, const Port& port) {
-  return chosen.selects(port.device_name, port.domain_name) && port.active && has_address(port);
+  return chosen.selects(port.device_name, port.domain_name) && port.active &&
+         port.routable_address() != nullptr;
 }
 
 }  // namespace lazyverbs::doctor

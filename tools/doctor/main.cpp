@@ -76,6 +76,7 @@ Report examine(const Options& options) {
   const Settings chosen = check_settings(report);
   if (!chosen.selects_no_device()) {
     check_adapters(chosen, report);
+    check_network(chosen, report);
     check_limits(chosen, report);
   }
   check_kernel(chosen, report);

@@ -54,6 +54,13 @@ std::string port_json(const Port& port) {
                       {"addresses", json_array(port.addresses, address_json)}});
 }
 
+std::string domain_json(const Port& port) { return json_string(port.domain_name); }
+
+std::string network_json(const NetworkChoice& network) {
+  return json_object({{"offered", json_array(network.offered, domain_json)},
+                      {"passed_over", json_array(network.passed_over, domain_json)}});
+}
+
 std::string holder_json(const Holder& holder) {
   return json_object({{"pid", std::to_string(holder.pid)},
                       {"uid", std::to_string(holder.uid)},
@@ -87,6 +94,7 @@ void print_json(std::ostream& out, const Report& report, bool is_healthy) {
                       {"libfabric", json_string(report.libfabric_version)},
                       {"plugin", json_string_or_null(report.plugin)},
                       {"devices", json_array(report.adapters, adapter_json)},
+                      {"network", network_json(report.network)},
                       {"hidden_processes", std::to_string(report.hidden_processes)},
                       {"loopbacks", json_array(report.loopbacks, loopback_json)},
                       {"findings", json_array(report.findings, finding_json)}})

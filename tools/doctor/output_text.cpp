@@ -1,4 +1,5 @@
 #include <cctype>
+#include <sstream>
 
 #include "tools/doctor/output.hpp"
 
@@ -13,6 +14,23 @@ std::string printable(std::string text) {
 
 std::string counted(size_t count, const char* noun) {
   return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+std::string kind_of(const Port& port) {
+  std::ostringstream text;
+  text << port.link_layer << " at " << static_cast<double>(port.bits_per_second) / 1e9 << " Gb/s";
+  return text.str();
+}
+
+void print_network(std::ostream& out, const NetworkChoice& network) {
+  if (network.offered.empty()) return;
+  out << "network: " << kind_of(network.offered.front())
+      << ", the fastest that is selected, up and has an address\n  offered:";
+  for (const Port& port : network.offered) out << ' ' << port.domain_name;
+  out << "\n  order: by speed, then the subnet with the most ports, and within it the nearest\n";
+  for (const Port& port : network.passed_over)
+    out << "  offered only by name or address: " << port.domain_name << ", " << kind_of(port)
+        << '\n';
 }
 
 void print_port(std::ostream& out, const Port& port) {
@@ -42,6 +60,7 @@ void print_text(std::ostream& out, const Report& report, bool is_healthy) {
       << (report.plugin.empty() ? "not loaded" : printable(report.plugin)) << '\n';
   for (const Adapter& adapter : report.adapters) print_adapter(out, adapter);
   out << '\n';
+  print_network(out, report.network);
   if (report.hidden_processes != 0) {
     out << "Processes whose contexts only root can see: " << report.hidden_processes << '\n';
   }

@@ -47,6 +47,13 @@ struct PassedLoopback {
   size_t bytes = 0;
 };
 
+// What a job gets that asks for RDM endpoints, and names no port.
+struct NetworkChoice {
+  // The first is the one that a rank on these processors takes.
+  std::vector<Port> offered;
+  std::vector<Port> passed_over;
+};
+
 struct Report {
   std::string libfabric_version;
   // Empty if libfabric does not load it.
@@ -54,6 +61,7 @@ struct Report {
   std::vector<Adapter> adapters;
   // Those whose descriptors this user cannot see, so that they may hold contexts too.
   size_t hidden_processes = 0;
+  NetworkChoice network;
   std::vector<PassedLoopback> loopbacks;
   std::vector<Finding> findings;
 

@@ -63,11 +63,27 @@ class List : Immovable {
 
   bool empty() const { return head_.next_ == &head_; }
   T& front() { return static_cast<T&>(*head_.next_); }
+  T& back() { return static_cast<T&>(*head_.previous_); }
+  // Null for the first.
+  T* before(T& item) {
+    Node* previous = static_cast<Node&>(item).previous_;
+    return previous != &head_ ? static_cast<T*>(previous) : nullptr;
+  }
   Iterator begin() { return Iterator(head_.next_); }
   Iterator end() { return Iterator(&head_); }
 
   void push_back(T& item) { link_before(head_, item); }
 
+  void push_front(T& item) { link_before(*head_.next_, item); }
+  // Moves all of the other's items to the front, in their order.
+  void prepend(List& other) {
+    if (other.empty()) return;
+    Node* const first = std::exchange(other.head_.next_, &other.head_);
+    Node* const last = std::exchange(other.head_.previous_, &other.head_);
+    last->next_ = std::exchange(head_.next_, first);
+    last->next_->previous_ = last;
+    first->previous_ = &head_;
+  }
   static void insert_after(T& predecessor, T& item) {
     link_before(*static_cast<Node&>(predecessor).next_, item);
   }

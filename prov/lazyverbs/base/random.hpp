@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 
@@ -17,6 +18,12 @@ inline uint64_t random_word() {
 // From half to one and a half times `pause`, so that those who fail together do not retry together.
 inline std::chrono::microseconds jittered(std::chrono::microseconds pause) {
   return pause / 2 + pause * static_cast<int>(random_word() % 1024) / 1024;
+}
+
+// A jittered pause that doubles with each try, up to `longest`.
+inline std::chrono::microseconds backoff(std::chrono::microseconds first, unsigned tries,
+                                         std::chrono::microseconds longest) {
+  return jittered(std::min(first * (1 << std::min(tries, 16U)), longest));
 }
 
 }  // namespace lazyverbs

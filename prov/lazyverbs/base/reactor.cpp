@@ -52,9 +52,10 @@ void Reactor::stop() {
 }
 
 void Reactor::run() {
-  std::array<epoll_event, 16> events{};
+  std::array<epoll_event, 64> events{};
   for (;;) {
     run_due_timers();
+    let_go();
     const int ready = epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()),
                                  milliseconds_to_sleep());
     {
@@ -88,7 +89,11 @@ void Reactor::run_due_timers() {
   // Reading the clock once keeps a timer that re-arms itself from starving the descriptors.
   const Clock::time_point now = Clock::now();
   std::unique_lock lock(mutex_);
-  while (!timers_.empty() && timers_.front().due <= now) execute(timers_.pop_front(), lock);
+  while (!timers_.empty() && timers_.front().due <= now) {
+    Task& task = timers_.front();
+    timers_.erase(task);
+    execute(task, lock);
+  }
 }
 
 void Reactor::run_watch(int fd) {
@@ -96,12 +101,26 @@ void Reactor::run_watch(int fd) {
   if (const auto found = watches_.find(fd); found != watches_.end()) execute(*found->second, lock);
 }
 
+void Reactor::hold(const std::shared_ptr<Gate>& gate) {
+  constexpr unsigned kTasksPerTurn = 32;
+  if (gate == held_gate_ && ++tasks_in_turn_ < kTasksPerTurn) return;
+  let_go();
+  held_gate_ = gate;
+  hold_.emplace(*gate);
+  tasks_in_turn_ = 0;
+}
+
+void Reactor::let_go() {
+  hold_.reset();
+  held_gate_.reset();
+}
+
 void Reactor::execute(Task& task, std::unique_lock<std::mutex>& lock) {
   chosen_ = &task;
   is_still_wanted_ = true;
   lock.unlock();
   try {
-    const Gate::Hold hold(*task.gate);
+    hold(task.gate);
     lock.lock();
     const bool is_wanted = is_still_wanted_;
     lock.unlock();
@@ -114,23 +133,29 @@ void Reactor::execute(Task& task, std::unique_lock<std::mutex>& lock) {
   if (!std::exchange(is_retired_, false)) return;
   // What its callback holds may own timers too.
   lock.unlock();
+  let_go();
   delete &task;
   lock.lock();
 }
 
 void Reactor::withdraw(Task& task) {
-  task.detach();
+  timers_.erase(task);
   if (&task == chosen_) is_still_wanted_ = false;
 }
 
 Reactor::Task::Task(const Executor& executor, std::function<void()> work)
-    : reactor(executor.reactor), gate(executor.gate), callback(std::move(work)) {}
+    : reactor(executor.reactor), gate(executor.gate), callback(std::move(work)) {
+  const std::lock_guard lock(reactor.mutex_);
+  reactor.timers_.reserve(reactor.tasks_ + 1);
+  ++reactor.tasks_;
+}
 
 void Reactor::Retire::operator()(Task* task) const {
   {
     Reactor& reactor = task->reactor;
     const std::lock_guard lock(reactor.mutex_);
     reactor.withdraw(*task);
+    --reactor.tasks_;
     if (task == reactor.chosen_) {
       reactor.is_retired_ = true;
       return;
@@ -148,7 +173,7 @@ void Timer::arm(Clock::duration delay) {
   const std::lock_guard lock(reactor.mutex_);
   reactor.withdraw(*task_);
   task_->due = due;
-  reactor.timers_.insert_sorted(*task_, [](auto& a, auto& b) { return a.due < b.due; });
+  reactor.timers_.push(*task_);
   if (due < reactor.sleeping_until_) {
     reactor.sleeping_until_ = due;
     raise_event(reactor.wakeup_);

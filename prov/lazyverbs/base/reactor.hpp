@@ -14,6 +14,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/gate.hpp"
+#include "base/heap.hpp"
 #include "base/list.hpp"
 
 namespace lazyverbs {
@@ -36,8 +37,9 @@ class Reactor : Immovable {
   friend class Timer;
   friend class Watch;
 
-  struct Task : ListNode<> {
+  struct Task : HeapNode {
     Task(const Executor& executor, std::function<void()> work);
+    bool operator<(const Task& other) const { return due < other.due; }
 
     Reactor& reactor;
     std::shared_ptr<Gate> gate;
@@ -51,6 +53,8 @@ class Reactor : Immovable {
   using OwnedTask = std::unique_ptr<Task, Retire>;
 
   void run();
+  void hold(const std::shared_ptr<Gate>& gate);
+  void let_go();
   void run_due_timers();
   void run_watch(int fd);
   int milliseconds_to_sleep();
@@ -59,12 +63,19 @@ class Reactor : Immovable {
   void withdraw(Task& task);
 
   std::mutex mutex_;
-  List<Task> timers_;
+  // It has room for every task, so arming cannot fail.
+  Heap<Task> timers_;
+  size_t tasks_ = 0;
   std::unordered_map<int, Task*> watches_;
   // The task that the thread has picked, and whether it is still wanted once the gate is held.
   const Task* chosen_ = nullptr;
   bool is_still_wanted_ = false;
   bool is_retired_ = false;
+  // The service thread's own. Taking a gate can mean waiting for its holder to be scheduled, so
+  // tasks in a row share one turn.
+  std::shared_ptr<Gate> held_gate_;
+  std::optional<Gate::Hold> hold_;
+  unsigned tasks_in_turn_ = 0;
   Descriptor epoll_;
   Descriptor wakeup_;
   std::optional<pthread_t> thread_;

@@ -113,6 +113,10 @@ constexpr std::array kDefinitions = {
     Definition{"auth_key",
                "Key of RDM endpoints that bring none; only those with the same can connect",
                "any text", "none", read_text<&Settings::auth_key>},
+    Definition{"private_context",
+               "Open a second context on each device in use, instead of sharing librdmacm's with "
+               "other libraries",
+               "0 or 1", "0", read_switch<&Settings::private_context>},
     Definition{"stats", "Log a summary when a domain is closed", "0 or 1", "0",
                read_switch<&Settings::stats>},
     Definition{"layering", "Let utility providers such as ofi_rxm run over the MSG endpoint",

@@ -29,6 +29,7 @@ struct Settings {
   uint8_t rnr_retry_count = 7;
   std::optional<PortRange> port_range{};
   std::string_view auth_key{};
+  bool private_context = false;
   bool stats = false;
   bool layering = false;
 

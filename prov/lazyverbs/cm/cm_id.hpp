@@ -8,6 +8,7 @@
 
 #include "base/address.hpp"
 #include "base/bytes.hpp"
+#include "base/log.hpp"
 
 namespace lazyverbs {
 
@@ -51,6 +52,13 @@ struct CmEvent {
   Bytes data{};
 };
 
+inline void log_wrong_adapter(const Address& local) {
+  LV_WARN(EP_CTRL,
+          "a connection of %s goes through another adapter than its own; where adapters share a "
+          "subnet, set the sysctls arp_ignore=1 and arp_announce=2, and give each its own routes",
+          local.host_text().c_str());
+}
+
 class CmId {
  public:
   CmId() = default;
@@ -66,7 +74,7 @@ class CmId {
                               std::chrono::milliseconds timeout) = 0;
   virtual int resolve_route(std::chrono::milliseconds timeout) = 0;
   virtual int connect(const QueuePair& qp, Bytes data) = 0;
-  // Both bring the QP to RTS.
+  // Both bring the QP to RTS. After a timeout, they can be called again.
   virtual int confirm(const QueuePair& qp) = 0;
   virtual int accept(const QueuePair& qp, Bytes data) = 0;
   // Data came in before the peer's confirmation did.

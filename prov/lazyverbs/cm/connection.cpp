@@ -1,4 +1,5 @@
 #include "cm/connection.hpp"
+#include "base/random.hpp"
 
 #include <algorithm>
 
@@ -9,7 +10,8 @@ using namespace std::chrono_literals;
 using Kind = CmEvent::Kind;
 
 constexpr auto kResolutionTimeout = 2000ms;
-constexpr auto kPauseBeforeRetry = 100ms;
+constexpr auto kFirstPause = 100ms;
+constexpr auto kLongestPause = 2s;
 
 // A lost ARP packet, or a busy subnet manager.
 bool is_transient(int error) {
@@ -86,18 +88,21 @@ int Connection::connect(const Address& local, const Address& remote, Bytes data,
   if (error != 0 && !is_transient(error)) return error;
   state_ = State::ResolvingAddress;
   start_clock(timeout);
-  resolution_step_done(error);
+  step_done(error);
   return 0;
 }
 
 int Connection::accept(Bytes data, Clock::duration timeout) {
   if (state_ != State::Requested || qp_ == nullptr || !gate_) return -FI_EOPBADSTATE;
-  if (const int error = id_->accept(*qp_, data)) {
+  attempt_->data = PrivateData(data);
+  const int error = id_->accept(*qp_, attempt_->data.bytes());
+  if (error != 0 && !is_transient(error)) {
     reject({});
     return error;
   }
   state_ = State::Accepting;
   start_clock(timeout);
+  step_done(error);
   return 0;
 }
 
@@ -121,7 +126,7 @@ void Connection::disconnect() {
 }
 
 void Connection::notice_traffic() {
-  if (state_ == State::Accepting) id_->notify_established();
+  if (has_replied()) id_->notify_established();
 }
 
 void Connection::deliver(const CmEvent& event) {
@@ -140,8 +145,7 @@ void Connection::handle(const CmEvent& event) {
     case Kind::AddressResolved:
       if (state_ != State::ResolvingAddress) break;
       state_ = State::ResolvingRoute;
-      attempt_->pausing = false;
-      resolution_step_done(resolve());
+      take_step();
       break;
     case Kind::RouteResolved:
       if (state_ != State::ResolvingRoute) break;
@@ -153,15 +157,16 @@ void Connection::handle(const CmEvent& event) {
       }
       break;
     case Kind::ResolutionFailed:
-      if (is_resolving()) resolution_step_done(event.error);
+      if (!is_resolving()) break;
+      // The kernel reports any bad status from the subnet administrator like this, "busy" too.
+      step_done(state_ == State::ResolvingRoute && event.error == -FI_EINVAL ? -FI_EBUSY
+                                                                             : event.error);
       break;
     case Kind::Response:
       if (state_ != State::Connecting) break;
-      if (const int error = qp_ != nullptr ? id_->confirm(*qp_) : -FI_ECANCELED) {
-        end(error);
-      } else {
-        establish(event.data);
-      }
+      attempt_->data = PrivateData(event.data);
+      attempt_->has_answer = true;
+      take_step();
       break;
     case Kind::Established:
       // iWARP's connector gets this in place of a response.
@@ -186,17 +191,24 @@ void Connection::handle(const CmEvent& event) {
   }
 }
 
-int Connection::resolve() {
-  return state_ == State::ResolvingAddress
-             ? id_->resolve_address(attempt_->local, attempt_->remote, kResolutionTimeout)
-             : id_->resolve_route(kResolutionTimeout);
+// The step that this state is for, which may have failed before.
+void Connection::take_step() {
+  attempt_->pausing = false;
+  if (state_ == State::ResolvingAddress)
+    return step_done(id_->resolve_address(attempt_->local, attempt_->remote, kResolutionTimeout));
+  if (state_ == State::ResolvingRoute) return step_done(id_->resolve_route(kResolutionTimeout));
+  if (qp_ == nullptr) return end(-FI_ECANCELED);
+  if (state_ == State::Accepting) return step_done(id_->accept(*qp_, attempt_->data.bytes()));
+  if (const int error = id_->confirm(*qp_)) return step_done(error);
+  establish(PrivateData(attempt_->data).bytes());
 }
 
-void Connection::resolution_step_done(int error) {
+void Connection::step_done(int error) {
   if (error == 0) return;
   if (!is_transient(error)) return end(error);
-  attempt_->pausing = attempt_->has_paused = true;
-  arm_timer(std::min<Clock::duration>(kPauseBeforeRetry, attempt_->deadline - Clock::now()));
+  attempt_->pausing = true;
+  arm_timer(std::min<Clock::duration>(backoff(kFirstPause, attempt_->pauses++, kLongestPause),
+                                      attempt_->deadline - Clock::now()));
 }
 
 void Connection::start_clock(Clock::duration timeout) {
@@ -208,7 +220,7 @@ void Connection::on_timer(Clock::time_point now) {
   if (!is_under_way()) return;
   if (now >= attempt_->deadline) return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);
   arm_timer(attempt_->deadline - now);
-  if (std::exchange(attempt_->pausing, false)) resolution_step_done(resolve());
+  if (attempt_->pausing) take_step();
 }
 
 void Connection::arm_timer(Clock::duration delay) {

@@ -113,7 +113,15 @@ class Connection : public Census::Member {
   // Call it when data arrives, which proves that the peer has confirmed.
   void notice_traffic();
   // The peer's address has failed to resolve, and is being tried again.
-  bool seems_unreachable() const { return is_resolving() && attempt_->has_paused; }
+  bool seems_unreachable() const { return is_resolving() && attempt_->pauses != 0; }
+
+  // Our request has gone, and nothing has come back.
+  bool awaits_answer() const { return state_ == State::Connecting && !attempt_->has_answer; }
+  // After accept(): the queue pair can send.
+  bool has_replied() const { return state_ == State::Accepting && !attempt_->pausing; }
+  // How long a request waited behind other events.
+  Clock::duration time_in_line() const { return attempt_->time_in_line; }
+  void set_time_in_line(Clock::duration time) { attempt_->time_in_line = time; }
 
   // Each takes the owner's gate. The caller holds a queue reference.
   void deliver(const CmEvent& event);
@@ -138,11 +146,13 @@ class Connection : public Census::Member {
     std::optional<Timer> timer;
     Address local;
     Address remote;
-    // What we will send with our request, or what came with the peer's.
+    // The peer's request or answer, or what we will send with ours.
     PrivateData data;
     Clock::time_point deadline;
+    Clock::duration time_in_line{};
+    unsigned pauses = 0;
     bool pausing = false;
-    bool has_paused = false;
+    bool has_answer = false;
   };
 
   explicit Connection(State state) : state_(state) {}
@@ -153,8 +163,8 @@ class Connection : public Census::Member {
   void destroy();
 
   void handle(const CmEvent& event);
-  int resolve();
-  void resolution_step_done(int error);
+  void take_step();
+  void step_done(int error);
   bool is_resolving() const {
     return state_ == State::ResolvingAddress || state_ == State::ResolvingRoute;
   }

@@ -69,6 +69,7 @@ ConnectionManager::ConnectionManager(Reactor& reactor)
 ConnectionManager::~ConnectionManager() {
   const Gate::Hold hold(*dispatch_gate_);
   watch_.reset();
+  next_turn_.reset();
 }
 
 int ConnectionManager::open_channel() {
@@ -83,11 +84,8 @@ int ConnectionManager::open_channel() {
     return error;
   }
   if (const int error = make_nonblocking(channel_->fd)) return error;
-  auto watch = Watch::create({reactor_, dispatch_gate_}, channel_->fd, [this] {
-    // Bounded, so that timers get their turn during a storm.
-    constexpr int kEventsPerTurn = 32;
-    for (int i = 0; i < kEventsPerTurn && dispatch_one();) ++i;
-  });
+  next_turn_.emplace(Executor{reactor_, dispatch_gate_}, [this] { dispatch(); });
+  auto watch = Watch::create({reactor_, dispatch_gate_}, channel_->fd, [this] { dispatch(); });
   if (!watch) return watch.error();
   watch_ = watch.take();
   return 0;
@@ -97,8 +95,8 @@ Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionO
                                            rdma_port_space space) {
   AllocRef connection = Connection::create(executor, owner);
   connection->join(census_);
-  auto id = std::make_unique<RdmacmId>(mutex_);
-  const std::lock_guard lock(mutex_);
+  auto id = std::make_unique<RdmacmId>(shared_);
+  const std::lock_guard lock(shared_.mutex);
   if (const int error = open_channel()) return Failure{error};
   rdma_cm_id* raw = nullptr;
   if (rdma_create_id(channel_.get(), &raw, nullptr, space) != 0) {
@@ -132,43 +130,60 @@ Result<AllocRef> ConnectionManager::listen(const Executor& executor, ConnectionO
 
 // Copies and acknowledges the event before anyone acts on it, because destroying an id waits for
 // its events to be acknowledged.
-bool ConnectionManager::dispatch_one() {
+bool ConnectionManager::take_event() {
   // These are released only after the mutex, since destroying an id takes it.
-  QueueRef target;
-  QueueRef request;
+  std::list<Event> one(1);
   std::unique_ptr<RdmacmId> request_id;
   Owned<rdma_cm_id, rdma_destroy_id> unclaimed_id;
-  PrivateData data;
-  std::optional<CmEvent> event;
-  {
-    const std::lock_guard lock(mutex_);
-    rdma_cm_event* raw = nullptr;
-    if (rdma_get_cm_event(channel_.get(), &raw) != 0) return false;
-    const Owned<rdma_cm_event, rdma_ack_cm_event> acknowledge(raw);
-    const rdma_conn_param& parameters = raw->param.conn;
-    if (parameters.private_data != nullptr) {
-      data = PrivateData(
-          {static_cast<const std::byte*>(parameters.private_data), parameters.private_data_len});
-    }
-    if (raw->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-      unclaimed_id.reset(raw->id);
-      target = static_cast<Connection*>(raw->listen_id->context)->enqueue();
-      request_id = std::make_unique<RdmacmId>(mutex_);
-      request = Connection::create_request(data.bytes());
-      request->join(census_);
-      request_id->take(unclaimed_id.release(), *request, &parameters);
-      request->attach(std::move(request_id));
-    } else if (raw->id->context != nullptr) {
-      target = static_cast<Connection*>(raw->id->context)->enqueue();
-      event = translate(*raw, data.bytes());
-    }
+
+  const std::lock_guard lock(shared_.mutex);
+  rdma_cm_event* raw = nullptr;
+  if (rdma_get_cm_event(channel_.get(), &raw) != 0) return false;
+  const Owned<rdma_cm_event, rdma_ack_cm_event> acknowledge(raw);
+  Event& event = one.front();
+  event.taken = Clock::now();
+  const rdma_conn_param& parameters = raw->param.conn;
+  if (parameters.private_data != nullptr) {
+    event.data = PrivateData(
+        {static_cast<const std::byte*>(parameters.private_data), parameters.private_data_len});
   }
-  if (request) {
-    target->deliver_request(std::move(request));
-  } else if (event) {
-    target->deliver(*event);
+  if (raw->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    unclaimed_id.reset(raw->id);
+    event.target = static_cast<Connection*>(raw->listen_id->context)->enqueue();
+    request_id = std::make_unique<RdmacmId>(shared_);
+    event.request = Connection::create_request(event.data.bytes());
+    event.request->join(census_);
+    request_id->take(unclaimed_id.release(), *event.request, &parameters);
+    event.request->attach(std::move(request_id));
+  } else if (raw->id->context != nullptr) {
+    event.target = static_cast<Connection*>(raw->id->context)->enqueue();
+    event.what = translate(*raw, event.data.bytes());
   }
+  events_.splice(events_.end(), one);
   return true;
+}
+
+// A listener's backlog overflows in silence, and the peer repeats its request only after seconds.
+// So all events are taken before each is delivered, which may take milliseconds.
+void ConnectionManager::dispatch() {
+  constexpr size_t kMaxTaken = 65536;
+  // Bounded, so that timers get their turn during a storm.
+  constexpr int kEventsPerTurn = 32;
+  // Armed first, in case memory runs out.
+  next_turn_->arm({});
+  for (int i = 0; i < kEventsPerTurn; ++i) {
+    while (events_.size() < kMaxTaken && take_event()) continue;
+    if (events_.empty()) return next_turn_->cancel();
+    std::list<Event> one;
+    one.splice(one.end(), events_, events_.begin());
+    Event& event = one.front();
+    if (event.request) {
+      event.request->set_time_in_line(Clock::now() - event.taken);
+      event.target->deliver_request(std::move(event.request));
+    } else if (event.what) {
+      event.target->deliver(*event.what);
+    }
+  }
 }
 
 }  // namespace lazyverbs

@@ -2,10 +2,12 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <list>
 #include <memory>
 #include <mutex>
 
 #include "cm/connection.hpp"
+#include "cm/rdmacm_id.hpp"
 #include "device/handles.hpp"
 
 namespace lazyverbs {
@@ -29,16 +31,26 @@ class ConnectionManager : Immovable {
   Census& census() { return census_; }
 
  private:
+  // One that has been taken from the kernel, and is still to be delivered.
+  struct Event {
+    QueueRef target;
+    QueueRef request;
+    std::optional<CmEvent> what;
+    PrivateData data;
+    Clock::time_point taken;
+  };
+
   int open_channel();
-  bool dispatch_one();
+  bool take_event();
+  void dispatch();
 
   Reactor& reactor_;
   Census census_;
-  // Taking an event reads and changes its id, so this covers every call on the channel's ids. It
-  // nests inside the owners' gates.
-  std::mutex mutex_;
+  ChannelState shared_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   std::shared_ptr<Gate> dispatch_gate_;
+  std::list<Event> events_;
+  std::optional<Timer> next_turn_;
   std::unique_ptr<Watch> watch_;
 };
 

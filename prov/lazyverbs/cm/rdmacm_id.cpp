@@ -20,7 +20,7 @@ uint8_t at_most(uint8_t value, int limit) {
 
 RdmacmId::~RdmacmId() {
   if (id_ == nullptr) return;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(channel_.mutex);
   rdma_destroy_id(id_);
 }
 
@@ -59,12 +59,25 @@ int RdmacmId::resolve_address(const Address& local, const Address& remote,
   });
 }
 
+PathCache::Key RdmacmId::path_key() const {
+  const auto ip_of = [](const sockaddr* address) {
+    return Address::parse(address).value_or(Address()).as_ipv6();
+  };
+  return {ip_of(rdma_get_local_addr(id_)), ip_of(rdma_get_peer_addr(id_)),
+          traffic_class_.value_or(0)};
+}
+
 int RdmacmId::resolve_route(std::chrono::milliseconds timeout) {
   return locked([&] {
     // The route's service level, and so the VLAN priority, follow from it.
     if (traffic_class_ && rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*traffic_class_,
                                           sizeof *traffic_class_) != 0) {
       return -1;
+    }
+    if (ibv_path_data* path = channel_.paths.find(path_key());
+        path != nullptr &&
+        rdma_set_option(id_, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, path, sizeof *path) == 0) {
+      return 0;
     }
     return rdma_resolve_route(id_, static_cast<int>(timeout.count()));
   });
@@ -87,14 +100,29 @@ rdma_conn_param RdmacmId::parameters_for(const QueuePair& qp, Bytes data) {
   return parameters;
 }
 
+// The path would be that adapter's, and the queue pair ours.
+int RdmacmId::check_adapter(const QueuePair& qp) const {
+  if (is_on(qp.pd().port())) return 0;
+  log_wrong_adapter(local_address());
+  return -FI_ENETUNREACH;
+}
+
 int RdmacmId::connect(const QueuePair& qp, Bytes data) {
+  if (const int error = check_adapter(qp)) return error;
   rdma_conn_param parameters = parameters_for(qp, data);
-  return locked([&] { return rdma_connect(id_, &parameters); });
+  return locked([&] {
+    if (id_->route.num_paths > 0) channel_.paths.remember(path_key(), *id_->route.path_rec);
+    return rdma_connect(id_, &parameters);
+  });
 }
 
 // The kernel supplies the path, GID and MTU for each transition.
 int RdmacmId::make_ready(const QueuePair& qp) {
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+  for (const ibv_qp_state state :
+       {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {  // An earlier try may have come this far.
+    if (qp.get()->state != IBV_QPS_INIT && qp.get()->state <= IBV_QPS_RTS &&
+        state <= qp.get()->state)
+      continue;
     ibv_qp_attr attributes{};
     attributes.qp_state = state;
     int mask = 0;
@@ -121,6 +149,7 @@ int RdmacmId::confirm(const QueuePair& qp) {
 }
 
 int RdmacmId::accept(const QueuePair& qp, Bytes data) {
+  if (const int error = check_adapter(qp)) return error;
   rdma_conn_param parameters = parameters_for(qp, data);
   if (const int error = make_ready(qp)) return error;
   return locked([&] {
@@ -143,18 +172,18 @@ void RdmacmId::disconnect() {
 }
 
 Address RdmacmId::local_address() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(channel_.mutex);
   return Address::parse(rdma_get_local_addr(id_)).value_or(Address());
 }
 
 Address RdmacmId::remote_address() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(channel_.mutex);
   return Address::parse(rdma_get_peer_addr(id_)).value_or(Address());
 }
 
 bool RdmacmId::is_on(const Port& port) const {
-  const std::lock_guard lock(mutex_);
-  return id_->verbs != nullptr && ibv_get_device_guid(id_->verbs->device) == port.guid &&
+  const std::lock_guard lock(channel_.mutex);
+  return id_->verbs != nullptr && DeviceId::of(id_->verbs->device) == port.device &&
          id_->port_num == port.number;
 }
 

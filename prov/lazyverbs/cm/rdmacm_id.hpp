@@ -6,16 +6,25 @@
 
 #include "base/result.hpp"
 #include "cm/cm_id.hpp"
+#include "cm/path_cache.hpp"
 
 namespace lazyverbs {
 
 class Connection;
 
+// What the ids of one event channel share.
+struct ChannelState {
+  // Taking an event reads and changes its id, so this covers every call on the channel's ids. It
+  // nests inside the owners' gates.
+  std::mutex mutex;
+  PathCache paths;
+};
+
 // A CmId on librdmacm. The QP is ours rather than the id's, so that either can go first, and so
 // that taking an event never touches it.
 class RdmacmId final : public CmId {
  public:
-  explicit RdmacmId(std::mutex& channel_mutex) : mutex_(channel_mutex) {}
+  explicit RdmacmId(ChannelState& channel) : channel_(channel) {}
   ~RdmacmId() override;
 
   // The caller holds the channel's mutex. `request` is given for an id that came with one.
@@ -40,14 +49,16 @@ class RdmacmId final : public CmId {
  private:
   template <class Call>
   int locked(Call call) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(channel_.mutex);
     return call() == 0 ? 0 : last_error();
   }
 
   rdma_conn_param parameters_for(const QueuePair& qp, Bytes data);
   int make_ready(const QueuePair& qp);
+  int check_adapter(const QueuePair& qp) const;
+  PathCache::Key path_key() const;
 
-  std::mutex& mutex_;
+  ChannelState& channel_;
   rdma_cm_id* id_ = nullptr;
   Connection* connection_ = nullptr;
   // Concurrent RDMA reads, from the peer and from us: the least that either side allows.

@@ -1,6 +1,8 @@
 #include "device/context.hpp"
 
 #include "base/log.hpp"
+#include "base/settings.hpp"
+#include "device/object_count.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -59,16 +61,18 @@ Context::~Context() {
 
 Result<std::unique_ptr<Context>> Context::open(Reactor& reactor, const Port& port) {
   std::unique_ptr<Context> context(new Context(port.device_name));
-  if (const int error = port.device_address.is_set() ? context->borrow_from_librdmacm(port)
-                                                     : context->open_directly(port)) {
-    return Failure{error};
+  if (port.device_address.is_set() && !settings().private_context) {
+    if (const int error = context->borrow_from_librdmacm(port)) return Failure{error};
+  }
+  if (context->verbs_ == nullptr || context->is_used_by_others()) {
+    if (const int error = context->open_directly(port)) return Failure{error};
   }
   if (const int error = ibv_query_device(context->verbs_, &context->limits_)) {
     return Failure{report_refusal(context->name(), "to state its limits", error)};
   }
-  if (const int error = make_nonblocking(context->verbs_->async_fd)) return Failure{error};
+
   auto watch = Watch::create({reactor, context->events_gate_}, context->verbs_->async_fd,
-                             [self = context.get()] { self->dispatch_events(); });
+                             [self = context.get()] { self->on_events(); });
   if (!watch) return watch.failure();
   context->watch_ = watch.take();
   LV_INFO(DOMAIN, "opened %s", context->name());
@@ -92,7 +96,7 @@ int Context::borrow_from_librdmacm(const Port& port) {
   anchor_.reset(id);
   SocketAddress address = port.device_address.socket_address();
   if (rdma_bind_addr(id, &address.any) != 0) return report_refusal(name(), "a context", errno);
-  if (id->verbs == nullptr || ibv_get_device_guid(id->verbs->device) != port.guid) {
+  if (id->verbs == nullptr || DeviceId::of(id->verbs->device) != port.device) {
     LV_WARN(DOMAIN, "%s no longer leads to %s; call fi_getinfo again",
             port.device_address.host_text().c_str(), name());
     return -FI_ENODEV;
@@ -104,7 +108,7 @@ int Context::borrow_from_librdmacm(const Port& port) {
 int Context::open_directly(const Port& port) {
   const DeviceList devices(ibv_get_device_list(nullptr));
   for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
-    if (ibv_get_device_guid(*device) != port.guid) continue;
+    if (DeviceId::of(*device) != port.device) continue;
     own_context_.reset(ibv_open_device(*device));
     verbs_ = own_context_.get();
     return own_context_ ? 0 : report_refusal(name(), "a context", errno);
@@ -113,24 +117,57 @@ int Context::open_directly(const Port& port) {
   return -FI_ENODEV;
 }
 
-void Context::dispatch_events() {
+Context::CountedCq Context::count_cq() {
+  const Gate::Hold hold(*events_gate_);
+  ++cqs_;
+  return CountedCq(this);
+}
+
+void Context::Uncount::operator()(Context* context) const {
+  const Gate::Hold hold(*context->events_gate_);
+  --context->cqs_;
+}
+
+bool Context::is_used_by_others() const {
+  return !own_context_ && has_more_cqs_than(*verbs_, cqs_);
+}
+
+// A context has one queue of events, and one that we have read cannot be put back.
+void Context::on_events() {
+  if (is_used_by_others()) {
+    LV_WARN(DOMAIN,
+            "another library now uses librdmacm's context on %s, and is left its events, so port "
+            "changes go unreported and connections end slowly; set FI_LAZYVERBS_PRIVATE_CONTEXT=1",
+            name());
+    has_events_ = false;
+    listeners_.for_each([](AsyncEvents& listener) { listener.wake_.arm({}); });
+    return watch_.reset();
+  }
+  // Only for the moment, since a library that comes later may count on it to block.
+  const int flags = fcntl(verbs_->async_fd, F_GETFL);
+  fcntl(verbs_->async_fd, F_SETFL, flags | O_NONBLOCK);
+  const int error = dispatch_events();
+  fcntl(verbs_->async_fd, F_SETFL, flags);
+  // The descriptor of an unplugged device stays readable for ever.
+  if (error != EAGAIN && error != EINTR) watch_.reset();
+}
+
+// Gives the errno that ended it.
+int Context::dispatch_events() {
   ibv_async_event event{};
   while (ibv_get_async_event(verbs_, &event) == 0) {
     const void* subject = subject_of(event);
     ibv_ack_async_event(&event);
     log_event(name(), event);
     const bool is_about_port = subject == nullptr && event.event_type != IBV_EVENT_DEVICE_FATAL;
-    for (AsyncEvents& listener : listeners_) {
-      if (listener.object_ != subject ||
-          (is_about_port && event.element.port_num != listener.port_))
-        continue;
+    listeners_.for_each(subject, [&](AsyncEvents& listener) {
+      if (is_about_port && event.element.port_num != listener.port_) return;
       listener.seen_ |= AsyncEvents::bit(event.event_type);
       // Taking the listener's gate here could deadlock with an owner that is unsubscribing.
       listener.wake_.arm({});
-    }
+    });
   }
-  // The descriptor of an unplugged device stays readable for ever.
-  if (errno != EAGAIN && errno != EINTR) watch_.reset();
+  return errno;
 }
 
 AsyncEvents::AsyncEvents(Context& context, const void* object, Timer& wake)
@@ -142,12 +179,12 @@ AsyncEvents::AsyncEvents(Context& context, uint8_t port, Timer& wake)
 AsyncEvents::AsyncEvents(Context& context, const void* object, uint8_t port, Timer& wake)
     : context_(context), object_(object), wake_(wake), port_(port) {
   const Gate::Hold hold(*context.events_gate_);
-  context.listeners_.push_back(*this);
+  context.listeners_.insert(*this);
 }
 
 AsyncEvents::~AsyncEvents() {
   const Gate::Hold hold(*context_.events_gate_);
-  unlink();
+  context_.listeners_.erase(*this);
 }
 
 }  // namespace lazyverbs

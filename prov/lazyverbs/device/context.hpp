@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "base/hash_index.hpp"
 #include "base/reactor.hpp"
 #include "base/result.hpp"
 #include "device/handles.hpp"
@@ -13,43 +14,12 @@
 
 namespace lazyverbs {
 
-class AsyncEvents;
-
-// An open device: its verbs context, its limits, and the routing of its asynchronous events.
-class Context : Immovable {
- public:
-  static Result<std::unique_ptr<Context>> open(Reactor& reactor, const Port& port);
-  ~Context();
-
-  ibv_context* verbs() const { return verbs_; }
-  const char* name() const { return name_.c_str(); }
-  const ibv_device_attr& limits() const { return limits_; }
-
- private:
-  friend class AsyncEvents;
-
-  explicit Context(std::string name);
-  int borrow_from_librdmacm(const Port& port);
-  int open_directly(const Port& port);
-  void dispatch_events();
-
-  std::string name_;
-  // An id bound to the device keeps librdmacm from closing its context, even after hot-unplug.
-  Owned<rdma_cm_id, rdma_destroy_id> anchor_;
-  Owned<ibv_context, ibv_close_device> own_context_;
-  ibv_context* verbs_ = nullptr;
-  ibv_device_attr limits_{};
-
-  std::shared_ptr<Gate> events_gate_;
-  // Searched in line: events are rare, and a table would cost every connection memory.
-  List<AsyncEvents> listeners_;
-  std::unique_ptr<Watch> watch_;
-};
+class Context;
 
 // Collects the asynchronous events of one QP, SRQ or port, and fires a timer for each.
 //
-// Other users of librdmacm in the process share the context and may take an event first, so
-// nothing may wait for one without a deadline.
+// Events stop if another library comes to use the context, so nothing may wait for one without a
+// deadline. The timer then fires once more.
 class AsyncEvents : public ListNode<> {
  public:
   AsyncEvents(Context& context, const void* object, Timer& wake);
@@ -75,6 +45,49 @@ class AsyncEvents : public ListNode<> {
   Timer& wake_;
   std::atomic<uint32_t> seen_ = 0;
   uint8_t port_;
+};
+
+// An open device: its verbs context, its limits, and the routing of its asynchronous events.
+class Context : Immovable {
+ public:
+  static Result<std::unique_ptr<Context>> open(Reactor& reactor, const Port& port);
+  ~Context();
+
+  ibv_context* verbs() const { return verbs_; }
+  const char* name() const { return name_.c_str(); }
+  const ibv_device_attr& limits() const { return limits_; }
+  bool has_events() const { return has_events_; }
+
+  // Hold one for each CQ, from before it is created until it is destroyed. Any further CQ is
+  // another library's.
+  struct Uncount {
+    void operator()(Context* context) const;
+  };
+  using CountedCq = std::unique_ptr<Context, Uncount>;
+  CountedCq count_cq();
+
+ private:
+  friend class AsyncEvents;
+
+  explicit Context(std::string name);
+  int borrow_from_librdmacm(const Port& port);
+  int open_directly(const Port& port);
+  bool is_used_by_others() const;
+  void on_events();
+  int dispatch_events();
+
+  std::string name_;
+  // An id bound to the device keeps librdmacm from closing its context, even after hot-unplug.
+  Owned<rdma_cm_id, rdma_destroy_id> anchor_;
+  Owned<ibv_context, ibv_close_device> own_context_;
+  ibv_context* verbs_ = nullptr;
+  ibv_device_attr limits_{};
+
+  std::shared_ptr<Gate> events_gate_;
+  HashIndex<AsyncEvents, void, &AsyncEvents::object_> listeners_;
+  size_t cqs_ = 0;
+  std::atomic<bool> has_events_ = true;
+  std::unique_ptr<Watch> watch_;
 };
 
 }  // namespace lazyverbs

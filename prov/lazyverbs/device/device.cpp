@@ -23,15 +23,15 @@ void Device::end_lease() {
   if (--leases_ == 0) context_.reset();
 }
 
-Device& DeviceTable::device(uint64_t guid) {
+Device& DeviceTable::device(DeviceId id) {
   const std::lock_guard lock(mutex_);
-  return devices_.try_emplace(guid, reactor_).first->second;
+  return devices_.try_emplace(id, reactor_).first->second;
 }
 
 size_t DeviceTable::open_contexts() {
   const std::lock_guard lock(mutex_);
   size_t count = 0;
-  for (auto& [guid, device] : devices_) count += device.is_open() ? 1 : 0;
+  for (auto& [id, device] : devices_) count += device.is_open() ? 1 : 0;
   return count;
 }
 

@@ -38,13 +38,13 @@ class DeviceTable : Immovable {
   explicit DeviceTable(Reactor& reactor) : reactor_(reactor) {}
 
   // Opens nothing. The device lasts as long as the table.
-  Device& device(uint64_t guid);
+  Device& device(DeviceId id);
   size_t open_contexts();
 
  private:
   Reactor& reactor_;
   std::mutex mutex_;
-  std::map<uint64_t, Device> devices_;
+  std::map<DeviceId, Device> devices_;
 };
 
 }  // namespace lazyverbs

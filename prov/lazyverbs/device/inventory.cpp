@@ -1,79 +1,18 @@
 #include "device/inventory.hpp"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-
 #include <algorithm>
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-#include "base/bytes.hpp"
-#include "base/log.hpp"
-#include "base/sort.hpp"
 #include "device/handles.hpp"
+#include "device/interfaces.hpp"
 #include "device/locality.hpp"
+#include "device/network.hpp"
 #include "device/sysfs.hpp"
 
 namespace lazyverbs {
 namespace {
-
-unsigned prefix_length(const sockaddr* mask) {
-  const std::optional<Address> parsed = Address::parse(mask);
-  if (!parsed) return 0;
-  const SocketAddress raw = parsed->socket_address();
-  int bits = 0;
-  for (const std::byte byte :
-       parsed->family() == AF_INET ? bytes_of(raw.v4.sin_addr) : bytes_of(raw.v6.sin6_addr)) {
-    bits += std::popcount(std::to_integer<unsigned>(byte));
-  }
-  return static_cast<unsigned>(bits);
-}
-
-std::vector<PortAddress> list_addresses() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) {
-    LV_WARN(FABRIC, "cannot list IP addresses: %s; allow netlink sockets", describe(errno));
-    return {};
-  }
-  const Owned<ifaddrs, freeifaddrs> owner(first);
-  std::vector<PortAddress> addresses;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    const std::optional<Address> address = Address::parse(entry->ifa_addr);
-    if (!address || (entry->ifa_flags & IFF_UP) == 0) continue;
-    // An alias such as ib0:1 belongs to ib0.
-    const std::string label = entry->ifa_name;
-    addresses.push_back(
-        {*address, prefix_length(entry->ifa_netmask), label.substr(0, label.find(':'))});
-  }
-  return addresses;
-}
-
-// RoCE and iWARP name their interfaces, VLANs included, in the GID table.
-std::vector<std::string> interfaces_in_gid_table(const std::string& port_path) {
-  // The table is long and nearly empty, and the kernel fills it from the front.
-  constexpr int kEmptyEntriesThatEndTheTable = 32;
-  std::vector<std::string> names;
-  std::string path = port_path + "/gid_attrs/ndevs/";
-  const size_t stem = path.size();
-  for (int index = 0, empty = 0; empty < kEmptyEntriesThatEndTheTable; ++index) {
-    std::string name = sysfs::read_line(path.erase(stem).append(std::to_string(index)));
-    empty = name.empty() ? empty + 1 : 0;
-    if (!name.empty()) names.push_back(std::move(name));
-  }
-  return names;
-}
-
-// IPoIB interfaces hang off the adapter, and count their ports from zero.
-std::vector<std::string> interfaces_of_adapter(const std::string& device_path, unsigned port) {
-  const std::string directory = device_path + "/device/net/";
-  std::vector<std::string> names = sysfs::list_directory(directory);
-  std::erase_if(names, [&](const std::string& name) {
-    return sysfs::read_number(directory + name + "/dev_port") + 1 != port;
-  });
-  return names;
-}
 
 std::optional<fi_pci_attr> pci_address(const std::string& name) {
   unsigned domain = 0;
@@ -87,12 +26,11 @@ std::optional<fi_pci_attr> pci_address(const std::string& name) {
                      static_cast<uint8_t>(slot), static_cast<uint8_t>(function)};
 }
 
-Port describe_device(ibv_device& device) {
-  const std::string path = device.ibdev_path;
+Port describe_device(const Node& node, const Node::Adapter& adapter, const std::string& path) {
   Port port;
-  port.guid = ibv_get_device_guid(&device);
-  port.device_name = device.name;
-  port.iwarp = device.transport_type == IBV_TRANSPORT_IWARP;
+  port.device = adapter.id;
+  port.device_name = adapter.name;
+  port.iwarp = adapter.iwarp;
   port.vendor_id = sysfs::read_line(path + "/device/vendor");
   port.device_id = sysfs::read_line(path + "/device/device");
   port.revision = sysfs::read_line(path + "/device/revision");
@@ -102,14 +40,13 @@ Port describe_device(ibv_device& device) {
   port.pci = pci_address(sysfs::link_name(path + "/device"));
   // A software device is where the interface under it is.
   const std::string parent = sysfs::read_line(path + "/parent");
-  const std::string node =
-      sysfs::read_line((parent.empty() ? path : "/sys/class/net/" + parent) + "/device/numa_node");
-  if (!node.empty()) port.numa_node = std::atoi(node.c_str());
+  const std::string numa_node = sysfs::read_line(
+      (parent.empty() ? path : node.sysfs + "/class/net/" + parent) + "/device/numa_node");
+  if (!numa_node.empty()) port.numa_node = std::atoi(numa_node.c_str());
   return port;
 }
 
-void describe_port(Port& port, const std::string& device_path,
-                   const std::vector<PortAddress>& addresses) {
+void describe_port(Port& port, const Node& node, const std::string& device_path) {
   const std::string number = std::to_string(port.number);
   const std::string path = device_path + "/ports/" + number;
   port.domain_name = port.number <= 1 ? port.device_name : port.device_name + "-p" + number;
@@ -123,27 +60,21 @@ void describe_port(Port& port, const std::string& device_path,
     port.bits_per_second = (size_t{gigabits} * 10 + tenths) * 100'000'000;
   }
 
-  std::vector<std::string> interfaces;
-  if (port.link_layer != "InfiniBand") interfaces = interfaces_in_gid_table(path);
-  if (interfaces.empty()) interfaces = interfaces_of_adapter(device_path, port.number);
-  if (!interfaces.empty()) {
-    port.mtu = sysfs::read_number("/sys/class/net/" + interfaces.front() + "/mtu");
-  }
-  for (const PortAddress& address : addresses) {
-    if (std::ranges::count(interfaces, address.interface) != 0) port.addresses.push_back(address);
-  }
+  attach_interfaces(port, node, device_path);
 }
 
-void append_ports(ibv_device& device, const std::vector<PortAddress>& addresses,
-                  std::vector<Port>& ports) {
-  const Port common = describe_device(device);
-  const std::string path = device.ibdev_path;
+void append_ports(const Node& node, const Node::Adapter& adapter, std::vector<Port>& ports) {
+  const std::string path = node.sysfs + "/class/infiniband/" + adapter.name;
+  const Port common = describe_device(node, adapter, path);
   const size_t first = ports.size();
   Address device_address;
-  for (const std::string& number : sysfs::list_directory(path + "/ports")) {
+  for (const std::string& name : sysfs::list_directory(path + "/ports")) {
+    const unsigned long number = std::strtoul(name.c_str(), nullptr, 10);
+    // Verbs cannot name a higher port. Those are a switch's representors.
+    if (number > UINT8_MAX) continue;
     Port& port = ports.emplace_back(common);
-    port.number = static_cast<uint8_t>(std::strtoul(number.c_str(), nullptr, 10));
-    describe_port(port, path, addresses);
+    port.number = static_cast<uint8_t>(number);
+    describe_port(port, node, path);
     if (!port.addresses.empty()) device_address = port.addresses.front().address;
   }
   for (Port& port : std::span(ports).subspan(first)) {
@@ -163,23 +94,22 @@ Port node_local_port() {
   return port;
 }
 
-std::vector<Port> list_ports() {
+std::vector<Port> list_ports(const Node& node, const Locality& here) {
   std::vector<Port> ports;
-  const DeviceList devices(ibv_get_device_list(nullptr));
-  if (!devices) return ports;
-  const std::vector<PortAddress> addresses = list_addresses();
-  for (ibv_device** device = devices.get(); *device != nullptr; ++device) {
-    append_ports(**device, addresses, ports);
-  }
-  std::ranges::sort(ports, [](const Port& a, const Port& b) {
-    return strverscmp(a.domain_name.c_str(), b.domain_name.c_str()) < 0;
-  });
-  if (!std::ranges::all_of(
-          ports, [&](const Port& port) { return port.numa_node == ports[0].numa_node; })) {
-    const Locality here;
-    stable_sort_by(ports, [&](const Port& port) { return here.distance_to(port.numa_node); });
-  }
+  for (const Node::Adapter& adapter : node.adapters) append_ports(node, adapter, ports);
+  sort_by_network(ports, here);
   return ports;
+}
+
+std::vector<Port> list_ports() {
+  const DeviceList devices(ibv_get_device_list(nullptr));
+  if (!devices) return {};
+  Node node{.addresses = list_addresses()};
+  for (ibv_device** device = devices.get(); *device != nullptr; ++device) {
+    node.adapters.push_back(
+        {DeviceId::of(*device), (*device)->name, (*device)->transport_type == IBV_TRANSPORT_IWARP});
+  }
+  return list_ports(node, Locality());
 }
 
 }  // namespace lazyverbs

@@ -3,12 +3,15 @@
 
 #include <rdma/fabric.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/address.hpp"
+#include "device/device_id.hpp"
+#include "device/locality.hpp"
 
 namespace lazyverbs {
 
@@ -16,16 +19,19 @@ struct PortAddress {
   Address address;
   unsigned prefix_bits = 0;
   std::string interface;
+  // Of an IPoIB interface, and else zero.
+  uint16_t partition_key = 0;
 };
 
 struct Port {
-  // The device's identity. Names and list positions change with hot-plug.
-  uint64_t guid = 0;
+  DeviceId device;
   uint8_t number = 0;
   std::string device_name;
   std::string domain_name;
   bool active = false;
   bool iwarp = false;
+  // An Ethernet port without a GID, which carries no RDMA at all.
+  bool lacks_roce = false;
   // Not a device at all: it stands for shared memory.
   bool node_local = false;
   std::string link_layer;
@@ -44,11 +50,33 @@ struct Port {
   std::optional<fi_pci_attr> pci;
   // -1 if it is not known.
   int numa_node = -1;
+
+  bool is_infiniband() const { return link_layer == "InfiniBand"; }
+  // Every interface has a link-local address, and few peers can use it.
+  const PortAddress* routable_address() const {
+    const auto found = std::ranges::find_if(
+        addresses, [](const PortAddress& each) { return !each.address.is_link_local(); });
+    return found != addresses.end() ? &*found : nullptr;
+  }
 };
 
-// Every port of every device, the nearest to this thread's processors first, and then by name.
-// A device that cannot be read is left out.
+// All that discovery goes by.
+struct Node {
+  struct Adapter {
+    DeviceId id;
+    std::string name;
+    bool iwarp = false;
+  };
+
+  std::string sysfs = "/sys";
+  std::vector<Adapter> adapters{};
+  std::vector<PortAddress> addresses{};
+};
+
+// Every port of every device, in the order of sort_by_network() for this thread. A device that
+// cannot be read is left out.
 std::vector<Port> list_ports();
+std::vector<Port> list_ports(const Node& node, const Locality& here);
 
 // The port of a machine that is to do without devices. Its addresses are only names.
 Port node_local_port();

@@ -1,23 +1,34 @@
 #include "device/queue_pair.hpp"
+#include "base/log.hpp"
 
 #include <algorithm>
 
 namespace lazyverbs {
 
+bool QueuePair::try_create(const PdRef& pd, const QueuePairShape& shape, uint32_t sends,
+                           uint32_t inline_bytes) {
+  ibv_qp_init_attr wanted{};
+  wanted.qp_type = shape.type;
+  wanted.send_cq = shape.send_cq;
+  wanted.recv_cq = shape.receive_cq;
+  wanted.srq = shape.srq;
+  wanted.cap = {sends, shape.receives, shape.send_parts, shape.receive_parts, inline_bytes};
+  // Some drivers refuse a size without setting it.
+  errno = 0;
+  qp_ = {pd, ibv_create_qp(pd.get(), &wanted)};
+  inline_limit_ = std::min(wanted.cap.max_inline_data, kMaxInline);
+  send_depth_ = sends;
+  return static_cast<bool>(qp_);
+}
+
 Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape) {
+  // A device states its depth for the smallest requests, and ours take several slots each.
+  constexpr uint32_t kDepthThatFits = 2048;
   QueuePair pair;
   // No query gives a device's inline limit.
   for (const uint32_t inline_bytes : {kMaxInline, 128U, 96U, 64U, 48U, 32U, 0U}) {
-    ibv_qp_init_attr wanted{};
-    wanted.qp_type = shape.type;
-    wanted.send_cq = shape.send_cq;
-    wanted.recv_cq = shape.receive_cq;
-    wanted.srq = shape.srq;
-    wanted.cap = {shape.sends, shape.receives, shape.send_parts, shape.receive_parts, inline_bytes};
-    // Some drivers refuse a size without setting it.
-    errno = 0;
-    pair.qp_ = {pd, ibv_create_qp(pd.get(), &wanted)};
-    pair.inline_limit_ = std::min(wanted.cap.max_inline_data, kMaxInline);
+    uint32_t sends = shape.sends;
+    while (!pair.try_create(pd, shape, sends, inline_bytes) && sends > kDepthThatFits) sends /= 2;
     if (pair || errno == EAGAIN || errno == ENOMEM) break;
   }
   if (!pair) return Failure{report_refusal(pd.context().name(), "a queue pair", errno)};
@@ -36,6 +47,11 @@ Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape
 
 int QueuePair::modify(ibv_qp_attr attributes, int mask) const {
   const int error = ibv_modify_qp(get(), &attributes, mask);
+  // On RoCE, the step to RTR looks for the peer's hardware address. The caller tries again.
+  if (error == ETIMEDOUT) {
+    LV_INFO(EP_CTRL, "%s timed out looking for a neighbour", pd().context().name());
+    return -FI_ETIMEDOUT;
+  }
   return error == 0 ? 0 : report_refusal(pd().context().name(), "to set up a queue pair", error);
 }
 
@@ -48,6 +64,12 @@ void enter_error_state(ibv_qp* qp) {
 
 void QueuePair::resume_sending() const {
   ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  // The driver judges a transition by the last state that it knows of, which only a query updates.
+  if (ibv_query_qp(get(), &attributes, IBV_QP_STATE, &unused) != 0 ||
+      attributes.qp_state != IBV_QPS_SQE)
+    return;
+  attributes = {};
   attributes.qp_state = IBV_QPS_RTS;
   // If this fails, the QP is in the error state, and its flushed receives say so.
   ibv_modify_qp(get(), &attributes, IBV_QP_STATE);

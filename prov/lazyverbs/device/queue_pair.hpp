@@ -32,6 +32,8 @@ class QueuePair {
   ibv_qp* get() const { return qp_.get(); }
   uint32_t number() const { return qp_->qp_num; }
   uint32_t inline_limit() const { return inline_limit_; }
+  // It is less than was asked for if the device refused that.
+  uint32_t send_depth() const { return send_depth_; }
   const PdRef& pd() const { return qp_.pd(); }
 
   [[nodiscard]] int modify(ibv_qp_attr attributes, int mask) const;
@@ -40,8 +42,12 @@ class QueuePair {
   void resume_sending() const;
 
  private:
+  bool try_create(const PdRef& pd, const QueuePairShape& shape, uint32_t sends,
+                  uint32_t inline_bytes);
+
   PdObject<ibv_qp, ibv_destroy_qp> qp_;
   uint32_t inline_limit_ = 0;
+  uint32_t send_depth_ = 0;
 };
 
 // The libfabric error for a failed work completion.

@@ -6,6 +6,7 @@ Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable
   const Context& context = pd.context();
   VerbsCq queue;
   queue.pd_ = pd;
+  queue.counted_ = pd.context().count_cq();
   if (waitable) {
     queue.channel_.reset(ibv_create_comp_channel(context.verbs()));
     if (!queue.channel_) {

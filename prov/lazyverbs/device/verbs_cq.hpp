@@ -19,6 +19,7 @@ class VerbsCq {
 
  private:
   PdRef pd_;  // Keeps the context open.
+  Context::CountedCq counted_;
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   Owned<ibv_cq, ibv_destroy_cq> cq_;
   bool is_deaf_ = false;

@@ -27,10 +27,11 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
     : ObjectWith(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
       gate_(std::make_shared<Gate>(callers_for(info.domain_attr->threading))),
-      protection_(fabric.runtime().devices().device(port.guid), port, executor(), *this),
+      protection_(fabric.runtime().devices().device(port.device), port, executor(), *this),
       pins_(std::make_unique<PinCache>(executor(), fabric.runtime().memory_watch())),
       is_direct_(is_direct(info)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
+      has_allocated_regions_((info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0),
       address_format_(format_of(info)),
       tclass_(info.domain_attr->tclass),
       preferred_address_(

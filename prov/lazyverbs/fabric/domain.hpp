@@ -41,6 +41,8 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
            (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM);
   }
   bool has_datagram_addresses() const { return address_format_ == FI_ADDR_IB_UD; }
+  // FI_MR_ALLOCATED: a region's pages stay as they are until it is closed.
+  bool has_allocated_regions() const { return has_allocated_regions_; }
   bool has_automatic_progress() const { return automatic_progress_; }
   // For the endpoints that bring none of their own.
   uint32_t tclass() const { return tclass_; }
@@ -79,6 +81,7 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   bool reports_registrations_ = false;
   const bool is_direct_;
   const bool automatic_progress_;
+  const bool has_allocated_regions_;
   const uint32_t address_format_;
   const uint32_t tclass_;
   std::vector<std::byte> auth_key_;

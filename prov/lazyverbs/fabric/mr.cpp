@@ -62,9 +62,17 @@ int Mr::open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_m
 int Mr::enrol(const iovec& range, uint64_t access) {
   const bool direct = domain_->is_direct();
   key = direct ? 0 : region_key::make(0, 0);
-  if (range.iov_len == 0 || (!direct && (access & kRemoteAccess) == 0)) return 0;
-
+  const bool is_for_device = direct || (access & kRemoteAccess) != 0;
+  const bool is_for_cache =
+      !direct && domain_->has_allocated_regions() && !domain_->port().node_local;
+  if (range.iov_len == 0 || !(is_for_device || is_for_cache)) return 0;
   const Gate::Hold hold(domain_->gate());
+  if (is_for_cache) {
+    const Bytes bytes(static_cast<const std::byte*>(range.iov_base), range.iov_len);
+    mem_desc = const_cast<void*>(domain_->pins().add_region(AddressRange::of(bytes)));
+    is_described_ = true;
+  }
+  if (!is_for_device) return 0;
   if (domain_->port().node_local) {
     key = domain_->regions().unused_key(access);
     expose(range);
@@ -76,7 +84,7 @@ int Mr::enrol(const iovec& range, uint64_t access) {
       register_memory(*pd, range.iov_base, range.iov_len, device_access(access, *pd, direct));
   if (!registration) return report_refusal(pd->context().name(), "a region", -registration.error());
   const ibv_mr& region = *registration->get();
-  mem_desc = reinterpret_cast<void*>(uintptr_t{region.lkey});
+  if (!is_described_) mem_desc = reinterpret_cast<void*>(uintptr_t{region.lkey});
   key = direct ? region.rkey : region_key::make(region.rkey, access);
   if (!direct) expose(range);
   registration_ = registration.take();
@@ -90,9 +98,10 @@ void Mr::expose(const iovec& range) {
 
 Mr::~Mr() {
   if (Eq* events = domain_->registration_events()) events->forget(&fid);
-  if (!registration_ && !is_exposed_) return;
+  if (!registration_ && !is_exposed_ && !is_described_) return;
   const Gate::Hold hold(domain_->gate());
-  domain_->regions().erase(key);
+  if (is_described_) domain_->pins().remove_region(mem_desc);
+  if (is_exposed_) domain_->regions().erase(key);
   registration_ = {};
 }
 

@@ -24,6 +24,8 @@ class Mr final : public ObjectWith<fid_mr> {
   Registration registration_;
   // It is in the domain's table.
   bool is_exposed_ = false;
+  // The domain's cache knows it by its descriptor.
+  bool is_described_ = false;
 };
 
 }  // namespace lazyverbs

@@ -8,7 +8,10 @@
 
 namespace lazyverbs {
 
+class BouncePool;
+
 struct BounceBuffer {
+  BouncePool* pool;
   std::byte* data;
   uint32_t local_key;
   BounceBuffer* next_spare = nullptr;
@@ -21,23 +24,33 @@ struct BounceBuffer {
 // Registered buffers of kMaxPacket bytes, for what is too big to go inline and too small to pin.
 class BouncePool : Immovable {
  public:
-  explicit BouncePool(PdRef pd) : pd_(std::move(pd)) {}
+  BouncePool(PdRef pd, Slab::Use use);
 
   [[nodiscard]] int grow();
 
-  // -FI_EAGAIN if all are in use and no more can be had.
-  Result<BounceBuffer*> take() {
+  bool has_spare() const { return spare_ != nullptr; }
+  // -FI_EAGAIN if all are in use and no more can be had. A quarter is kept for those who
+  // `have_none`, since stopped peers never give theirs back.
+  Result<BounceBuffer*> take(bool have_none) {
+    if (in_use_ >= most_ - most_ / 4 && !have_none) return Failure{-FI_EAGAIN};
     if (spare_ == nullptr) {
       if (const int error = replenish()) return Failure{error};
     }
+    ++in_use_;
     return std::exchange(spare_, spare_->next_spare);
   }
-  void give_back(BounceBuffer& buffer) { buffer.next_spare = std::exchange(spare_, &buffer); }
+  void give_back(BounceBuffer& buffer) {
+    --in_use_;
+    buffer.next_spare = std::exchange(spare_, &buffer);
+  }
 
  private:
   int replenish();
 
   PdRef pd_;
+  const Slab::Use use_;
+  const size_t most_;
+  size_t in_use_ = 0;
   BounceBuffer* spare_ = nullptr;
   unsigned shortages_to_ignore_ = 0;
   std::vector<Slab> slabs_;

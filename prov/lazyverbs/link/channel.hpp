@@ -48,7 +48,7 @@ class Channel : Immovable {
 
   // Makes `range` usable in read() or write(), or readable by the peer. If that fails, the bytes
   // can still move in pieces of kMaxPacketPayload.
-  virtual Result<Pin> pin(Bytes range, PinFor purpose) = 0;
+  virtual Result<Pin> pin(Bytes range, PinFor purpose, MrDesc desc) = 0;
   // The most that one pin or transfer can cover.
   virtual size_t max_transfer() const = 0;
   // The receipt must be tracked. Without a pin, the limit is kMaxPacketPayload.
@@ -58,10 +58,19 @@ class Channel : Immovable {
   [[nodiscard]] virtual bool write(IoSlice from, const Pin* pin, RemoteMemory to,
                                    Receipt receipt) = 0;
 
+  // Whether a write of no bytes is refused outside its region. Adapters let it pass.
+  virtual bool checks_empty_writes() const { return false; }
+
+  // Asks for on_news() at the channel's next packet, receipt or gain of room. False if room may
+  // come without any, so that the caller must keep trying.
+  virtual bool request_news() { return false; }
+
   // Whether the peer can copy our memory as it reads a packet, without a pin.
   virtual bool can_lend() const { return false; }
   // Sends a packet that names such memory. The receipt comes when the peer has dealt with it.
-  [[nodiscard]] virtual bool lend(Bytes /*packet*/, Receipt /*receipt*/) { return false; }
+  [[nodiscard]] virtual bool lend(Bytes /*packet*/, size_t /*lent*/, Receipt /*receipt*/) {
+    return false;
+  }
   // The peer's side of that. On a link that has no such thing, it is unsupported. If it fails, so
   // does the channel.
   [[nodiscard]] virtual int borrow(uint64_t /*address*/, MutableBytes /*into*/) {
@@ -75,6 +84,8 @@ class Channel : Immovable {
   // True once the peer has all that was sent before the first call with this mark. Call it again
   // after each progress.
   virtual bool flush(FlushMark& mark) = 0;
+  // For an endpoint that closes with all its channels flushed. Call it until it gives true.
+  virtual bool announce_close() { return true; }
   // Takes a packet that is too short to be its user's. False if it is not the link's either.
   virtual bool on_signal(Bytes /*signal*/) { return false; }
   // It has long been without a connection, and can be dropped if nothing refers to its peer.
@@ -109,6 +120,8 @@ class LinkEvents {
   // Comes before that on_ready, if the peer no longer knows what went before the pause.
   virtual void on_restarted(Route& route) noexcept = 0;
   virtual bool has_work_with(Route& route) const noexcept = 0;
+  // Once for each request_news(), before the poll ends.
+  virtual void on_news(Route& route) noexcept = 0;
   virtual void on_packet(Route& route, Bytes packet) noexcept = 0;
   virtual void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept = 0;
   // Comes after the channel's last packet and receipt. The route then has no channel, or one that

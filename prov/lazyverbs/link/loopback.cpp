@@ -2,12 +2,26 @@
 
 namespace lazyverbs {
 
+Loopback::Loopback(Route& route, LinkEvents& events, const RegionTable& regions)
+    : Channel(Kind::Loopback, Status::Ready), route_(route), events_(events), regions_(regions) {
+  for (Queue* queue : {&filling_, &delivering_}) {
+    queue->posted.reserve(64);
+    queue->packets.reserve(2 * kMaxPacket);
+  }
+}
+
+bool Loopback::has_room(size_t packet_size) const {
+  return status() == Status::Ready && filling_.posted.size() < filling_.posted.capacity() &&
+         packet_size <= filling_.packets.capacity() - filling_.packets.size();
+}
+
 bool Loopback::send(Bytes header, IoSlice payload, Receipt receipt) {
-  if (status() != Status::Ready) return false;
-  std::vector<std::byte> packet(header.size() + payload.size);
-  std::ranges::copy(header, packet.begin());
-  payload.copy_to(packet.data() + header.size());
-  pending_.push_back({std::move(packet), receipt});
+  if (!has_room(header.size() + payload.size)) return false;
+  std::vector<std::byte>& packets = filling_.packets;
+  packets.insert(packets.end(), header.begin(), header.end());
+  packets.resize(packets.size() + payload.size);
+  payload.copy_to(packets.data() + packets.size() - payload.size);
+  filling_.posted.push_back({header.size() + payload.size, receipt});
   return true;
 }
 
@@ -16,14 +30,14 @@ std::byte* Loopback::reach(RemoteMemory memory, size_t size, uint64_t access, Re
   // The key of a rendezvous is zero, and that of a region never is.
   std::byte* bytes = memory.key == 0 ? reinterpret_cast<std::byte*>(memory.address)
                                      : regions_.resolve(memory.key, memory.address, size, access);
-  const bool refused = bytes == nullptr && size != 0;
-  pending_.push_back({{}, receipt, refused});
+  const bool refused = bytes == nullptr && (size != 0 || access == FI_REMOTE_WRITE);
+  filling_.posted.push_back({0, receipt, refused});
   if (refused) set_status(Status::Failing);
   return size != 0 ? bytes : nullptr;
 }
 
 bool Loopback::read(MutableBytes into, const Pin* /*pin*/, RemoteMemory from, Receipt receipt) {
-  if (status() != Status::Ready) return false;
+  if (!has_room(0)) return false;
   if (const std::byte* bytes = reach(from, into.size(), FI_REMOTE_READ, receipt)) {
     std::memmove(into.data(), bytes, into.size());
   }
@@ -31,7 +45,7 @@ bool Loopback::read(MutableBytes into, const Pin* /*pin*/, RemoteMemory from, Re
 }
 
 bool Loopback::write(IoSlice from, const Pin* /*pin*/, RemoteMemory to, Receipt receipt) {
-  if (status() != Status::Ready) return false;
+  if (!has_room(0)) return false;
   if (std::byte* bytes = reach(to, from.size, FI_REMOTE_WRITE, receipt)) from.copy_to(bytes);
   return true;
 }
@@ -42,15 +56,21 @@ void Loopback::abort(int error) {
 }
 
 bool Loopback::poll() noexcept {
-  const bool had_work = !pending_.empty() || error_ != 0;
-  while (!pending_.empty()) {
-    const Pending next = std::move(pending_.front());
-    pending_.pop_front();
-    if (error_ == 0 && !next.packet.empty()) events_.on_packet(route_, next.packet);
-    if (next.refused) abort(-FI_ECONNABORTED);
-    if (next.receipt.tracked() || (error_ != 0 && next.receipt.flags != 0)) {
-      events_.on_receipt(route_, next.receipt, next.refused ? -FI_EACCES : error_, 0);
+  const bool had_work = !filling_.posted.empty() || error_ != 0;
+  while (!filling_.posted.empty()) {
+    std::swap(filling_, delivering_);
+    Bytes packets = delivering_.packets;
+    for (const Posted& next : delivering_.posted) {
+      if (error_ == 0 && next.packet_size != 0)
+        events_.on_packet(route_, packets.first(next.packet_size));
+      packets = packets.subspan(next.packet_size);
+      if (next.refused) abort(-FI_ECONNABORTED);
+      if (next.receipt.tracked() || (error_ != 0 && next.receipt.flags != 0)) {
+        events_.on_receipt(route_, next.receipt, next.refused ? -FI_EACCES : error_, 0);
+      }
     }
+    delivering_.posted.clear();
+    delivering_.packets.clear();
   }
   if (error_ != 0) {
     set_status(Status::Ready);

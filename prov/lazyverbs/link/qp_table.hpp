@@ -17,7 +17,7 @@ class QpTable {
   };
 
   Owner* find(uint32_t qp_number) const {
-    for (size_t slot = qp_number & mask_;; slot = (slot + 1) & mask_) {
+    for (size_t slot = home_of(qp_number);; slot = (slot + 1) & mask_) {
       const Entry& entry = entries_[slot];
       if (entry.qp_number == qp_number || entry.owner == nullptr) [[likely]] {
         return entry.owner;
@@ -39,7 +39,7 @@ class QpTable {
 
   void erase(uint32_t qp_number) {
     if (find(qp_number) == nullptr) return;
-    size_t slot = qp_number & mask_;
+    size_t slot = home_of(qp_number);
     while (entries_[slot].qp_number != qp_number) slot = (slot + 1) & mask_;
     entries_[slot] = {};
     --size_;
@@ -52,8 +52,10 @@ class QpTable {
  private:
   static constexpr size_t kInitialSlots = 16;
 
+  // Devices number in sequence, which would make one long run.
+  size_t home_of(uint32_t qp_number) const { return (qp_number * 0x9e3779b1U) >> 8 & mask_; }
   void place(Entry entry) {
-    size_t slot = entry.qp_number & mask_;
+    size_t slot = home_of(entry.qp_number);
     while (entries_[slot].owner != nullptr) slot = (slot + 1) & mask_;
     entries_[slot] = entry;
   }

@@ -4,34 +4,95 @@
 
 namespace lazyverbs {
 
+namespace {
+
+ibv_send_wr marker_request() {
+  ibv_send_wr marker{};
+  marker.opcode = IBV_WR_RDMA_WRITE;
+  return marker;
+}
+
+bool is_empty_access(const ibv_send_wr& request) {
+  return request.num_sge == 0 && request.opcode != IBV_WR_SEND &&
+         request.opcode != IBV_WR_SEND_WITH_IMM;
+}
+
+}  // namespace
+
 SendQueue::~SendQueue() {
+  detach();
   abandon([](Receipt /*unreported*/) {});
   close_fast_path();
 }
 
 int SendQueue::post(ibv_send_wr& request, unsigned flags, Receipt receipt) {
+  return make_room() ? submit(request, flags, receipt) : -FI_EAGAIN;
+}
+
+bool SendQueue::make_room() {
+  if (has_slot()) return true;
+  if (commons_.free_entries < commons_.entries / 8 * 3) reclaim_from_others();
+  return has_room();
+}
+
+// Two for each new batch, which frees entries faster than they are taken.
+void SendQueue::reclaim_from_others() {
+  detach();
+  for (int i = 0; i < 2 && !commons_.holders.empty(); ++i)
+    commons_.holders.front().give_back_entries();
+  commons_.holders.push_back(*this);
+}
+
+void SendQueue::give_back_entries() {
+  ibv_send_wr marker = marker_request();
+  // Unsignalled requests keep theirs until a later one completes.
+  const bool is_covered =
+      idle() || last_signalled_ == posted_ || submit(marker, IBV_SEND_SIGNALED, {}) == 0;
+  close_fast_path();
+  detach();
+  if (!is_covered) commons_.holders.push_back(*this);
+}
+
+void SendQueue::start_batch() {
   constexpr uint32_t kMaxBatch = 64;
-  if (!has_room()) return -FI_EAGAIN;
+  // About as many queues are active as have started a batch since this one did.
+  const uint32_t active = std::max(commons_.batches + 1 - last_batch_, 1U);
+  last_batch_ = ++commons_.batches;
+  // A queue earns larger batches by use, and two must fit so that one is always on its way back.
+  const uint32_t earned =
+      std::min({posted_ + 1, kMaxBatch, depth_ / 2, commons_.entries / 2 / active});
+  const uint32_t spare =
+      commons_.free_entries - std::min(commons_.free_entries, commons_.entries / 4);
+  const uint32_t granted = std::max(std::min({earned, depth_ - (limit_ - retired_), spare}), 1U);
+  commons_.free_entries -= granted;
+  limit_ += granted;
+  detach();
+  commons_.holders.push_back(*this);
+  // Before the count wraps around to it.
+  if (!is_reading()) last_read_ = retired_;
+}
+
+int SendQueue::submit(ibv_send_wr& request, unsigned flags, Receipt receipt) {
+  if (!has_room() || (is_reading() && is_empty_access(request))) return -FI_EAGAIN;
   if (!commons_.slips.reserve()) return -FI_ENOMEM;
   if (!has_slot()) {
-    // A queue earns larger batches by use, and two must fit so that one is always on its way back.
-    const uint32_t earned = std::min({posted_ + 1, kMaxBatch, depth_ / 2});
-    const uint32_t batch = commons_.free_entries > commons_.reserve ? std::max(earned, 1U) : 1;
-    const uint32_t granted = std::min({batch, depth_ - (limit_ - retired_), commons_.free_entries});
-    commons_.free_entries -= granted;
-    limit_ += granted;
+    start_batch();
     flags |= IBV_SEND_SIGNALED;
   }
+  // Empty requests wait for its completion.
+  if (request.opcode == IBV_WR_RDMA_READ) flags |= IBV_SEND_SIGNALED;
   if (commons_.batch != nullptr) {
     ibv_send_wr& copy = commons_.batch->add_copy(qp_, request, (flags & IBV_SEND_INLINE) != 0);
     receipt.tracked() ? take_slot<true>(copy, flags, receipt)
                       : take_slot<false>(copy, flags, receipt);
-    return 0;
+  } else if (const int error = receipt.tracked() ? post_in_slot<true>(request, flags, receipt)
+                                                 : post_in_slot<false>(request, flags, receipt)) {
+    return error > 0 && error != EAGAIN ? -error : -FI_EIO;
   }
-  const int error = receipt.tracked() ? post_in_slot<true>(request, flags, receipt)
-                                      : post_in_slot<false>(request, flags, receipt);
-  if (error == 0) return 0;
-  return error > 0 && error != EAGAIN ? -error : -FI_EIO;
+
+  if (receipt.tracked() || (flags & IBV_SEND_SIGNALED) != 0) last_signalled_ = posted_;
+  if (request.opcode == IBV_WR_RDMA_READ && request.num_sge != 0) last_read_ = posted_;
+  return 0;
 }
 
 void SendQueue::take_back(uint64_t id) noexcept {
@@ -42,7 +103,7 @@ void SendQueue::take_back(uint64_t id) noexcept {
 }
 
 int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Receipt receipt) {
-  auto taken = has_room() ? commons_.bounce.take() : Failure{-FI_EAGAIN};
+  auto taken = make_room() ? commons_.bounce.take(!awaits_completion()) : Failure{-FI_EAGAIN};
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   copy_bytes(buffer.data, header.data(), header.size());
@@ -53,7 +114,8 @@ int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Re
 }
 
 int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Receipt receipt) {
-  auto taken = has_room() ? commons_.bounce.take() : Failure{-FI_EAGAIN};
+  BouncePool& pool = commons_.read_targets ? *commons_.read_targets : commons_.bounce;
+  auto taken = make_room() ? pool.take(!awaits_completion()) : Failure{-FI_EAGAIN};
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   buffer.size = static_cast<uint32_t>(into.size());
@@ -68,21 +130,22 @@ int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Receipt 
   buffer.receipt = receipt;
   const int error = post(request, request.send_flags, {&buffer, Receipt::kTracked | kBounced});
   request.sg_list = nullptr;
-  if (error != 0) commons_.bounce.give_back(buffer);
+  if (error != 0) buffer.pool->give_back(buffer);
   return error;
 }
 
 int SendQueue::post_marker() {
-  ibv_send_wr marker{};
-  marker.opcode = IBV_WR_RDMA_WRITE;
+  ibv_send_wr marker = marker_request();
   return post(marker, IBV_SEND_SIGNALED, {});
 }
 
+// Any later request will do if it is signalled, so a stream of reads does not starve this.
 int SendQueue::flush(FlushMark& mark) {
-  if (mark) return static_cast<int32_t>(retired_ - *mark) >= 0 ? 0 : -FI_EAGAIN;
-  if (const int error = post_marker()) return error;
-  mark = posted_;
-  return -FI_EAGAIN;
+  if (!mark) mark = posted_ + 1;
+  const auto has_reached = [&](uint32_t count) { return static_cast<int32_t>(count - *mark) >= 0; };
+  if (has_reached(retired_)) return 0;
+  const int error = has_reached(last_signalled_) ? 0 : post_marker();
+  return error != 0 ? error : -FI_EAGAIN;
 }
 
 SendQueue::Outcome SendQueue::retire(const ibv_wc& completion) {
@@ -105,7 +168,7 @@ SendQueue::Outcome SendQueue::take_slip(Slip& slip, bool succeeded) {
     if (succeeded && buffer.copy_to != nullptr)
       copy_bytes(buffer.copy_to, buffer.data, buffer.size);
     receipt = buffer.receipt;
-    commons_.bounce.give_back(buffer);
+    buffer.pool->give_back(buffer);
   }
   return {receipt, receipt.tracked() || (!succeeded && receipt.flags != 0)};
 }

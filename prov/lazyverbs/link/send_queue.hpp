@@ -3,10 +3,14 @@
 // Real adapters free a slot only when a later completion is polled, and flush unsignalled requests
 // into the CQ too. So every request needs a slot in both its send queue and the CQ. A queue takes
 // them in batches, which leaves one comparison on the fast path, and signals once per batch.
+//
+// The CQ's entries are shared. Batches shrink as more queues are active, those that have gone quiet
+// give theirs back, and the last quarter is for queues that wait for no completion of their own.
 #pragma once
 
 #include <optional>
 
+#include "base/list.hpp"
 #include "base/pool.hpp"
 #include "completion/completion_queue.hpp"
 #include "device/queue_pair.hpp"
@@ -30,20 +34,27 @@ struct Slip {
 // What the send queues on one CQ share.
 struct SendCommons : Immovable {
   SendCommons(const PdRef& pd, uint32_t cq_entries)
-      : free_entries(cq_entries), reserve(cq_entries / 2), bounce(pd) {}
+      : free_entries(cq_entries), entries(cq_entries), bounce(pd, Slab::Use::Local) {
+    if (pd.port().iwarp) read_targets.emplace(pd, Slab::Use::ReadTarget);
+  }
 
   uint32_t free_entries;
-  // Idle queues sit on their batches. Below this, none is given out and all is signalled.
-  const uint32_t reserve;
+  const uint32_t entries;
+  // How many batches have been given out.
+  uint32_t batches = 0;
+  // Those that may hold entries, by the time of their last batch.
+  List<SendQueue> holders;
   Pool<Slip> slips;
   BouncePool bounce;
+  // Where those cannot be the same buffers.
+  std::optional<BouncePool> read_targets;
   // While it is set, post() adds to it instead of calling the device.
   Batch* batch = nullptr;
   // Written by the device, and never read.
   ibv_send_wr* refused = nullptr;
 };
 
-class SendQueue : Immovable {
+class SendQueue : public ListNode<> {
  public:
   struct Outcome {
     Receipt receipt;
@@ -58,6 +69,8 @@ class SendQueue : Immovable {
         posted_(posted),
         limit_(posted),
         retired_(posted),
+        last_signalled_(posted),
+        last_read_(posted),
         depth_(depth) {}
   ~SendQueue();
 
@@ -67,12 +80,15 @@ class SendQueue : Immovable {
   bool has_slot() const { return posted_ != limit_; }
   bool has_slip() const { return commons_.slips.has_spare(); }
   bool has_room() const {
-    return has_slot() || (limit_ - retired_ < depth_ && commons_.free_entries != 0);
+    return has_slot() || (limit_ - retired_ < depth_ && commons_.free_entries > kept_for_others());
   }
+  // False if a post may fail until another queue's completion comes.
+  bool depends_only_on_own_completions() const {
+    return awaits_completion() || (has_room() && commons_.bounce.has_spare());
+  }
+  bool is_reading() const { return is_outstanding(last_read_); }
   uint32_t posted() const { return posted_; }
   bool idle() const { return posted_ == retired_; }
-  // For the request after which posted() gave `count`.
-  bool is_outstanding(uint32_t count) const { return posted_ - count < posted_ - retired_; }
 
   // The fast path: after has_slot(), and if it is tracked, has_slip(). The result is an errno, and
   // after a refusal has_slot() is false. All is noted before the device is called, so that next to
@@ -104,6 +120,9 @@ class SendQueue : Immovable {
   }
 
   // These give 0, -FI_EAGAIN if there is no room, or the device's refusal.
+  //
+  // An empty read or write finds no room while a read is outstanding: Soft-RoCE would then refuse
+  // to repeat that read, if its response were lost.
   [[nodiscard]] int post(ibv_send_wr& request, unsigned flags, Receipt receipt);
   // Through a bounce buffer, which holds `header` and `payload`.
   [[nodiscard]] int post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Receipt receipt);
@@ -134,6 +153,7 @@ class SendQueue : Immovable {
   // receipts that someone is to hear of. No later completion may be retired.
   template <class Report>
   void abandon(Report report) {
+    if (idle()) return;
     retire_through(posted_);
     commons_.slips.for_each([&](Slip& slip) {
       if (slip.queue != this) return;
@@ -148,6 +168,15 @@ class SendQueue : Immovable {
   static constexpr uint64_t kBounced = 1U << 27;
 
   static Slip& slip_of(uint64_t id) { return *reinterpret_cast<Slip*>(id - (kSend | kHasSlip)); }
+  // For the request after which posted() gave `count`.
+  bool is_outstanding(uint32_t count) const { return posted_ - count < posted_ - retired_; }
+  bool awaits_completion() const { return is_outstanding(last_signalled_); }
+  uint32_t kept_for_others() const { return awaits_completion() ? commons_.entries / 4 : 0; }
+  int submit(ibv_send_wr& request, unsigned flags, Receipt receipt);
+  bool make_room();
+  void start_batch();
+  void reclaim_from_others();
+  void give_back_entries();
   void retire_through(uint32_t sequence) {
     commons_.free_entries += sequence - std::exchange(retired_, sequence);
   }
@@ -164,6 +193,11 @@ class SendQueue : Immovable {
   uint32_t posted_;
   uint32_t limit_;
   uint32_t retired_;
+  // Of those that took the general path.
+  uint32_t last_signalled_;
+  uint32_t last_read_;
+  // The commons' count of batches at our last.
+  uint32_t last_batch_ = 0;
   const uint32_t depth_;
 };
 

@@ -6,7 +6,7 @@
 namespace lazyverbs {
 
 // Of all that RDM endpoints say to each other, on either link.
-inline constexpr uint8_t kWireVersion = 2;
+inline constexpr uint8_t kWireVersion = 3;
 
 inline void log_version_mismatch(const Address& peer, unsigned version) {
   LV_WARN(EP_CTRL, "%s speaks wire protocol %u and we speak %u; run one release on all nodes",

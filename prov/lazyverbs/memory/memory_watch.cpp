@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <pthread.h>
 #include <algorithm>
 
 #include "base/log.hpp"
@@ -39,11 +40,21 @@ bool MemoryWatch::start() {
     const int error = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED ? log_.start() : -FI_ENOSYS;
     state_ = error == 0 ? State::Running : State::Off;
     if (error != 0) {
-      LV_INFO(MR, "registrations are not cached: %s; that needs Linux 5.15 and userfaultfd",
+      LV_INFO(MR,
+              "registrations are not cached: %s; that needs Linux 5.15, and userfaultfd with write "
+              "protection. Pass descriptors from fi_mr_desc instead",
               describe(error));
     }
   }
   return state_ == State::Running;
+}
+
+uint64_t MemoryWatch::harmful_forks() {
+  static constinit std::atomic<uint64_t> count = 0;
+  [[maybe_unused]] static const bool kCounts =
+      ibv_is_fork_initialized() == IBV_FORK_DISABLED &&
+      pthread_atfork(nullptr, [] { ++count; }, nullptr) == 0;
+  return count;
 }
 
 void MemoryWatch::stop() {

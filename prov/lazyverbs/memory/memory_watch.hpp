@@ -23,6 +23,9 @@ class MemoryWatch : Immovable {
 
   // True if catch_up() will tell of every change to `range` from now on.
   bool watch(AddressRange range);
+  // Counts the forks that may have moved the process off its pinned pages.
+  static uint64_t harmful_forks();
+
   // For unloading.
   void stop();
 

@@ -6,6 +6,9 @@
 
 namespace lazyverbs {
 
+// What an application passes with a buffer: the result of fi_mr_desc, or anything at all.
+using MrDesc = const void*;
+
 enum class PinFor : uint8_t {
   // The device reads it for us.
   Sending,

@@ -1,15 +1,20 @@
 #include "memory/pin_cache.hpp"
 
 #include "base/log.hpp"
+#include "base/random.hpp"
 #include "base/settings.hpp"
 
 namespace lazyverbs {
 namespace {
 
 constexpr size_t kMaxEntries = 4096;
-// An entry goes at the second sweep after its last use. That bounds how long a peer can still read
-// a buffer that it was sent, and leaves nothing pinned at rest.
 constexpr auto kTimeBetweenSweeps = std::chrono::seconds(1);
+
+// What a peer can read goes at the second sweep after its last use. The rest outlasts a phase of
+// computing.
+unsigned sweeps_to_live(PinFor purpose) { return purpose == PinFor::RemoteReading ? 2 : 20; }
+
+constexpr PinFor kPurposes[] = {PinFor::Sending, PinFor::Receiving, PinFor::RemoteReading};
 
 unsigned access_for(PinFor purpose, const Port& port) {
   switch (purpose) {
@@ -28,23 +33,51 @@ unsigned access_for(PinFor purpose, const Port& port) {
 PinCache::PinCache(const Executor& executor, MemoryWatch& watch)
     : watch_(watch),
       limit_(std::min(settings().mr_cache, lockable_memory() / 2)),
+      // So that no stray value, and no other domain's descriptor, passes for one of ours.
+      last_region_(random_word() >> 2),
       sweep_(executor, [this] { sweep(); }) {}
 
-Result<Pin> PinCache::pin(const PdRef& pd, Bytes bytes, PinFor purpose) {
-  const AddressRange range = AddressRange::of(bytes);
-  const bool may_cache = range.size() <= limit_ && forget_changed();
-  if (Entry* entry = may_cache ? find(range, purpose) : nullptr) {
+MrDesc PinCache::add_region(AddressRange range) {
+  regions_[++last_region_] = range;
+  return reinterpret_cast<MrDesc>(last_region_);
+}
+
+void PinCache::remove_region(MrDesc desc) {
+  const auto region = reinterpret_cast<uintptr_t>(desc);
+  regions_.erase(region);
+  for (const PinFor purpose : kPurposes)
+    drop_overlapping({region, purpose}, AddressRange::everything(), [](const Entry&) {});
+}
+
+uintptr_t PinCache::region_of(MrDesc desc, AddressRange range) {
+  const auto found = regions_.find(reinterpret_cast<uintptr_t>(desc));
+  if (found == regions_.end() || !found->second.contains(range)) return 0;
+  if (const uint64_t forks = MemoryWatch::harmful_forks();
+      std::exchange(forks_seen_, forks) != forks) {
+    counts_.invalidations += drop_if([](const Entry&) { return true; });
+  }
+  return found->first;
+}
+
+Result<Pin> PinCache::pin(const PdRef& pd, Bytes bytes, PinFor purpose, MrDesc desc) {
+  AddressRange range = AddressRange::of(bytes);
+  const Group group{region_of(desc, range), purpose};
+  const bool may_cache = range.size() <= limit_ && (group.region != 0 || forget_changed());
+  if (Entry* entry = may_cache ? find(group, range) : nullptr) {
     ++counts_.hits;
-    entry->used_since_sweep = true;
+    entry->idle_sweeps = 0;
     entry->unlink();
     by_age_.push_back(*entry);
     return Pin(entry->registration);
   }
 
   ++counts_.misses;
-  // Watched before it is pinned, so that no change falls between the two.
-  const bool is_watched = may_cache && watch_.watch(range);
-  auto created = register_memory(pd, bytes.data(), bytes.size(), access_for(purpose, pd.port()));
+  // Watched before it is pinned, so that no change falls between the two. What it is merged with is
+  // watched already.
+  const bool is_kept = may_cache && (group.region != 0 || watch_.watch(range));
+  if (is_kept && purpose != PinFor::RemoteReading) range = merge(group, range);
+  auto created = register_memory(pd, reinterpret_cast<void*>(range.begin), range.size(),
+                                 access_for(purpose, pd.port()));
   if (!created) {
     FI_WARN_SPARSE(&provider(), FI_LOG_MR,
                    "%s cannot register %zu bytes (%s), so they are copied; for full speed raise "
@@ -53,25 +86,36 @@ Result<Pin> PinCache::pin(const PdRef& pd, Bytes bytes, PinFor purpose) {
     return created.failure();
   }
   auto registration = std::make_shared<const Registration>(created.take());
-  if (is_watched) keep({purpose, range.begin, range.end}, registration);
+  if (is_kept) keep({group, range.begin, range.end}, registration);
   return Pin(std::move(registration));
 }
 
 bool PinCache::forget_changed() {
   return watch_.catch_up(position_, [this](AddressRange changed) {
-    counts_.invalidations +=
-        drop_if([&](const Entry& entry) { return entry.range().overlaps(changed); });
+    for (const PinFor purpose : kPurposes) {
+      drop_overlapping({0, purpose}, changed, [this](const Entry&) { ++counts_.invalidations; });
+    }
   });
 }
 
-PinCache::Entry* PinCache::find(AddressRange range, PinFor purpose) {
+// Replaces the entries that overlap the range, and gives the range that would serve them too.
+AddressRange PinCache::merge(Group group, AddressRange range) {
+  AddressRange whole = range;
+  drop_overlapping(group, range, [&](const Entry& entry) {
+    whole = {std::min(whole.begin, entry.range().begin), std::max(whole.end, entry.range().end)};
+  });
+  // A window that slides along a buffer would otherwise register ever more.
+  return whole.size() <= std::min(8 * range.size(), limit_) ? whole : range;
+}
+
+PinCache::Entry* PinCache::find(Group group, AddressRange range) {
   const auto serves = [&](const Entry& entry) {
     // A peer gets a key to the bytes that it is sent, and to no others.
-    return std::get<0>(entry.key) == purpose &&
-           (purpose == PinFor::RemoteReading ? entry.range() == range
-                                             : entry.range().contains(range));
+    return entry.group() == group &&
+           (group.purpose == PinFor::RemoteReading ? entry.range() == range
+                                                   : entry.range().contains(range));
   };
-  const auto next = entries_.lower_bound({purpose, range.begin, range.end});
+  const auto next = entries_.lower_bound({group, range.begin, range.end});
   if (next != entries_.end() && serves(next->second)) return &next->second;
   if (next == entries_.begin()) return nullptr;
   Entry& before = std::prev(next)->second;
@@ -79,12 +123,16 @@ PinCache::Entry* PinCache::find(AddressRange range, PinFor purpose) {
 }
 
 void PinCache::keep(const Key& key, std::shared_ptr<const Registration> registration) {
-  if (entries_.empty()) sweep_.arm(kTimeBetweenSweeps);
+  if (entries_.empty()) {
+    sweep_.arm(kTimeBetweenSweeps);
+    longest_ = 0;
+  }
   Entry& entry = entries_[key];
   entry.key = key;
   entry.registration = std::move(registration);
   by_age_.push_back(entry);
   bytes_ += entry.range().size();
+  longest_ = std::max(longest_, entry.range().size());
   while (bytes_ > limit_ || entries_.size() > kMaxEntries) drop(by_age_.front());
 }
 
@@ -92,6 +140,19 @@ void PinCache::drop(Entry& entry) {
   bytes_ -= entry.range().size();
   entry.unlink();
   entries_.erase(Key(entry.key));
+}
+
+template <class Visit>
+void PinCache::drop_overlapping(Group group, AddressRange range, Visit visit) {
+  auto next =
+      entries_.lower_bound({group, range.begin - std::min<uintptr_t>(range.begin, longest_), 0});
+  while (next != entries_.end() && next->second.group() == group &&
+         next->second.range().begin < range.end) {
+    Entry& entry = (next++)->second;
+    if (!entry.range().overlaps(range)) continue;
+    visit(entry);
+    drop(entry);
+  }
 }
 
 template <class Unwanted>
@@ -111,7 +172,8 @@ bool PinCache::drop_idle() {
 
 void PinCache::sweep() {
   drop_if([](Entry& entry) {
-    return !std::exchange(entry.used_since_sweep, !entry.is_idle()) && entry.is_idle();
+    entry.idle_sweeps = entry.is_idle() ? entry.idle_sweeps + 1 : 0;
+    return entry.idle_sweeps >= sweeps_to_live(entry.group().purpose);
   });
   if (!entries_.empty()) sweep_.arm(kTimeBetweenSweeps);
 }

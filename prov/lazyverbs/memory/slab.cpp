@@ -2,13 +2,15 @@
 
 namespace lazyverbs {
 
-Result<Slab> Slab::create(const PdRef& pd, size_t size) {
+Result<Slab> Slab::create(const PdRef& pd, size_t size, Use use) {
   const char* device = pd.context().name();
   auto memory = Mapping::create(size);
   if (!memory) return Failure{report_refusal(device, "memory for buffers", -memory.error())};
   Slab slab;
   slab.memory_ = memory.take();
-  auto registration = register_memory(pd, slab.data(), size, read_target_access(pd.port()));
+  auto registration = register_memory(
+      pd, slab.data(), size,
+      use == Use::ReadTarget ? read_target_access(pd.port()) : unsigned{IBV_ACCESS_LOCAL_WRITE});
   if (!registration) {
     return Failure{report_refusal(device, "to pin buffers", -registration.error())};
   }

@@ -8,7 +8,9 @@ namespace lazyverbs {
 // Memory of our own that the device can read and write.
 class Slab {
  public:
-  static Result<Slab> create(const PdRef& pd, size_t size);
+  // On iWARP, peers can write the target of a read, so no other memory is made one.
+  enum class Use : uint8_t { Local, ReadTarget };
+  static Result<Slab> create(const PdRef& pd, size_t size, Use use = Use::Local);
 
   std::byte* data() const { return memory_.data(); }
   uint32_t local_key() const { return registration_->lkey; }

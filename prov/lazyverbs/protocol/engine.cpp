@@ -116,9 +116,8 @@ void Engine::deliver(Receiver::Pairing pairing) noexcept {
 }
 
 void Engine::cancel(const void* context) {
-  bool found = receiver_.cancel(context);
-  if (found || context == nullptr) return;
-  peers_.for_each([&](Peer& peer) { found = found || outbox_.cancel(peer, context); });
+  if (receiver_.cancel(context) || context == nullptr) return;
+  outbox_.cancel(context);
   settle();
 }
 
@@ -143,6 +142,7 @@ void Engine::choose_poll() noexcept {
 void Engine::begin_batch() {
   rc_.queues()->begin_batch();
   peers_.divert_express_paths(true);
+  receiver_.divert(Receiver::Batch, true);
   choose_poll();
 }
 
@@ -150,6 +150,7 @@ void Engine::end_batch() noexcept {
   if (!is_batching()) return;
   rc_.queues()->end_batch();
   peers_.divert_express_paths(false);
+  receiver_.divert(Receiver::Batch, false);
   choose_poll();
 }
 
@@ -260,12 +261,14 @@ bool Engine::dispatch(Peer& peer, Packet& packet) {
     case PacketType::More:
     case PacketType::Loan:
     case PacketType::Offer:
+    case PacketType::Listed:
       return receiver_.on_packet(peer, packet);
     case PacketType::Pull:
     case PacketType::Grant:
     case PacketType::Data:
     case PacketType::Release:
     case PacketType::Done:
+    case PacketType::Held:
       return outbox_.on_reply(peer, packet);
     case PacketType::Ack:
       return outbox_.on_ack(peer, packet.header.id);
@@ -278,7 +281,7 @@ bool Engine::dispatch(Peer& peer, Packet& packet) {
                          packet.data);
       return true;
     case PacketType::Throttle:
-      outbox_.set_throttled(peer, packet.header.id != 0);
+      outbox_.on_throttle(peer, packet.header.id);
       return true;
   }
   return false;
@@ -293,12 +296,17 @@ void Engine::forget_idle_peers() {
 bool Engine::wind_down() {
   if (!std::exchange(closing_, true)) receiver_.withdraw_receives();
   catch_up();
-  bool flushed = true;
-  peers_.for_each([&](Peer& peer) {
-    // What we keep for ourselves can no longer be received.
-    if (peer.address != name()) flushed = Outbox::is_flushed(peer) && flushed;
-  });
-  return flushed;
+  const auto holds_for_all = [this](auto is_done) {
+    bool holds = true;
+    peers_.for_each([&](Peer& peer) {
+      // What we keep for ourselves can no longer be received.
+      if (peer.address != name()) holds = is_done(peer) && holds;
+    });
+    return holds;
+  };
+  was_flushed_ = was_flushed_ || holds_for_all(Outbox::is_flushed);
+  return was_flushed_ &&
+         holds_for_all([](Peer& peer) { return !peer.channel || peer.channel->announce_close(); });
 }
 
 }  // namespace lazyverbs

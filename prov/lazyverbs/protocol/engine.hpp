@@ -68,6 +68,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   void on_ready(Route& route) noexcept override;
   void on_paused(Route& route) noexcept override { outbox_.on_paused(static_cast<Peer&>(route)); }
   void on_restarted(Route& route) noexcept override;
+  void on_news(Route& route) noexcept override { outbox_.mark_stalled(static_cast<Peer&>(route)); }
   bool has_work_with(Route& route) const noexcept override {
     return static_cast<Peer&>(route).has_work();
   }
@@ -114,6 +115,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   const RegionTable& regions_;
   Loopback* loopback_ = nullptr;
   bool closing_ = false;
+  bool was_flushed_ = false;
 };
 
 }  // namespace lazyverbs

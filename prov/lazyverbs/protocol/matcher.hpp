@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 
+#include "base/hash_index.hpp"
 #include "base/list.hpp"
 
 namespace lazyverbs {
@@ -18,25 +20,38 @@ struct Pattern {
   bool matches(const Peer* sender, uint64_t sent_tag) const {
     return ((tag ^ sent_tag) & ~ignore) == 0 && (source == sender || source == nullptr);
   }
+  bool operator==(const Pattern&) const = default;
 };
 
 // Pairs receives with messages: a message takes the oldest receive that fits it, and a receive the
 // oldest message. It owns neither.
 //
-// Both sides are hashed by tag. MPI libraries ignore a few protocol bits in every receive, so the
-// hash leaves out such bits as it meets them. Only receives that ignore more are searched in line.
+// A receive is hashed by what it names: the tag, the source or both. A message is hashed once for
+// each of these shapes that receives have had. MPI libraries ignore a few protocol bits in every
+// receive, so the hash leaves out such bits as it meets them. Only receives from any source that
+// ignore more are searched in line.
 class Matcher : Immovable {
   struct ByArrival;
+  struct ByContext;
+  enum Shape : uint8_t { TagAndSource, TagOnly, SourceOnly, Neither };
 
  public:
-  struct Receive : ListNode<> {
+  struct Receive : ListNode<>, ListNode<ByContext> {
     Pattern pattern;
+    // Larger for later receives.
     uint64_t sequence;
+    void* context;
   };
-  struct Message : ListNode<>, ListNode<ByArrival> {
+  struct Message : ListNode<ByArrival> {
+    struct Link : ListNode<> {
+      Message* message;
+    };
     Peer* source;
     uint64_t tag;
+    std::array<Link, Neither> links;
   };
+  // The most of the table that expect() takes for each entry.
+  static constexpr size_t kTableBytesPerEntry = 128;
 
   Matcher();
 
@@ -45,8 +60,10 @@ class Matcher : Immovable {
 
   // Gives the message for this receive, which stays held; or else posts the receive.
   Message* find_or_post(Receive& receive) {
-    if ((receive.pattern.ignore & hashed_bits_) == 0) [[likely]] {
-      Bucket& bucket = bucket_of(receive.pattern.tag);
+    const Pattern& pattern = receive.pattern;
+    if ((pattern.ignore & hashed_bits_) == 0 &&
+        word_of(pattern.source) - first_usual_source_ < usual_sources_) [[likely]] {
+      Bucket& bucket = bucket_of(pattern.tag, word_of(pattern.source));
       if (bucket.messages.empty()) [[likely]] {
         receive.sequence = ++sequence_;
         bucket.receives.push_back(receive);
@@ -55,35 +72,51 @@ class Matcher : Immovable {
     }
     return search_or_post(receive);
   }
+  // Whatever messages are held.
+  void post(Receive& receive);
 
   // Gives the receive for this message, which stays posted.
   Receive* find_receive(const Peer* source, uint64_t tag) {
     Receive* found = nullptr;
-    for (Receive& receive : bucket_of(tag).receives) {
+    for (Receive& receive : bucket_of(tag, word_of(source) & source_mask_).receives) {
       if (receive.pattern.matches(source, tag)) [[likely]] {
         found = &receive;
         break;
       }
     }
-    if (wildcards_.empty()) [[likely]] {
+    if (unusual_ == 0) [[likely]] {
       return found;
     }
-    return older_wildcard(found, source, tag);
+    return oldest_receive(found, source, tag);
   }
-
+  // The oldest posted receive with this context.
+  Receive* find_posted(const void* context);
   Message* find_message(const Pattern& pattern);
+  // That of the latest receive.
+  uint64_t sequence() const { return sequence_; }
+
   void hold(Message& message);
   void forget_receives();
-
-  static void remove(Receive& receive) { receive.unlink(); }
+  void remove(Receive& receive) {
+    receive.ListNode<>::unlink();
+    if (unusual_ != 0) [[unlikely]] {
+      note_removed(receive);
+    }
+  }
+  static bool is_held(const Message& message) { return message.attached(); }
+  // The message need not be held.
   static void remove(Message& message) {
-    message.ListNode<>::unlink();
-    message.ListNode<ByArrival>::unlink();
+    for (Message::Link& link : message.links) link.detach();
+    message.detach();
   }
 
-  // The oldest of the posted receives that `wanted` accepts. This looks at them all.
-  template <class Predicate>
-  Receive* find_posted(Predicate wanted);
+  template <class Visit>
+  void for_each_receive(Visit visit) {
+    for (Receive& receive : wildcards_) visit(receive);
+    for (size_t i = 0; i < bucket_count(); ++i) {
+      for (Receive& receive : buckets_[i].receives) visit(receive);
+    }
+  }
   template <class Visit>
   void for_each_message(Visit visit) {
     for (Message& message : arrivals_) visit(message);
@@ -92,38 +125,52 @@ class Matcher : Immovable {
  private:
   struct Bucket {
     List<Receive> receives;
-    List<Message> messages;
+    List<Message::Link> messages;
   };
+  static_assert(kTableBytesPerEntry == 4 * sizeof(Bucket));
 
+  static uintptr_t word_of(const Peer* source) { return reinterpret_cast<uintptr_t>(source); }
   size_t bucket_count() const { return size_t{1} << (64 - shift_); }
-  Bucket& bucket_of(uint64_t tag) const {
-    return buckets_[((tag & hashed_bits_) * 0x9e3779b97f4a7c15) >> shift_];
+  Bucket& bucket_of(uint64_t tag, uintptr_t source) const {
+    return buckets_[scatter((tag & hashed_bits_) + source) >> shift_];
   }
+  Bucket& bucket_of(Shape shape, uint64_t tag, const Peer* source) const;
+  List<Receive>& list_for(const Pattern& pattern);
+  Shape shape_of(const Pattern& pattern) const;
+  Shape usual_shape() const { return source_mask_ != 0 ? TagAndSource : TagOnly; }
+
   Message* search_or_post(Receive& receive);
-  Receive* older_wildcard(Receive* hashed, const Peer* source, uint64_t tag);
+  Receive* oldest_receive(Receive* found, const Peer* source, uint64_t tag);
+  void note_removed(Receive& receive);
+  void adapt_to(const Pattern& pattern);
+  void link(Message& message);
+  void relink_messages();
   void rehash(size_t buckets, uint64_t hashed_bits) noexcept;
+  void recount();
+  void choose_fast_paths();
+  void index_contexts() noexcept;
 
   std::unique_ptr<Bucket[]> buckets_;
   uint64_t hashed_bits_ = UINT64_MAX;
+  // All ones from the first receive that names both a tag and a source. That is then the usual
+  // shape, the only one that the inline paths serve.
+  uintptr_t source_mask_ = 0;
+  // The sources that find_or_post() serves inline: null, all others, or none.
+  uintptr_t first_usual_source_ = 0;
+  uintptr_t usual_sources_ = 1;
   unsigned shift_;
   uint64_t sequence_ = 0;
+  // Zero unless receives of other shapes are posted, or contexts are indexed.
+  size_t unusual_ = 0;
+
+  // The usual shape is not counted.
+  std::array<size_t, Neither + 1> posted_{};
+  std::array<bool, Neither> is_linked_{false, true, false};
   List<Receive> wildcards_;
   List<Message, ByArrival> arrivals_;
+  // It is kept only for so many receives after a search, so others never pay for it.
+  HashIndex<Receive, ByContext, &Receive::context> by_context_;
+  size_t receives_to_index_ = 0;
 };
-
-template <class Predicate>
-Matcher::Receive* Matcher::find_posted(Predicate wanted) {
-  Receive* oldest = nullptr;
-  const auto search = [&](List<Receive>& list) {
-    for (Receive& receive : list) {
-      if (wanted(receive) && (oldest == nullptr || receive.sequence < oldest->sequence)) {
-        oldest = &receive;
-      }
-    }
-  };
-  search(wildcards_);
-  for (size_t i = 0; i < bucket_count(); ++i) search(buckets_[i].receives);
-  return oldest;
-}
 
 }  // namespace lazyverbs

@@ -5,16 +5,20 @@
 namespace lazyverbs {
 
 class Outbox;
+struct Cancellable;
 
 // Work for one peer that outlasts the call that began it. The outbox owns it, and deletes it when a
 // step says Finished, or after fail().
-class Operation : public ListNode<OfPeer>, public ListNode<InLane> {
+class Operation : public ListNode<OfPeer>, public ListNode<InLane>, public ListNode<Cancellable> {
  public:
   enum class Step : uint8_t {
     // From issue(): no room, so it keeps its place in the lane.
     Blocked,
     // From issue() in the ordered lane: no room, so it goes on in the RMA lane.
     StandsAside,
+    // From issue(): it joins the peer's withheld messages, or those of them that are listed.
+    Withheld,
+    Listed,
     // It waits for a receipt or a packet.
     Waiting,
     Finished,

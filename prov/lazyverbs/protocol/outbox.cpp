@@ -44,6 +44,8 @@ const char* remedy_for(int error) {
       return "check the key, the range and the region's access";
     case -FI_EKEYREJECTED:
       return "give both endpoints the same auth_key";
+    case -FI_EMFILE:
+      return "raise ulimit -n";
     case -FI_EREMOTEIO:
       return "see the peer's log";
     default:
@@ -60,6 +62,7 @@ Operation::Operation(Outbox& outbox, Peer& peer) : outbox_(outbox), peer_(peer) 
 Operation::~Operation() {
   ListNode<OfPeer>::detach();
   ListNode<InLane>::detach();
+  outbox_.cancellable_.erase(*this);
   if (id_ != 0) outbox_.named_.erase(id_);
   --peer_.operation_count;
 }
@@ -110,6 +113,7 @@ void Outbox::submit(std::unique_ptr<Operation> operation) {
   if (!peer.channel) host_.dial(peer);
   Operation& adopted = *operation;
   adopt(std::move(operation));
+  if (adopted.context() != nullptr) cancellable_.insert(adopted);
   schedule(adopted, Lane::Ordered);
 }
 
@@ -120,6 +124,7 @@ void Outbox::adopt(std::unique_ptr<Operation> operation) {
 }
 
 void Outbox::hand_over(Operation& from, std::unique_ptr<Operation> to) {
+  if (to->context() != nullptr) from.outbox_.cancellable_.insert(*to);
   List<Operation, InLane>::insert_after(from, *to);
   List<Operation, OfPeer>::insert_after(from, *to.release());
 }
@@ -134,19 +139,24 @@ void Outbox::schedule(Operation& operation, Lane lane) {
 }
 
 void Outbox::mark_stalled(Peer& peer) {
-  if (peer.is_ready() && !peer.in<Stalled>().attached()) stalled_.push_back(peer);
+  peer.in<Stalled>().detach();
+  if (peer.is_ready()) stalled_.push_back(peer);
 }
 
 void Outbox::update_express(Peer& peer) const {
   // The express paths count nothing.
-  const bool is_allowed = is_clear(peer) && !peer.throttles_us && !reporter_.counts(FI_SEND);
+  const bool is_allowed = is_clear(peer) && !peer.withheld && !reporter_.counts(FI_SEND);
   peer.express_room = is_allowed ? peer.inline_room : 0;
   peer.express_conduit = is_allowed ? peer.conduit : nullptr;
 }
 
-void Outbox::set_throttled(Peer& peer, bool throttled) {
-  peer.throttles_us = throttled;
+void Outbox::on_throttle(Peer& peer, uint32_t listing) {
+  if (!peer.withheld) peer.withheld = std::make_unique<Withheld>();
+  peer.withheld->listing = listing;
+  peer.withheld->queued.prepend(peer.withheld->listed);
+  if (!peer.is_ready() && peer.has_queued_work()) peer.channel->want();
   update_express(peer);
+  mark_stalled(peer);
 }
 
 void Outbox::send_control(Peer& peer, const Preamble& preamble, IoSlice payload) {
@@ -206,7 +216,10 @@ uint8_t Outbox::load_of(size_t size) {
 bool Outbox::has_bulk_room(const Peer& peer) { return peer.bulk_load < kMaxBulkLoad; }
 
 void Outbox::apply(Operation& operation, Step step) {
-  if (step == Step::StandsAside) operation.peer().lane(Lane::Rma).push_back(operation);
+  Peer& peer = operation.peer();
+  if (step == Step::StandsAside) peer.lane(Lane::Rma).push_back(operation);
+  if (step == Step::Withheld) peer.withheld->queued.push_back(operation);
+  if (step == Step::Listed) peer.withheld->listed.push_back(operation);
   if (step == Step::Finished) delete &operation;
 }
 
@@ -246,54 +259,71 @@ void Outbox::on_ready(Peer& peer) {
   mark_stalled(peer);
 }
 
-void Outbox::issue_lane(Peer& peer, Lane which) {
-  List<Operation, InLane>& lane = peer.lane(which);
+bool Outbox::issue_lane(Peer& peer, List<Operation, InLane>& lane) {
+  bool any_went = false;
   while (!lane.empty() && peer.is_ready()) {
     Operation& operation = lane.front();
     const Step step = operation.issue(*peer.channel);
     if (step == Step::Blocked) break;
     nudge_delay_ = kFirstNudge;
-    if (which == Lane::Ordered) peer.transfers_have_turn = true;
+    any_went = true;
     operation.ListNode<InLane>::detach();
     apply(operation, step);
   }
+  return any_went;
 }
 
 // Messages and transfers take turns at a channel that is short of room, so neither starves.
 void Outbox::issue_all_lanes(Peer& peer) {
   const bool messages_go_first = !peer.transfers_have_turn;
-  issue_lane(peer, Lane::Control);
-  if (messages_go_first) issue_lane(peer, Lane::Ordered);
-  issue_lane(peer, Lane::Rma);
-  issue_lane(peer, Lane::Bulk);
-  if (!messages_go_first) issue_lane(peer, Lane::Ordered);
+  const auto issue_messages = [&] {
+    if (issue_lane(peer, peer.lane(Lane::Ordered))) peer.transfers_have_turn = true;
+    if (!peer.withheld) return;
+    if (issue_lane(peer, peer.withheld->queued)) peer.transfers_have_turn = true;
+    if (peer.withheld->listing == 0 && peer.withheld->queued.empty()) peer.withheld.reset();
+  };
+  issue_lane(peer, peer.lane(Lane::Control));
+  if (messages_go_first) issue_messages();
+  const bool rma_went = issue_lane(peer, peer.lane(Lane::Rma));
+  issue_lane(peer, peer.lane(Lane::Bulk));
+  // A fence may have waited for just that RMA.
+  if (!messages_go_first || rma_went) issue_messages();
 }
 
 void Outbox::settle() noexcept {
-  bool urgent = false;
-  for (auto next = stalled_.begin(); next != stalled_.end();) {
-    Peer& peer = *next;
+  List<Peer, Stalled> to_retry;
+  bool needs_nudge = false;
+  while (!stalled_.empty()) {
+    Peer& peer = stalled_.pop_front();
     try {
       issue_all_lanes(peer);
     } catch (const std::bad_alloc&) {
       abort_for_memory(peer);
     }
-    ++next;
     update_express(peer);
-    if (!peer.has_queued_work() || !peer.is_ready()) {
-      peer.in<Stalled>().detach();
-    } else {
-      urgent = urgent || !peer.lane(Lane::Control).empty() || !peer.lane(Lane::Ordered).empty() ||
-               peer.has_rma_aside();
+    if (peer.in<Stalled>().attached() || !peer.has_queued_work() || !peer.is_ready()) continue;
+    const bool is_urgent = !peer.lane(Lane::Control).empty() || !peer.lane(Lane::Ordered).empty() ||
+                           peer.has_rma_aside() || peer.has_withheld_queued();
+    needs_nudge = needs_nudge || is_urgent;
+    if (!peer.channel->request_news()) {
+      to_retry.push_back(peer);
+    } else if (is_urgent) {
+      blocked_.push_back(peer);
     }
   }
-  if (urgent && !std::exchange(nudge_armed_, true)) nudge_.arm(nudge_delay_);
+  stalled_.prepend(to_retry);
+  if (needs_nudge) arm_nudge();
+}
+
+void Outbox::arm_nudge() {
+  if (!std::exchange(nudge_armed_, true)) nudge_.arm(nudge_delay_);
 }
 
 void Outbox::on_nudge() {
   nudge_armed_ = false;
   nudge_delay_ = std::min(2 * nudge_delay_, kSlowestNudge);
   host_.catch_up();
+  if (!blocked_.empty()) arm_nudge();
 }
 
 void Outbox::start_watching(Peer& peer) {
@@ -342,27 +372,27 @@ void Outbox::on_lost(Peer& peer, int error) noexcept {
   discard(peer);
   peer.bulk_load = 0;
   peer.closing_mark.reset();
-  peer.failure_logged = peer.throttles_us = false;
+  peer.failure_logged = false;
   peer.leave_express_paths();
 }
 
 void Outbox::discard(Peer& peer) noexcept {
   while (!peer.operations.empty()) delete &peer.operations.pop_front();
+  peer.withheld.reset();
   peer.in<Stalled>().detach();
   peer.in<Watched>().detach();
 }
 
-bool Outbox::cancel(Peer& peer, const void* context) {
-  for (const Lane lane : kApplicationLanes) {
-    for (Operation& operation : peer.lane(lane)) {
-      if (!operation.is_unstarted() || operation.context() != context) continue;
-      operation.fail(-FI_ECANCELED, 0);
-      delete &operation;
-      update_express(peer);
-      return true;
-    }
+void Outbox::cancel(const void* context) {
+  while (Operation* operation = cancellable_.find(context)) {
+    cancellable_.erase(*operation);
+    if (!operation->is_unstarted()) continue;
+    Peer& peer = operation->peer();
+    operation->fail(-FI_ECANCELED, 0);
+    delete operation;
+    update_express(peer);
+    return mark_stalled(peer);
   }
-  return false;
 }
 
 bool Outbox::is_flushed(Peer& peer) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "base/hash_index.hpp"
 #include "base/pool.hpp"
 #include "base/reactor.hpp"
 #include "completion/reporter.hpp"
@@ -106,7 +107,10 @@ class Outbox : Immovable {
   void on_lost(Peer& peer, int error) noexcept;
   // As on_lost, but what has not yet started is kept.
   void on_restarted(Peer& peer) noexcept;
-  void set_throttled(Peer& peer, bool throttled);
+  // With a listing of zero, the peer wants offers again.
+  void on_throttle(Peer& peer, uint32_t listing);
+  // The peer's channel has news, so its queued work may now go.
+  void mark_stalled(Peer& peer);
 
   bool has_work() const { return !stalled_.empty(); }
   // Issues what can be issued.
@@ -116,7 +120,8 @@ class Outbox : Immovable {
     if (!peer.in<Watched>().attached()) start_watching(peer);
   }
 
-  bool cancel(Peer& peer, const void* context);
+  // Ends an operation of which nothing has left yet, if there is one.
+  void cancel(const void* context);
   // Whether closing would lose nothing that the application takes for sent.
   static bool is_flushed(Peer& peer);
   // For closing. The peer's channel must be gone.
@@ -133,9 +138,10 @@ class Outbox : Immovable {
   static void apply(Operation& operation, Operation::Step step);
   void on_unusual_receipt(Peer& peer, Receipt receipt, int error, int device_status) noexcept;
   void answer_oldest(Peer& peer, int error);
-  void mark_stalled(Peer& peer);
-  void issue_lane(Peer& peer, Lane which);
+  // True if anything went.
+  bool issue_lane(Peer& peer, List<Operation, InLane>& lane);
   void issue_all_lanes(Peer& peer);
+  void arm_nudge();
   void on_nudge();
   void start_watching(Peer& peer);
   void on_watchdog();
@@ -143,8 +149,11 @@ class Outbox : Immovable {
   Reporter& reporter_;
   Traffic traffic_;
   Host& host_;
-  // Peers that are ready, and have work in their lanes.
+  // Peers that are ready, and have queued work that may be able to go.
   List<Peer, Stalled> stalled_;
+  // Those that cost nothing until their channel has news. Those with only bulk data are in no list.
+  List<Peer, Stalled> blocked_;
+  HashIndex<Operation, Cancellable, &Operation::context> cancellable_;
   List<Peer, Watched> watched_;
   Pool<AwaitedAck> awaited_acks_;
   std::unordered_map<uint32_t, Operation*> named_;

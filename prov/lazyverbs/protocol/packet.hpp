@@ -34,7 +34,7 @@ enum class PacketType : uint8_t {
   Done = 9,
   // `id` more messages that asked for it have been delivered.
   Ack = 10,
-  // Offer every message, or if `id` is zero stop doing so.
+  // Withhold every message, and list them from the first as listing `id`. With zero, offer them.
   Throttle = 11,
   // A write of `value` bytes, with CQ data, has been placed.
   Written = 12,
@@ -44,6 +44,10 @@ enum class PacketType : uint8_t {
   Result = 14,
   // A message of `id` bytes to be copied at once from the sender's memory. The body is its address.
   Loan = 15,
+  // A withheld message, as operation `id`. The body is a ListedBody.
+  Listed = 16,
+  // To the sender's operation: that listed message now counts as offered.
+  Held = 17,
 };
 
 struct Header {
@@ -75,6 +79,13 @@ struct OfferBody {
   Grant first{};
 };
 static_assert(sizeof(OfferBody) == 24);
+
+struct ListedBody {
+  uint64_t size = 0;
+  uint32_t listing = 0;
+  // Not zero if the sender has no more for now.
+  uint32_t is_last = 0;
+};
 
 // What identifies a message, whichever way its bytes travel.
 struct Label {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "base/list.hpp"
 #include "link/channel.hpp"
@@ -26,7 +27,6 @@ struct InLane;
 struct Stalled;
 struct Watched;
 struct OwedAcks;
-struct Throttled;
 
 // A peer's queues of work.
 enum class Lane : uint8_t {
@@ -63,8 +63,16 @@ struct Assembly {
   bool wants_ack = false;
 };
 
+// The messages that we keep for a peer that has throttled us, in the order of sending.
+struct Withheld {
+  // Zero once it wants them offered.
+  uint32_t listing = 0;
+  List<Operation, InLane> listed;
+  List<Operation, InLane> queued;
+};
+
 // Another endpoint, known by its address, whether or not that is in the address vector.
-struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, ListNode<Throttled> {
+struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
   // A payload smaller than this may go straight to `wire`. Zero when order or flow control forbid.
   size_t express_room = 0;
   rc::Wire* wire = nullptr;
@@ -89,20 +97,21 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks>, L
 
   // Null between messages.
   Assembly* assembly = nullptr;
+  // The memory that its unexpected messages take here, also those of earlier channels.
+  size_t held_bytes = 0;
+  // Present from when it throttles us until it has been offered them all.
+  std::unique_ptr<Withheld> withheld;
   uint32_t acks_owed = 0;
-  // What we hold for it: offers on this channel, and eager data since we throttled it.
-  uint32_t held_offers = 0;
-  uint32_t bytes_past_throttle = 0;
   uint8_t bulk_load = 0;
   bool transfers_have_turn = false;
-  // The peer holds too much of our data, and wants only offers.
-  bool throttles_us = false;
+
   bool failure_logged = false;
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
   bool has_queued_work() const {
-    return !std::ranges::all_of(lanes, &List<Operation, InLane>::empty);
+    return !std::ranges::all_of(lanes, &List<Operation, InLane>::empty) || has_withheld_queued();
   }
+  bool has_withheld_queued() const { return withheld && !withheld->queued.empty(); }
   bool has_rma_aside() const { return !lanes[static_cast<size_t>(Lane::Rma)].empty(); }
   bool is_ready() const { return channel && channel->status() == Channel::Status::Ready; }
   // Whether anything waits for it.

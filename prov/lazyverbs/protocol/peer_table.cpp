@@ -14,7 +14,7 @@ void PeerTable::forget_idle(const std::unordered_set<const Peer*>& referenced) {
   for (auto entry = by_address_.begin(); entry != by_address_.end();) {
     Peer& peer = entry->peer;
     const bool is_idle = (!peer.channel || peer.channel->is_dormant()) &&
-                         !peer.in<Watched>().attached() && !peer.in<Throttled>().attached() &&
+                         !peer.in<Watched>().attached() && peer.held_bytes == 0 &&
                          !referenced.contains(&peer);
     if (is_idle && peer.index < indexed_) by_index_[peer.index] = nullptr;
     entry = is_idle ? by_address_.erase(entry) : std::next(entry);

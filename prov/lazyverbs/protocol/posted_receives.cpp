@@ -4,31 +4,32 @@
 
 namespace lazyverbs {
 
-PostedReceive* PostedReceives::claim(PostedReceive& posted, size_t size) {
+PostedReceive* PostedReceives::claim(Matcher& matcher, PostedReceive& posted, size_t size) {
   if ((posted.flags & FI_MULTI_RECV) == 0) {
-    Matcher::remove(posted);
+    matcher.remove(posted);
     return &posted;
   }
   const size_t room = posted.buffer.size() - posted.used;
   // The next buffer may hold what this one would truncate.
   if (size > room && posted.used != 0) {
-    retire(posted);
+    retire(matcher, posted);
     return nullptr;
   }
   PostedReceive& part = pool_.take();
   part.context = posted.context;
-  part.flags = (posted.flags & FI_COMPLETION) | PostedReceive::kCarved;
+  part.flags = (posted.flags & ~FI_MULTI_RECV) | PostedReceive::kCarved;
+  part.desc = posted.desc;
   part.buffer.assign(static_cast<std::byte*>(posted.buffer.base()) + posted.used,
                      std::min(size, room));
   part.whole = &posted;
   posted.used += part.buffer.size();
   ++posted.open_parts;
-  if (room - part.buffer.size() < std::max<size_t>(min_multi_receive_, 1)) retire(posted);
+  if (room - part.buffer.size() < std::max<size_t>(min_multi_receive_, 1)) retire(matcher, posted);
   return &part;
 }
 
-void PostedReceives::retire(PostedReceive& whole) {
-  Matcher::remove(whole);
+void PostedReceives::retire(Matcher& matcher, PostedReceive& whole) {
+  matcher.remove(whole);
   whole.retired = true;
   if (whole.open_parts == 0) release(whole);
 }
@@ -47,12 +48,12 @@ void PostedReceives::release(PostedReceive& whole) {
   pool_.give_back(whole);
 }
 
-void PostedReceives::cancel(PostedReceive& posted, uint64_t kind) {
+void PostedReceives::cancel(Matcher& matcher, PostedReceive& posted, uint64_t kind) {
   if ((posted.flags & FI_MULTI_RECV) != 0) {
     posted.cancelled = true;
-    return retire(posted);
+    return retire(matcher, posted);
   }
-  Matcher::remove(posted);
+  matcher.remove(posted);
   reporter_.receive_failed(
       {.entry = {posted.context, kind | FI_RECV, 0, posted.buffer.base(), 0, posted.pattern.tag},
        .error = -FI_ECANCELED});

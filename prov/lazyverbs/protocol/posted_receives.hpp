@@ -10,13 +10,15 @@ namespace lazyverbs {
 struct PostedReceive : Matcher::Receive {
   // Marks a part of a multi-receive buffer.
   static constexpr uint64_t kCarved = uint64_t{1} << 63;
+  // `desc` is set. The fast path leaves it as it was.
+  static constexpr uint64_t kDescribed = uint64_t{1} << 62;
 
   // A message smaller than this needs only a copy and a queue entry. Zero if none qualifies.
   size_t plain_room;
-  void* context;
-  // FI_COMPLETION, FI_MULTI_RECV and kCarved.
+  // FI_COMPLETION, FI_MULTI_RECV, kCarved and kDescribed.
   uint64_t flags;
   IoList buffer;
+  MrDesc desc;
 
   // A carved part's whole.
   PostedReceive* whole;
@@ -25,6 +27,8 @@ struct PostedReceive : Matcher::Receive {
   uint32_t open_parts;
   bool retired;
   bool cancelled;
+
+  MrDesc described_by() const { return (flags & kDescribed) != 0 ? desc : nullptr; }
 };
 
 // The records of an endpoint's receives, and how each is reported.
@@ -45,14 +49,14 @@ class PostedReceives : Immovable {
   // Gives the receive that takes a message of `size` bytes, out of the matcher or carved from a
   // multi-receive buffer. Null if that buffer was too full, and has been released instead.
   // The pool must have a spare record.
-  PostedReceive* claim(PostedReceive& posted, size_t size);
+  PostedReceive* claim(Matcher& matcher, PostedReceive& posted, size_t size);
 
   // Each ends the receive. Without an error, its buffer holds as much of the message as fits.
   void finish(PostedReceive& receive, const Arrival& arrival, int error = 0);
-  void cancel(PostedReceive& posted, uint64_t kind);
+  void cancel(Matcher& matcher, PostedReceive& posted, uint64_t kind);
 
  private:
-  void retire(PostedReceive& whole);
+  void retire(Matcher& matcher, PostedReceive& whole);
   void release(PostedReceive& whole);
 
   Pool<PostedReceive> pool_;

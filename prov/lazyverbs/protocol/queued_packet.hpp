@@ -26,7 +26,7 @@ class QueuedPacket final : public Operation {
   Step issue(Channel& channel) override {
     const Bytes header = Bytes(bytes_).first(header_size_);
     const IoList payload(Bytes(bytes_).subspan(header_size_));
-    const std::optional<Packet> packet = peer().throttles_us ? Packet::parse(header) : std::nullopt;
+    const std::optional<Packet> packet = peer().withheld ? Packet::parse(header) : std::nullopt;
     if (packet && packet->header.type == PacketType::Message) {
       Outbox::hand_over(*this, std::make_unique<RendezvousSend>(outbox(), peer(), payload,
                                                                 packet->label(), receipt_, true));

@@ -14,7 +14,7 @@ Receiver::Receiver(Outbox& outbox, Acks& acks, bool report_unknown_sources)
       outbox_(outbox),
       acks_(acks),
       receives_(outbox.reporter(), report_unknown_sources),
-      held_(outbox, settings().unexpected_limit) {}
+      flow_control_(outbox, held_, tagged_, untagged_) {}
 
 Receiver::~Receiver() {
   const auto destroy = [this](Matcher::Message& message) {
@@ -22,12 +22,12 @@ Receiver::~Receiver() {
   };
   tagged_.for_each_message(destroy);
   untagged_.for_each_message(destroy);
-  for (HeldMessage& message : claimed_) destroy(message);
+  claimed_.for_each(destroy);
 }
 
 void Receiver::reserve_record(Matcher& matcher) {
   if (!receives_.pool().reserve()) throw std::bad_alloc();
-  if (&matcher == &tagged_) matcher.expect(receives_.pool().capacity());
+  matcher.expect(receives_.pool().capacity());
 }
 
 PostedReceive& Receiver::record_for(const Incoming& incoming) {
@@ -36,7 +36,8 @@ PostedReceive& Receiver::record_for(const Incoming& incoming) {
   receive.pattern = incoming.pattern;
   receive.plain_room = receives_.is_plain(incoming.flags) ? incoming.buffer.first_size() + 1 : 0;
   receive.context = incoming.context;
-  receive.flags = incoming.flags & (FI_COMPLETION | FI_MULTI_RECV);
+  receive.flags = (incoming.flags & (FI_COMPLETION | FI_MULTI_RECV)) | PostedReceive::kDescribed;
+  receive.desc = incoming.desc;
   receive.buffer = incoming.buffer;
   receive.used = receive.open_parts = 0;
   receive.retired = receive.cancelled = false;
@@ -44,28 +45,30 @@ PostedReceive& Receiver::record_for(const Incoming& incoming) {
 }
 
 int Receiver::post(const Incoming& incoming) {
-  Matcher& chosen = matcher_for(incoming.flags);
   PostedReceive& receive = record_for(incoming);
-  if ((incoming.flags & FI_MULTI_RECV) == 0) {
-    if (Matcher::Message* message = chosen.find_or_post(receive)) deliver({&receive, message});
+  if ((incoming.flags & FI_MULTI_RECV) != 0) {
+    post_multi_receive(receive);
+  } else if (Matcher::Message* message = matcher_for(incoming.flags).find_or_post(receive)) {
+    deliver({&receive, message});
     return 0;
   }
-
-  // A multi-receive buffer takes waiting messages until it is full, and is posted only if it is
-  // not.
-  List<Matcher::Receive> outside_matcher;
-  while (Matcher::Message* found = chosen.find_or_post(receive)) {
-    auto& message = static_cast<HeldMessage&>(*found);
-    outside_matcher.push_back(receive);
-    if (!receives_.pool().reserve()) {
-      receives_.cancel(receive, FI_MSG);
-    } else if (PostedReceive* part = receives_.claim(receive, message.arrival.size)) {
-      deliver({part, &message});
-    }
-    if (outside_matcher.empty()) break;
-    outside_matcher.pop_front();
-  }
+  if (flow_control_.has_passed_over()) flow_control_.on_posted(incoming.pattern);
+  divert(PassedOver, flow_control_.has_passed_over());
   return 0;
+}
+
+// It takes waiting messages until it is full. Its record keeps its contents even when given back.
+void Receiver::post_multi_receive(PostedReceive& whole) {
+  untagged_.post(whole);
+  while (!whole.retired) {
+    auto* message = static_cast<HeldMessage*>(untagged_.find_message(whole.pattern));
+    if (message == nullptr) break;
+    if (!receives_.pool().reserve()) {
+      receives_.cancel(untagged_, whole, FI_MSG);
+    } else if (PostedReceive* part = receives_.claim(untagged_, whole, message->arrival.size)) {
+      deliver({part, message});
+    }
+  }
 }
 
 void Receiver::deliver(Pairing pairing) noexcept {
@@ -88,15 +91,23 @@ void Receiver::hand_over(PostedReceive& receive, HeldMessage& message) noexcept 
     peer.assembly->held = nullptr;
     peer.assembly->receive = &receive;
   }
-  held_.destroy(message);
-  held_.resume_if_drained();
+  let_go(message);
 }
 
-// Leaves the message alone if it throws.
-void Receiver::discard(HeldMessage& message) {
+void Receiver::let_go(HeldMessage& message) noexcept {
   Peer& peer = *message.source;
-  if (message.offered && message.session == peer.session) {
-    outbox_.send_control(peer, Preamble({.type = PacketType::Done, .id = message.sender_id}));
+  held_.destroy(message);
+  flow_control_.resume_if_drained(peer);
+}
+
+void Receiver::discard(HeldMessage& message) noexcept {
+  Peer& peer = *message.source;
+  try {
+    if (message.offered && message.session == peer.session) {
+      outbox_.send_control(peer, Preamble({.type = PacketType::Done, .id = message.sender_id}));
+    }
+  } catch (const std::bad_alloc&) {
+    outbox_.abort_for_memory(peer);
   }
   if (peer.assembly != nullptr && peer.assembly->held == &message) peer.assembly->held = nullptr;
 }
@@ -108,6 +119,21 @@ void Receiver::report_peeked(const Incoming& incoming, const HeldMessage& messag
                message.source->index);
 }
 
+// For a message that its sender withholds, this makes a record that is not in the matcher.
+HeldMessage* Receiver::peek(const Incoming& incoming) {
+  if (Matcher::Message* held = tagged_.find_message(incoming.pattern))
+    return static_cast<HeldMessage*>(held);
+  const std::optional<Listed> listed = flow_control_.peek(incoming.pattern);
+  // A posted receive may get it in the next listing.
+  if (!listed || tagged_.find_receive(listed->arrival.source, listed->arrival.label.tag) != nullptr)
+    return nullptr;
+  HeldMessage& message = held_.create(listed->arrival, true);
+  message.sender_id = listed->sender_id;
+  message.first_grant = {};
+  if ((incoming.flags & (FI_CLAIM | FI_DISCARD)) != 0) flow_control_.on_claimed(*listed);
+  return &message;
+}
+
 int Receiver::peek_or_claim(const Incoming& incoming) {
   const bool peeking = (incoming.flags & FI_PEEK) != 0;
   const bool discarding = (incoming.flags & FI_DISCARD) != 0;
@@ -115,14 +141,7 @@ int Receiver::peek_or_claim(const Incoming& incoming) {
     LV_WARN(EP_DATA, "a peek reports through the receive queue; bind one with FI_RECV");
     return -FI_ENOCQ;
   }
-  HeldMessage* message = nullptr;
-  if (peeking) {
-    message = static_cast<HeldMessage*>(tagged_.find_message(incoming.pattern));
-  } else {
-    for (auto next = claimed_.begin(); next != claimed_.end() && message == nullptr; ++next) {
-      if ((*next).claimed_by == incoming.context) message = &*next;
-    }
-  }
+  HeldMessage* message = peeking ? peek(incoming) : claimed_.find(incoming.context);
   if (message == nullptr && peeking) {
     queue_->push_error(
         {.entry = {incoming.context, FI_TAGGED | FI_RECV, 0, nullptr, 0, incoming.pattern.tag},
@@ -136,31 +155,27 @@ int Receiver::peek_or_claim(const Incoming& incoming) {
 
   if (!peeking && !discarding) {
     PostedReceive& receive = record_for(incoming);
-    message->ListNode<Claimed>::unlink();
+    claimed_.erase(*message);
     hand_over(receive, *message);
     return 0;
   }
   if (discarding) discard(*message);
   report_peeked(incoming, *message);
-  if (discarding) {
-    peeking ? Matcher::remove(*message) : message->ListNode<Claimed>::unlink();
-    held_.destroy(*message);
-    held_.resume_if_drained();
-  } else if ((incoming.flags & FI_CLAIM) != 0) {
-    Matcher::remove(*message);
+  if (discarding || (incoming.flags & FI_CLAIM) != 0) Matcher::remove(*message);
+  if (!discarding && (incoming.flags & FI_CLAIM) != 0) {
     message->claimed_by = incoming.context;
-    claimed_.push_back(*message);
+    claimed_.insert(*message);
+  } else if (!Matcher::is_held(*message)) {
+    claimed_.erase(*message);
+    let_go(*message);
   }
   return 0;
 }
 
 bool Receiver::cancel(const void* context) {
   for (const uint64_t kind : {FI_TAGGED, FI_MSG}) {
-    Matcher::Receive* found = matcher_for(kind).find_posted([&](Matcher::Receive& receive) {
-      return static_cast<PostedReceive&>(receive).context == context;
-    });
-    if (found != nullptr) {
-      receives_.cancel(static_cast<PostedReceive&>(*found), kind);
+    if (Matcher::Receive* found = matcher_for(kind).find_posted(context)) {
+      receives_.cancel(matcher_for(kind), static_cast<PostedReceive&>(*found), kind);
       return true;
     }
   }

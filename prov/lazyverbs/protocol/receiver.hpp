@@ -1,6 +1,7 @@
 #pragma once
 
 #include "protocol/acks.hpp"
+#include "protocol/flow_control.hpp"
 #include "protocol/held_messages.hpp"
 #include "protocol/posted_receives.hpp"
 
@@ -13,6 +14,7 @@ struct Incoming {
   void* context;
   // FI_MSG or FI_TAGGED, FI_COMPLETION, FI_MULTI_RECV, and the flags of peeking.
   uint64_t flags;
+  MrDesc desc = nullptr;
 };
 
 // The receiving half of an endpoint: it matches messages with receives, and moves their bytes.
@@ -23,7 +25,15 @@ class Receiver : Immovable {
 
   PostedReceives& receives() { return receives_; }
 
-  // The fast path, for a receive whose flags are plain. It needs a spare record, and gives a
+  // Reasons for which a receive must take the general path.
+  enum Diversion : uint8_t { DefaultFlags = 1, Batch = 2, PassedOver = 4 };
+  void divert(Diversion reason, bool holds) {
+    diversions_ = static_cast<uint8_t>(holds ? diversions_ | reason : diversions_ & ~reason);
+  }
+  bool is_diverted() const { return diversions_ != 0; }
+  bool is_diverted_whatever_the_flags() const { return (diversions_ & ~DefaultFlags) != 0; }
+
+  // The fast path, for a receive that is not diverted. It needs a spare record, and gives a
   // message that was waiting, to be passed to deliver().
   bool has_spare_record() { return receives_.pool().has_spare(); }
   struct Pairing {
@@ -54,7 +64,7 @@ class Receiver : Immovable {
   bool on_packet(Peer& peer, Packet& packet);
   void on_lost(Peer& peer, int error) noexcept;
 
-  // Calls `visit` for every peer that a receive or a held message refers to.
+  // Calls `visit` for every peer that a posted receive names, or that is throttled.
   template <class Visit>
   void for_each_referenced_peer(Visit visit);
 
@@ -63,10 +73,14 @@ class Receiver : Immovable {
   Matcher& matcher_for(uint64_t flags) { return matcher((flags & FI_TAGGED) != 0); }
   void reserve_record(Matcher& matcher);
   PostedReceive& record_for(const Incoming& incoming);
-  PostedReceive* match(const Arrival& arrival);
+  void post_multi_receive(PostedReceive& whole);
+  HeldMessage* peek(const Incoming& incoming);
+  // Only a receive whose sequence is at most `newest`.
+  PostedReceive* match(const Arrival& arrival, uint64_t newest = UINT64_MAX);
+  void let_go(HeldMessage& message) noexcept;
   HeldMessage& hold(const Arrival& arrival, bool offered);
   void hand_over(PostedReceive& receive, HeldMessage& message) noexcept;
-  void discard(HeldMessage& message);
+  void discard(HeldMessage& message) noexcept;
   void report_peeked(const Incoming& incoming, const HeldMessage& message);
 
   Assembly& begin_message(Peer& peer, const Packet& packet, size_t size);
@@ -76,7 +90,9 @@ class Receiver : Immovable {
   void absorb(Peer& peer, Bytes bytes);
   void advance(Peer& peer, size_t size);
   bool on_offer(Peer& peer, Packet& packet);
+  bool on_listed(Peer& peer, Packet& packet);
 
+  uint8_t diversions_ = DefaultFlags;
   Matcher tagged_;
   Matcher untagged_;
   CompletionQueue* queue_;
@@ -84,15 +100,16 @@ class Receiver : Immovable {
   Acks& acks_;
   PostedReceives receives_;
   HeldMessages held_;
+  FlowControl flow_control_;
   Pool<Assembly> assemblies_;
-  List<HeldMessage, Claimed> claimed_;
+  HashIndex<HeldMessage, Claimed, &HeldMessage::claimed_by> claimed_;
 };
 
 inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
   constexpr uint32_t kTagged = Header::kTagged << 8;
   constexpr uint32_t kHasData = Header::kHasData << 8;
   constexpr uint32_t kWantsAck = Header::kWantsAck << 8;
-  if (packet.size() < sizeof(Header)) return false;
+  if (packet.size() < sizeof(Header) || peer.assembly != nullptr) return false;
   uint32_t type_and_flags = 0;
   std::memcpy(&type_and_flags, packet.data(), sizeof type_and_flags);
   if ((type_and_flags & ~(kTagged | kHasData | kWantsAck)) !=
@@ -121,7 +138,7 @@ inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
 
   auto* receive = static_cast<PostedReceive*>(chosen->find_receive(&peer, tag));
   if (receive == nullptr || size >= receive->plain_room) return false;
-  Matcher::remove(*receive);
+  chosen->remove(*receive);
   if ((type_and_flags & kWantsAck) != 0) acks_.owe(peer);
   void* buffer = receive->buffer.base();
   queue_->push({receive->context, flags, size, buffer, data, tag}, peer.index);
@@ -133,13 +150,9 @@ inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
 template <class Visit>
 void Receiver::for_each_referenced_peer(Visit visit) {
   for (Matcher* each : {&tagged_, &untagged_}) {
-    each->for_each_message([&](const Matcher::Message& message) { visit(message.source); });
-    each->find_posted([&](const Matcher::Receive& receive) {
-      visit(receive.pattern.source);
-      return false;
-    });
+    each->for_each_receive([&](const Matcher::Receive& receive) { visit(receive.pattern.source); });
   }
-  for (const HeldMessage& message : claimed_) visit(message.source);
+  flow_control_.for_each_peer(visit);
 }
 
 }  // namespace lazyverbs

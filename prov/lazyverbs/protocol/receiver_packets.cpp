@@ -10,11 +10,13 @@ constexpr size_t kMaxStream = size_t{1} << 20;
 
 }  // namespace
 
-PostedReceive* Receiver::match(const Arrival& arrival) {
+PostedReceive* Receiver::match(const Arrival& arrival, uint64_t newest) {
   Matcher& chosen = matcher_for(arrival.label.flags);
   while (Matcher::Receive* posted = chosen.find_receive(arrival.source, arrival.label.tag)) {
+    if (posted->sequence > newest) break;
     reserve_record(chosen);
-    if (auto* receive = receives_.claim(static_cast<PostedReceive&>(*posted), arrival.size)) {
+    if (auto* receive =
+            receives_.claim(chosen, static_cast<PostedReceive&>(*posted), arrival.size)) {
       return receive;
     }
   }
@@ -22,16 +24,17 @@ PostedReceive* Receiver::match(const Arrival& arrival) {
 }
 
 HeldMessage& Receiver::hold(const Arrival& arrival, bool offered) {
-  if (!offered) held_.throttle_if_full(*arrival.source);
+  flow_control_.throttle_if_full(*arrival.source);
   HeldMessage& message = held_.create(arrival, offered);
-  if ((arrival.label.flags & FI_TAGGED) != 0) tagged_.expect(held_.capacity());
-  matcher_for(arrival.label.flags).hold(message);
+  Matcher& chosen = matcher_for(arrival.label.flags);
+  chosen.expect(held_.capacity());
+  chosen.hold(message);
   return message;
 }
 
 bool Receiver::on_packet(Peer& peer, Packet& packet) {
   if (packet.header.type == PacketType::More) return on_more(peer, packet.body);
-  if (peer.assembly != nullptr || held_.floods(peer)) return false;
+  if (peer.assembly != nullptr || flow_control_.floods(peer)) return false;
   switch (packet.header.type) {
     case PacketType::Message:
       return on_start(peer, packet, packet.body.size());
@@ -40,6 +43,8 @@ bool Receiver::on_packet(Peer& peer, Packet& packet) {
              on_start(peer, packet, packet.header.id);
     case PacketType::Loan:
       return on_loan(peer, packet);
+    case PacketType::Listed:
+      return on_listed(peer, packet);
     default:
       return on_offer(peer, packet);
   }
@@ -126,6 +131,21 @@ bool Receiver::on_offer(Peer& peer, Packet& packet) {
   return true;
 }
 
+bool Receiver::on_listed(Peer& peer, Packet& packet) {
+  ListedBody body;
+  if (!packet.take(body)) return false;
+  const Listed message{{&peer, packet.label(), body.size}, packet.header.id};
+  const std::optional<uint64_t> newest = flow_control_.newest_receive_for(message, body.listing);
+  if (!newest) return true;
+  PostedReceive* receive = match(message.arrival, *newest);
+  if (receive != nullptr) {
+    RendezvousReceive::begin(outbox_, receives_, *receive, message.arrival, message.sender_id, {});
+  }
+  flow_control_.on_listed(message, receive != nullptr, body.is_last != 0);
+  divert(PassedOver, flow_control_.has_passed_over());
+  return true;
+}
+
 // Whole messages stay receivable. Held ones that are not whole fail when they are matched.
 void Receiver::on_lost(Peer& peer, int error) noexcept {
   if (Assembly* assembly = std::exchange(peer.assembly, nullptr)) {
@@ -133,7 +153,7 @@ void Receiver::on_lost(Peer& peer, int error) noexcept {
       receives_.finish(*assembly->receive, assembly->arrival, error);
     assemblies_.give_back(*assembly);
   }
-  held_.on_lost(peer);
+  flow_control_.on_lost(peer);
   ++peer.session;
   Acks::forget(peer);
 }

@@ -71,7 +71,7 @@ bool RendezvousReceive::read_next(Channel& channel, Piece& piece) {
   MutableBytes into =
       receive_.buffer.run_at(piece.offset, std::min(piece.size, channel.max_transfer()));
   if (!next_pin_ && piece.offset >= unpinnable_end_ && into.size() > kMaxPacketPayload) {
-    if (auto pin = channel.pin(into, PinFor::Receiving)) {
+    if (auto pin = channel.pin(into, PinFor::Receiving, receive_.described_by())) {
       next_pin_ = pin.take();
     } else {
       unpinnable_end_ = piece.offset + into.size();

@@ -5,8 +5,13 @@
 namespace lazyverbs {
 
 RendezvousSend::RendezvousSend(Outbox& outbox, Peer& peer, const IoList& payload,
-                               const Label& label, Receipt receipt, bool copy)
-    : Operation(outbox, peer), payload_(payload), label_(label), receipt_(receipt), copied_(copy) {
+                               const Label& label, Receipt receipt, bool copy, MrDesc desc)
+    : Operation(outbox, peer),
+      payload_(payload),
+      label_(label),
+      receipt_(receipt),
+      desc_(desc),
+      copied_(copy) {
   if (!copy) return;
   copy_.resize(payload.size());
   payload.read(0, copy_);
@@ -20,7 +25,27 @@ RendezvousSend::~RendezvousSend() {
 }
 
 Operation::Step RendezvousSend::issue(Channel& channel) {
-  return offered_ ? supply(channel) : offer(channel);
+  if (state_ == State::Offered) return supply(channel);
+  if (!peer().withheld) return offer(channel);
+  if (state_ == State::New) return withhold();
+  return peer().withheld->listing != 0 ? list(channel) : offer(channel);
+}
+
+// It may wait long, so it gives up a pin from an offer that found no room.
+Operation::Step RendezvousSend::withhold() {
+  while (!pins_.empty()) pins_.pop_front();
+  outbox().note_pinned_for_offer(-std::exchange(pinned_for_offer_, 0));
+  next_grant_ = {};
+  copy_end_ = 0;
+  state_ = State::Withheld;
+  return Step::Withheld;
+}
+
+Operation::Step RendezvousSend::list(Channel& channel) {
+  Withheld& withheld = *peer().withheld;
+  Preamble preamble(PacketType::Listed, label_, id());
+  preamble.append(ListedBody{payload_.size(), withheld.listing, &withheld.queued.back() == this});
+  return channel.send(preamble.bytes(), {}, {}) ? Step::Listed : Step::Blocked;
 }
 
 void RendezvousSend::prepare_piece(Channel& channel, size_t end) {
@@ -28,7 +53,7 @@ void RendezvousSend::prepare_piece(Channel& channel, size_t end) {
   const MutableBytes piece = payload_.run_at(supplied_, limit);
   // Copying one packet costs less than registering it.
   auto pin = piece.size() > kMaxPacketPayload || limit < end - supplied_
-                 ? channel.pin(piece, PinFor::RemoteReading)
+                 ? channel.pin(piece, PinFor::RemoteReading, desc_)
                  : Failure{-FI_EMSGSIZE};
   if (!pin) {
     copy_end_ = supplied_ + piece.size();
@@ -41,7 +66,7 @@ void RendezvousSend::prepare_piece(Channel& channel, size_t end) {
 
 Operation::Step RendezvousSend::offer(Channel& channel) {
   // A flooded receiver may leave thousands of offers unmatched, and each would hold its pin.
-  if (pins_.empty() && copy_end_ == 0 && payload_.size() != 0 && !peer().throttles_us &&
+  if (pins_.empty() && copy_end_ == 0 && payload_.size() != 0 && state_ == State::New &&
       outbox().may_pin_for_offer()) {
     prepare_piece(channel, payload_.size());
     pinned_for_offer_ = next_grant_.size;
@@ -50,7 +75,7 @@ Operation::Step RendezvousSend::offer(Channel& channel) {
   Preamble preamble(PacketType::Offer, label_, id());
   preamble.append(OfferBody{payload_.size(), next_grant_});
   if (!channel.send(preamble.bytes(), {}, {})) return Step::Blocked;
-  offered_ = true;
+  state_ = State::Offered;
   supplied_ = std::exchange(next_grant_, {}).size;
   copy_end_ = 0;
   return Step::Waiting;
@@ -84,8 +109,12 @@ Operation::Step RendezvousSend::supply(Channel& channel) {
 }
 
 Operation::Step RendezvousSend::on_packet(Packet& packet) {
-  if (!offered_) return Step::Malformed;
+  if (state_ == State::New) return Step::Malformed;
+  // An answer to its listing takes it out of the withheld messages.
+  if (std::exchange(state_, State::Offered) == State::Withheld) ListNode<InLane>::detach();
   switch (packet.header.type) {
+    case PacketType::Held:
+      break;
     case PacketType::Pull:
       if (std::exchange(pulled_, true) || packet.header.value > payload_.size() ||
           !packet.take(receiver_id_)) {

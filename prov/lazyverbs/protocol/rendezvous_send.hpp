@@ -16,7 +16,7 @@ class RendezvousSend final : public Operation {
  public:
   // With `copy`, the application's buffer is free when this returns.
   RendezvousSend(Outbox& outbox, Peer& peer, const IoList& payload, const Label& label,
-                 Receipt receipt, bool copy);
+                 Receipt receipt, bool copy, MrDesc desc = nullptr);
   ~RendezvousSend() override;
 
   Step issue(Channel& channel) override;
@@ -26,10 +26,14 @@ class RendezvousSend final : public Operation {
     return copied_ && (receipt_.flags & FI_COMPLETION) == 0;
   }
   bool holds_up_fence() const override { return true; }
-  bool is_unstarted() const override { return !offered_; }
+  bool is_unstarted() const override { return state_ == State::New; }
   const void* context() const override { return receipt_.context; }
 
  private:
+  enum class State : uint8_t { New, Withheld, Offered };
+
+  Step withhold();
+  Step list(Channel& channel);
   Step offer(Channel& channel);
   Step supply(Channel& channel);
   void prepare_piece(Channel& channel, size_t end);
@@ -39,8 +43,9 @@ class RendezvousSend final : public Operation {
   Label label_;
   Receipt receipt_;
   std::vector<std::byte> copy_;
+  MrDesc desc_;
   bool copied_;
-  bool offered_ = false;
+  State state_ = State::New;
   bool pulled_ = false;
   uint32_t receiver_id_ = 0;
   ssize_t pinned_for_offer_ = 0;

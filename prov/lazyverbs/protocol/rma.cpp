@@ -17,6 +17,7 @@ class RmaTransfer final : public Operation {
         local_(request.local),
         receipt_(receipt),
         data_(request.data),
+        desc_(request.desc),
         is_write_((request.flags & FI_WRITE) != 0),
         notifies_((request.flags & FI_REMOTE_CQ_DATA) != 0),
         precedes_sends_(request.precedes_sends) {
@@ -90,17 +91,29 @@ class RmaTransfer final : public Operation {
 
   void prepare_piece(Channel& channel) {
     const size_t limit = segments_[segment_].len - within_segment_;
-    const MutableBytes run =
-        local_.run_at(moved_, std::min({limit, settings().rndv_chunk, channel.max_transfer()}));
+    const auto try_pin = [&](Bytes piece) {
+      auto pin = channel.pin(piece, is_write_ ? PinFor::Sending : PinFor::Receiving, desc_);
+      if (!pin) return false;
+      pin_ = pin.take();
+      piece_size_ = piece.size();
+      return true;
+    };
+    const MutableBytes whole = local_.run_at(moved_, std::min(limit, channel.max_transfer()));
+    const MutableBytes run = whole.first(std::min(whole.size(), settings().rndv_chunk));
+    // Where no probe is possible, only a single request is refused as a whole.
+    if (whole.size() == local_.size() && run.size() < whole.size() &&
+        !can_probe(channel, segments_[0]) && try_pin(whole))
+      return;
     if (run.size() > kMaxPacketPayload && moved_ >= unpinnable_end_) {
-      if (auto pin = channel.pin(run, is_write_ ? PinFor::Sending : PinFor::Receiving)) {
-        pin_ = pin.take();
-        piece_size_ = run.size();
-        return;
-      }
+      if (try_pin(run)) return;
       unpinnable_end_ = moved_ + run.size();
     }
     piece_size_ = std::min(is_write_ ? limit : run.size(), kMaxPacketPayload);
+  }
+
+  // Writing a byte ahead of its turn would mislead a target that polls on it.
+  static bool can_probe(const Channel& channel, const fi_rma_iov& segment) {
+    return region_key::allows(segment.key, FI_REMOTE_READ) || channel.checks_empty_writes();
   }
 
   // The target's device checks each request alone, and stops at the first that it refuses. So a
@@ -111,21 +124,16 @@ class RmaTransfer final : public Operation {
     if (!is_write_ && (pin_ || piece_size_ < kMaxPacketPayload)) return true;
     for (; probes_ < 2 * segment_count_; ++probes_) {
       const fi_rma_iov& segment = segments_[probes_ / 2];
-      const RemoteMemory end{segment.addr + probes_ % 2 * (segment.len - 1), segment.key};
-      const auto read = [&](Receipt receipt) {
-        return channel.read({&probed_byte_, 1}, nullptr, end, receipt);
+      const bool is_readable = region_key::allows(segment.key, FI_REMOTE_READ);
+      const RemoteMemory end{segment.addr + probes_ % 2 * (segment.len - (is_readable ? 1 : 0)),
+                             segment.key};
+      const auto touch = [&](Receipt receipt) {
+        return is_readable ? channel.read({&probed_byte_, 1}, nullptr, end, receipt)
+                           : channel.write({}, nullptr, end, receipt);
       };
-      if (region_key::allows(segment.key, FI_REMOTE_READ) && !post(1, read)) return false;
+      if (can_probe(channel, segment) && !post(1, touch)) return false;
     }
-    // A region that cannot be read is probed with the write's own last byte.
-    const fi_rma_iov& last = segments_[segment_count_ - 1];
-    if (probes_ > 2 * segment_count_ || region_key::allows(last.key, FI_REMOTE_READ)) return true;
-    const bool posted = post(1, [&](Receipt receipt) {
-      return channel.write({&local_, local_.size() - 1, 1}, nullptr,
-                           {last.addr + last.len - 1, last.key}, receipt);
-    });
-    if (posted) ++probes_;
-    return posted;
+    return true;
   }
 
   bool post_piece(Channel& channel) {
@@ -157,6 +165,7 @@ class RmaTransfer final : public Operation {
   size_t segment_count_ = 0;
   Receipt receipt_;
   uint64_t data_;
+  MrDesc desc_;
   std::vector<std::byte> copy_;
   const bool is_write_;
   const bool notifies_;

@@ -17,6 +17,7 @@ struct RmaRequest {
   uint64_t data;
   // Later messages must not overtake it.
   bool precedes_sends;
+  MrDesc desc = nullptr;
 };
 
 // False if there is no room until after some progress.

@@ -18,7 +18,7 @@ class StreamSend final : public Operation {
         wants_ack_(wants_ack) {}
 
   Step issue(Channel& channel) override {
-    if (sent_ == 0 && peer().throttles_us) {
+    if (sent_ == 0 && peer().withheld) {
       Outbox::hand_over(*this, std::make_unique<RendezvousSend>(outbox(), peer(), payload_, label_,
                                                                 receipt_, false));
       return Step::Finished;
@@ -51,8 +51,9 @@ class StreamSend final : public Operation {
 
   Step lend(Channel& channel) {
     Preamble loan(PacketType::Loan, label_, static_cast<uint32_t>(payload_.size()));
-    return channel.lend(loan.append(payload_.base()).bytes(), receipt_) ? Step::Finished
-                                                                        : Step::Blocked;
+    return channel.lend(loan.append(payload_.base()).bytes(), payload_.size(), receipt_)
+               ? Step::Finished
+               : Step::Blocked;
   }
 
   bool send_part(Channel& channel, IoSlice part) {
@@ -84,7 +85,7 @@ std::optional<Protocol> send_message(Outbox& outbox, Peer& peer, const Outgoing&
   // A completion level means nothing where nobody hears of the completion.
   const uint64_t level = receipt.tracked() ? message.flags : 0;
   const bool wants_ack = (level & FI_DELIVERY_COMPLETE) != 0;
-  const bool eager = (level & FI_MATCH_COMPLETE) == 0 && !peer.throttles_us;
+  const bool eager = (level & FI_MATCH_COMPLETE) == 0 && !peer.withheld;
 
   if (eager && size <= kMaxPacketPayload) {
     static constexpr IoList kNoResult;
@@ -101,7 +102,8 @@ std::optional<Protocol> send_message(Outbox& outbox, Peer& peer, const Outgoing&
     return Protocol::Eager;
   }
   outbox.submit(std::make_unique<RendezvousSend>(outbox, peer, message.payload, message.label,
-                                                 receipt, (message.flags & FI_INJECT) != 0));
+                                                 receipt, (message.flags & FI_INJECT) != 0,
+                                                 message.desc));
   return Protocol::Rendezvous;
 }
 

@@ -11,6 +11,7 @@ struct Outgoing {
   void* context;
   // FI_COMPLETION, FI_INJECT and the completion level.
   uint64_t flags;
+  MrDesc desc = nullptr;
 };
 
 // The general path: it picks the protocol by size, completion level and the peer's state.

@@ -184,11 +184,7 @@ int MsgEndpoint::accept(const void* data, size_t size) {
   connection_ = request->adopt(domain().executor(), *this);
   connection_->set_traffic_class(traffic_class());
   linked_qp_ = connection_->link(pipe_->qp());
-  // The first message may come before the event does, and may be answered at once.
-  const int error =
-      start(State::Accepting, connection_->accept(wrapped->bytes(), settings().connect_timeout));
-  if (error == 0) sending_ = pipe_.get();
-  return error;
+  return start(State::Accepting, connection_->accept(wrapped->bytes(), settings().connect_timeout));
 }
 
 void MsgEndpoint::on_established(Bytes data) {
@@ -205,7 +201,7 @@ void MsgEndpoint::on_established(Bytes data) {
 void MsgEndpoint::end(int error, Bytes data) {
   const State last = std::exchange(state_, State::Ended);
   if (last == State::Ended) return;
-  cut_off_ = sending_ != nullptr;
+  cut_off_ = sending_ != nullptr || last == State::Accepting;
   sending_ = nullptr;
   receiving_ = nullptr;
   pipe_->stop();
@@ -298,6 +294,8 @@ int MsgEndpoint::get_peer(void* buffer, size_t* room) {
 }
 
 direct::Pipe* MsgEndpoint::pipe_for(Receipt receipt, int& result) {
+  // The first message may come before the event does, and may be answered at once.
+  if (state_ == State::Accepting && connection_->has_replied()) sending_ = pipe_.get();
   if (sending_ != nullptr) return sending_;
   result = 0;
   if (!cut_off_) {

@@ -150,8 +150,8 @@ std::optional<Placement> PassiveEndpoint::placement_of(const Address& local,
   for (const bool afresh : {false, true}) {
     if (afresh) ports_ = usable_ports();
     for (const Port& port : ports_) {
-      // Two ports can have the same link-local address.
-      if (request != nullptr && local.is_link_local() && !request->is_on(port)) continue;
+      // Two ports can have the same address, and one can answer for another's.
+      if (request != nullptr && !request->is_on(port)) continue;
       for (const PortAddress& interface : port.addresses) {
         if (interface.address.same_host(local)) return Placement{&port, &interface, local, {}};
       }
@@ -164,6 +164,10 @@ void PassiveEndpoint::on_request(QueueRef request) {
   const Address local = request->local_address();
   std::optional<Placement> placement =
       name_.is_wildcard() || name_.same_host(local) ? placement_of(local, &*request) : std::nullopt;
+  if (!placement && (name_.is_wildcard() || name_.same_host(local)) && placement_of(local)) {
+    log_wrong_adapter(local);
+    return request->reject({});
+  }
   if (!placement) {
     LV_WARN(EP_CTRL, "refused a request for %s, which %s does not serve; connect to its name",
             local.text().c_str(), name_.text().c_str());

@@ -46,7 +46,7 @@ size_t datagram_limit(const Port& port) {
   constexpr size_t kRoceHeaders = 96;
   constexpr size_t kIpoibHeader = 4;
   constexpr size_t kUsualOnInfiniBand = 2048;
-  if (port.link_layer == "InfiniBand") {
+  if (port.is_infiniband()) {
     return port.mtu + kIpoibHeader == kMaxDatagram ? kMaxDatagram : kUsualOnInfiniBand;
   }
   return std::bit_floor(
@@ -87,7 +87,7 @@ OwnedInfo make_entry(Offer offer, const Placement& placement, uint32_t address_f
   if (offer.endpoint.type == FI_EP_DGRAM) {
     offer.endpoint.max_msg_size = datagram_limit(*placement.port);
   } else if (offer.endpoint.type == FI_EP_MSG && placement.port->iwarp) {
-    offer.endpoint.protocol = FI_PROTO_IWARP;
+    describe_iwarp(offer);
   }
   // libfabric fills in the provider's name and versions.
   fi_fabric_attr fabric{};

@@ -1,8 +1,10 @@
 #include "fabric/info/getinfo.hpp"
 
+#include <algorithm>
 #include <functional>
 
 #include "base/settings.hpp"
+#include "device/network.hpp"
 #include "fabric/info/hints.hpp"
 #include "fabric/info/placement.hpp"
 #include "fabric/object.hpp"
@@ -46,12 +48,28 @@ class Answer {
       return offer.endpoint.type != FI_EP_DGRAM || hints_.ep_attr == nullptr ||
              hints_.ep_attr->max_msg_size <= datagram_limit(*placement.port);
     });
+    keep(placements, "has the", "cq_data_size and resource_mgmt", [&](const Placement& placement) {
+      return !placement.port->iwarp || allows_iwarp(hints_);
+    });
+    if (!placements.empty() && domain == nullptr && fabric == nullptr && leaves_network_open()) {
+      const Port& best = *std::ranges::min(placements, {}, &Placement::port).port;
+      std::erase_if(placements, [&](const Placement& placement) {
+        return !is_same_kind(*placement.port, best);
+      });
+    }
     for (const Placement& placement : placements) append(offer, placement);
   }
 
   fi_info* release() { return first_.release(); }
 
  private:
+  // MPI libraries deal their ranks out over all entries, so they must see only one kind of port.
+  bool leaves_network_open() const {
+    return hints_.ep_attr != nullptr && hints_.ep_attr->type == FI_EP_RDM &&
+           settings().devices.empty() && addresses_.destinations.empty() &&
+           std::ranges::all_of(addresses_.sources, &Address::is_wildcard);
+  }
+
   void log_unplaced() const {
     const auto text = [](const std::vector<Address>& list) {
       return list.empty() ? AddressText{{"any"}} : list.front().host_text();

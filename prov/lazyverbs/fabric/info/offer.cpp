@@ -93,6 +93,20 @@ void describe_msg(Offer& offer) {
 
 }  // namespace
 
+// It has no immediate data, and a send that finds no receive ends the connection.
+void describe_iwarp(Offer& offer) {
+  offer.endpoint.protocol = FI_PROTO_IWARP;
+  offer.domain.cq_data_size = 0;
+  offer.domain.resource_mgmt = FI_RM_DISABLED;
+  offer.mode &= ~FI_RX_CQ_DATA;
+  offer.receive.mode &= ~FI_RX_CQ_DATA;
+}
+
+bool allows_iwarp(const fi_info& hints) {
+  const fi_domain_attr* domain = hints.domain_attr;
+  return domain == nullptr || (domain->cq_data_size == 0 && domain->resource_mgmt != FI_RM_ENABLED);
+}
+
 Offer full_offer(fi_ep_type type) {
   Offer offer = common_offer(type);
   if (type == FI_EP_RDM) {

@@ -31,4 +31,9 @@ struct Offer {
 // For FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM.
 Offer full_offer(fi_ep_type type);
 
+// Takes out of a MSG offer what an iWARP port cannot keep.
+void describe_iwarp(Offer& offer);
+// Whether the hints ask for none of that.
+bool allows_iwarp(const fi_info& hints);
+
 }  // namespace lazyverbs

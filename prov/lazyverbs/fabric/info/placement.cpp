@@ -100,8 +100,9 @@ std::vector<Port> usable_ports() {
     LV_WARN(CORE, "FI_LAZYVERBS_DEVICES selects no device; give names from `rdma link`");
     return ports;
   }
-  std::erase_if(ports, [](const Port& port) { return !port.active; });
-  if (ports.empty()) LV_WARN(CORE, "no device has an active port; see `rdma link`");
+  std::erase_if(ports, [](const Port& port) { return !port.active || port.lacks_roce; });
+  if (ports.empty())
+    LV_WARN(CORE, "no device has an active port with RDMA switched on; run lazyverbs-doctor");
   return ports;
 }
 
@@ -127,11 +128,10 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
   for (const Address& destination : query.destinations) routed.push_back(source_for(destination));
   stable_sort_by(placements, [&](const Placement& placement) {
     if (placement.interface == nullptr) return std::tuple(true, true, INT32_MAX);
-    const auto& [own, bits, name] = *placement.interface;
+    const Address& own = placement.interface->address;
+    const unsigned bits = placement.interface->prefix_bits;
     const Address& peer = placement.destination;
-    const auto is_own = [&](const Address& source) {
-      return is_wanted(placement.interface->address, source);
-    };
+    const auto is_own = [&](const Address& source) { return is_wanted(own, source); };
     return std::tuple(std::ranges::none_of(routed, is_own),
                       peer.is_set() && own.network(bits) != peer.network(bits), own.family());
   });

@@ -82,7 +82,7 @@ int RdmEndpoint::on_enable() {
 void RdmEndpoint::on_flags_changed() {
   PostedReceives& receives = engine().receiver().receives();
   receives.set_min_multi_receive(min_multi_receive_);
-  plain_receives_ = receives.is_plain(receive_flags());
+  engine().receiver().divert(Receiver::DefaultFlags, !receives.is_plain(receive_flags()));
   express_receipt_ =
       (transmit_flags() & kDeliberateSend) != 0 ? 0 : FI_SEND | express_marks(transmit_flags());
 }

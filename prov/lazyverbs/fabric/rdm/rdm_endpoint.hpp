@@ -51,8 +51,7 @@ class RdmEndpoint final : public Endpoint {
   // The receipt's flags for a send with the default flags, or zero if those rule out the express
   // path.
   uint64_t express_receipt_ = 0;
-  // Whether a receive with the default flags needs nothing but a queue entry.
-  bool plain_receives_ = false;
+
   // Or-ed into a receive's source: all ones, which is FI_ADDR_UNSPEC, without FI_DIRECTED_RECV.
   const fi_addr_t source_mask_;
   const bool sends_follow_writes_;
@@ -69,6 +68,15 @@ class RdmCalls {
   using Parts = std::span<const iovec>;
   // Callers often repeat what the call itself says.
   static constexpr uint64_t kIgnoredFlags = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
+
+  // Only the first part's descriptor is used.
+  static MrDesc first_of(void** descriptors, size_t count) {
+    return descriptors != nullptr && count != 0 ? descriptors[0] : nullptr;
+  }
+  // Only a transfer that may be registered has any use for its descriptor.
+  [[gnu::always_inline]] static bool needs_descriptor(MrDesc desc, size_t size) {
+    return desc != nullptr && size > kMaxPacketPayload;
+  }
 
   static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
   static Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }

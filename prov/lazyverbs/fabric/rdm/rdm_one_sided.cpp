@@ -71,7 +71,8 @@ ssize_t RdmEndpoint::move(const fi_msg_rma& message, uint64_t flags) {
   const Gate::Pass pass(gate());
   if (!engine_) return not_enabled<int>();
   return engine().move(message.addr, {local, remote, message.context, flags, message.data,
-                                      sends_follow_writes_ && (flags & FI_WRITE) != 0});
+                                      sends_follow_writes_ && (flags & FI_WRITE) != 0,
+                                      RdmCalls::first_of(message.desc, message.iov_count)});
 }
 
 size_t RdmEndpoint::element_size(fi_datatype datatype) {

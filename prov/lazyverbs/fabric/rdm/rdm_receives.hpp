@@ -11,8 +11,8 @@ class RdmReceives : protected RdmCalls {
  protected:
   static constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
-  static ssize_t receive_parts(RdmEndpoint& self, Parts parts, fi_addr_t source, Pattern pattern,
-                               void* context, uint64_t flags) noexcept {
+  static ssize_t receive_parts(RdmEndpoint& self, Parts parts, MrDesc desc, fi_addr_t source,
+                               Pattern pattern, void* context, uint64_t flags) noexcept {
     IoList buffer;
     const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoList::kMaxParts;
     if (parts.size() > limit || !buffer.assign(parts)) return refuse_parts(parts.size(), limit);
@@ -23,7 +23,7 @@ class RdmReceives : protected RdmCalls {
         pattern.source = self.engine().peers().at(source);
         if (pattern.source == nullptr) return -FI_EINVAL;
       }
-      return self.engine().receive({buffer, pattern, context, flags});
+      return self.engine().receive({buffer, pattern, context, flags, desc});
     });
   }
 
@@ -37,7 +37,7 @@ class RdmReceives : protected RdmCalls {
                                                   fi_addr_t source, uint64_t tag, uint64_t ignore,
                                                   void* context) noexcept {
     const iovec part{buffer, size};
-    return receive_parts(self, {&part, 1}, source, {tag, ignore, nullptr}, context,
+    return receive_parts(self, {&part, 1}, nullptr, source, {tag, ignore, nullptr}, context,
                          default_receive_flags(self, Kind));
   }
 
@@ -61,7 +61,7 @@ class RdmReceives : protected RdmCalls {
                                                        fi_addr_t source, uint64_t tag,
                                                        uint64_t ignore, void* context) {
     RdmEndpoint& self = of(ep);
-    if (self.plain_receives_ &&
+    if (!self.engine().receiver().is_diverted() &&
         try_plain(self, Kind == FI_TAGGED, buffer, size, source, tag, ignore, context)) [[likely]] {
       return 0;
     }
@@ -69,15 +69,28 @@ class RdmReceives : protected RdmCalls {
   }
 
   template <uint64_t Kind>
-  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size,
+  [[gnu::noinline]] static ssize_t receive_registered(fid_ep* ep, void* buffer, size_t size,
+                                                      MrDesc desc, fi_addr_t source, uint64_t tag,
+                                                      uint64_t ignore, void* context) noexcept {
+    const iovec part{buffer, size};
+    return receive_general(ep, Kind, {&part, 1}, desc, source, {tag, ignore, nullptr}, context,
+                           default_receive_flags(of(ep), Kind));
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size, MrDesc desc,
                                                 fi_addr_t source, uint64_t tag, uint64_t ignore,
                                                 void* context) noexcept {
+    if (needs_descriptor(desc, size)) [[unlikely]] {
+      return receive_registered<Kind>(ep, buffer, size, desc, source, tag, ignore, context);
+    }
     return Gate::through<gate_of, receive_inside<Kind>>(ep, buffer, size, source, tag, ignore,
                                                         context);
   }
 
-  static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, fi_addr_t source,
-                                 Pattern pattern, void* context, uint64_t flags) noexcept {
+  static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, MrDesc desc,
+                                 fi_addr_t source, Pattern pattern, void* context,
+                                 uint64_t flags) noexcept {
     const uint64_t special = kind == FI_TAGGED ? kPeekFlags : FI_MULTI_RECV;
     // MPI libraries pass FI_REMOTE_CQ_DATA to say that they expect some.
     const uint64_t allowed = FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | special;
@@ -88,7 +101,8 @@ class RdmReceives : protected RdmCalls {
     flags = kind | (flags & (FI_COMPLETION | special));
     RdmEndpoint& self = of(ep);
     const Gate::Pass pass(self.gate());
-    if (parts.size() == 1 && (flags & special) == 0 &&
+    if (parts.size() == 1 && (flags & special) == 0 && !needs_descriptor(desc, parts[0].iov_len) &&
+        !self.engine().receiver().is_diverted_whatever_the_flags() &&
         self.engine().receiver().receives().is_plain(flags) &&
         try_plain(self, kind == FI_TAGGED, parts[0].iov_base, parts[0].iov_len, source, pattern.tag,
                   pattern.ignore, context)) {
@@ -96,7 +110,7 @@ class RdmReceives : protected RdmCalls {
     }
     // A peek or a discard has no use for a buffer, and callers leave it unset.
     if ((flags & (FI_PEEK | FI_DISCARD)) != 0) parts = {};
-    return receive_parts(self, parts, source, pattern, context, flags);
+    return receive_parts(self, parts, desc, source, pattern, context, flags);
   }
 };
 

@@ -17,7 +17,8 @@ class RdmSends : protected RdmCalls {
   static Traffic& traffic_of(RdmEndpoint& self) { return self.engine().outbox().traffic(); }
 
   static ssize_t send_parts(RdmEndpoint& self, Parts parts, fi_addr_t destination,
-                            const Label& label, void* context, uint64_t flags) noexcept {
+                            const Label& label, void* context, uint64_t flags,
+                            MrDesc desc = nullptr) noexcept {
     IoList payload;
     if (!payload.assign(parts)) return refuse_parts(parts.size(), IoList::kMaxParts);
     if ((flags & FI_INJECT) != 0 && payload.size() > kMaxPacketPayload) {
@@ -25,7 +26,7 @@ class RdmSends : protected RdmCalls {
     }
     if (payload.size() > SSIZE_MAX) return refuse_size("max_msg_size", payload.size(), SSIZE_MAX);
     return guarded(
-        [&] { return self.engine().send(destination, {payload, label, context, flags}); });
+        [&] { return self.engine().send(destination, {payload, label, context, flags, desc}); });
   }
 
   // Either express path, for any flags. Nothing if the message needs the general path.
@@ -152,9 +153,23 @@ class RdmSends : protected RdmCalls {
   }
 
   template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t send_registered(fid_ep* ep, const void* buffer, size_t size,
+                                                   MrDesc desc, uint64_t data,
+                                                   fi_addr_t destination, uint64_t tag,
+                                                   void* context) noexcept {
+    const iovec part{const_cast<void*>(buffer), size};
+    const Gate::Pass pass(gate_of(ep));
+    return send_parts(of(ep), {&part, 1}, destination, {tag, data, Kind}, context,
+                      of(ep).transmit_flags(), desc);
+  }
+
+  template <uint64_t Kind>
   [[gnu::always_inline]] static ssize_t send(fid_ep* ep, const void* buffer, size_t size,
-                                             uint64_t data, fi_addr_t destination, uint64_t tag,
-                                             void* context) noexcept {
+                                             MrDesc desc, uint64_t data, fi_addr_t destination,
+                                             uint64_t tag, void* context) noexcept {
+    if (needs_descriptor(desc, size)) [[unlikely]] {
+      return send_registered<Kind>(ep, buffer, size, desc, data, destination, tag, context);
+    }
     return Gate::through<gate_of, send_inside<Kind>>(ep, buffer, size, data, destination, tag,
                                                      context);
   }
@@ -168,7 +183,7 @@ class RdmSends : protected RdmCalls {
   [[gnu::noinline]] static ssize_t send_described_slowly(RdmEndpoint& self, const fi_msg_tagged& m,
                                                          uint64_t flags) noexcept {
     return send_parts(self, {m.msg_iov, m.iov_count}, m.addr, {m.tag, m.data, Kind}, m.context,
-                      flags);
+                      flags, first_of(m.desc, m.iov_count));
   }
 
   // The express path within a batch.

@@ -36,8 +36,9 @@ struct Buffer {
 // Stands in for a buffer that has more parts than the device takes.
 class Detour {
  public:
-  static Result<Detour> create(const PdRef& pd, const IoList& bytes) {
-    auto slab = Slab::create(pd, bytes.size());
+  static Result<Detour> create(const PdRef& pd, const IoList& bytes,
+                               Slab::Use use = Slab::Use::Local) {
+    auto slab = Slab::create(pd, bytes.size(), use);
     if (!slab) return slab.failure();
     return Detour(slab.take(), bytes);
   }

@@ -9,7 +9,33 @@
 namespace lazyverbs::direct {
 namespace {
 
-bool is_infiniband(const PdRef& pd) { return pd.port().link_layer == "InfiniBand"; }
+struct Partition {
+  uint16_t index;
+  uint16_t key;
+};
+
+// The entry of the port's table that the address's interface uses, or else the first.
+Result<Partition> choose_partition(const PdRef& pd, uint16_t table_size, const Address& local) {
+  constexpr uint16_t kFullMember = 0x8000;
+  uint16_t wanted = 0;
+  for (const PortAddress& own : pd.port().addresses) {
+    if (own.address.same_host(local)) wanted = own.partition_key;
+  }
+  std::optional<Partition> chosen;
+  for (uint16_t index = 0; index < std::max<uint16_t>(table_size, 1); ++index) {
+    __be16 entry = 0;
+    if (ibv_query_pkey(pd.context().verbs(), pd.port().number, index, &entry) != 0) {
+      return Failure{report_refusal(pd.context().name(), "to name its partition", errno)};
+    }
+    const Partition partition{index, ntohs(entry)};
+    if (wanted == 0 || partition.key == (wanted | kFullMember)) return partition;
+    if ((partition.key | kFullMember) == (wanted | kFullMember)) chosen = partition;
+  }
+  if (chosen) return *chosen;
+  LV_WARN(EP_CTRL, "%s is not in the partition %#x of %s; check the subnet manager's partitions",
+          pd.context().name(), wanted, local.host_text().c_str());
+  return Failure{-FI_EADDRNOTAVAIL};
+}
 
 // A port and its VLANs have the same link-local address, each in an entry of its own.
 bool is_entry_for(const ibv_gid_entry& entry, const Address& local) {
@@ -20,7 +46,7 @@ bool is_entry_for(const ibv_gid_entry& entry, const Address& local) {
 // The GID for the address, in RoCE version 2 if it has a choice.
 std::optional<ibv_gid_entry> choose_gid(const PdRef& pd, int table_size, const Address& local) {
   std::optional<ibv_gid_entry> chosen;
-  const bool any_will_do = !local.is_set() || is_infiniband(pd);
+  const bool any_will_do = !local.is_set() || pd.port().is_infiniband();
   for (uint32_t index = 0; index < static_cast<uint32_t>(std::min(table_size, 256)); ++index) {
     ibv_gid_entry entry{};
     if (ibv_query_gid_ex(pd.context().verbs(), pd.port().number, index, &entry, 0) != 0 ||
@@ -39,10 +65,8 @@ Result<DatagramSource> open_for_datagrams(const QueuePair& qp, const Address& lo
   const PdRef& pd = qp.pd();
   auto port = pd.query_port();
   if (!port) return port.failure();
-  __be16 partition_key = 0;
-  if (ibv_query_pkey(pd.context().verbs(), pd.port().number, 0, &partition_key) != 0) {
-    return Failure{report_refusal(pd.context().name(), "to name its partition", errno)};
-  }
+  auto partition = choose_partition(pd, port->pkey_tbl_len, local);
+  if (!partition) return partition.failure();
   const std::optional<ibv_gid_entry> gid = choose_gid(pd, port->gid_tbl_len, local);
   if (!gid) {
     LV_WARN(EP_CTRL, "%s has no GID for %s; call fi_getinfo again", pd.context().name(),
@@ -51,13 +75,15 @@ Result<DatagramSource> open_for_datagrams(const QueuePair& qp, const Address& lo
   }
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_RTR;
-  if (const int error = qp.modify(attributes, IBV_QP_STATE)) return Failure{error};
+  attributes.pkey_index = partition->index;
+  if (const int error = qp.modify(attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX))
+    return Failure{error};
   attributes.qp_state = IBV_QPS_RTS;
   if (const int error = qp.modify(attributes, IBV_QP_STATE | IBV_QP_SQ_PSN)) return Failure{error};
 
   DatagramSource source{{.qp_number = qp.number(),
                          .lid = port->lid,
-                         .partition_key = ntohs(partition_key),
+                         .partition_key = partition->key,
                          .service = local.port(),
                          .service_level = port->sm_sl},
                         static_cast<uint8_t>(gid->gid_index)};
@@ -77,7 +103,7 @@ Result<ibv_ah*> AddressHandles::to(const PdRef& pd, const DatagramSource& source
   path.sl = peer.service_level;
   path.port_num = pd.port().number;
   path.is_global =
-      !is_infiniband(pd) ||
+      !pd.port().is_infiniband() ||
       !std::equal(peer.gid.begin(), peer.gid.begin() + kSubnetPrefix, source.name.gid.begin());
   std::ranges::copy(peer.gid, path.grh.dgid.raw);
   path.grh.sgid_index = source.gid_index;

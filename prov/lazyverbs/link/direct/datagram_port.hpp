@@ -15,7 +15,8 @@ struct DatagramSource {
   uint8_t traffic_class = 0;
 };
 
-// Makes a new UD queue pair ready, and names it. `local` picks the GID on RoCE, and may be unset.
+// Makes a new UD queue pair ready, and names it. `local` picks the GID on RoCE and the P_Key on
+// InfiniBand, and may be unset.
 Result<DatagramSource> open_for_datagrams(const QueuePair& qp, const Address& local);
 
 // One address handle for each remote port. They stay until the end, because a send that is still on

@@ -18,7 +18,7 @@ uint32_t at_most(size_t wanted, int limit) {
 }  // namespace
 
 Pipe::Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, QueuePair qp,
-           uint32_t depth, uint32_t max_parts)
+           uint32_t max_parts)
     : transmit_queue_(plan.reporter.transmit_queue()),
       receives_(plan.shared_receives),
       reporter_(plan.reporter),
@@ -26,7 +26,7 @@ Pipe::Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, Que
       max_parts_(max_parts),
       hub_(std::move(hub)),
       demand_(demand),
-      sends_(qp.get(), depth, hub_->send_commons()),
+      sends_(qp.get(), qp.send_depth(), hub_->send_commons()),
       number_(qp.number()),
       qp_(std::move(qp)) {
   request_.opcode = IBV_WR_SEND;
@@ -60,8 +60,7 @@ Result<std::unique_ptr<Pipe>> Pipe::create(const PdRef& pd, Hubs& hubs, const Pl
   shape.send_cq = shape.receive_cq = (*hub)->cq();
   auto qp = QueuePair::create(pd, shape);
   if (!qp) return qp.failure();
-  std::unique_ptr<Pipe> pipe(
-      new Pipe(*hub, demand, plan, qp.take(), shape.sends, shape.send_parts));
+  std::unique_ptr<Pipe> pipe(new Pipe(*hub, demand, plan, qp.take(), shape.send_parts));
   [[maybe_unused]] const Hub* now_the_pipes = claim.release();
   pipe->max_message_ = is_datagram ? size_t{128} << port->active_mtu : port->max_msg_sz;
   pipe->events_ = std::make_unique<AsyncEvents>(pd.context(), pipe->qp_.get(), plan.wake);
@@ -115,7 +114,8 @@ int Pipe::post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt rec
   }
   if (fits) return sends_.post(request, request.send_flags, receipt);
 
-  auto detour = Detour::create(qp_.pd(), buffer.bytes);
+  auto detour =
+      Detour::create(qp_.pd(), buffer.bytes, is_read ? Slab::Use::ReadTarget : Slab::Use::Local);
   if (!detour) return detour.error();
   if (!is_read) detour->gather();
   parts[0] = detour->part();

@@ -75,7 +75,7 @@ class Pipe : Immovable {
 
  private:
   Pipe(std::shared_ptr<Hub> hub, const Demand& demand, const Plan& plan, QueuePair qp,
-       uint32_t depth, uint32_t max_parts);
+       uint32_t max_parts);
   int post_with_room(ibv_send_wr& request, const Buffer& buffer, Receipt receipt);
   void complete_other(const ibv_wc& completion) noexcept;
   void report(Receipt receipt, int error, int device_status);

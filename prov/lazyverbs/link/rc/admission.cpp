@@ -10,8 +10,12 @@ using enum Admission::Standing;
 
 // Requests are datagrams, and a lost one is repeated only after seconds.
 constexpr size_t kMaxBriskDials = 16;
-// After this a dial is probably to a dead node, and should not hold up the others.
+// A dial no longer holds up the others after this, if its peer's node does not answer.
 constexpr auto kBriskDial = 1s;
+// And after this in any case. Its peer is then stopped, rather than as busy as we are making it.
+constexpr auto kSlowDial = 8s;
+// The least recently used is sought among so many, and the next search goes on from there.
+constexpr size_t kCandidates = 32;
 // Long enough for a reply, and for a busy connection, for a rendezvous.
 constexpr auto kLeastStay = 5ms;
 constexpr auto kLeastBusyStay = 250ms;
@@ -34,8 +38,10 @@ size_t Admission::seats_for_dials() const { return std::max<size_t>(seats() / 2,
 
 size_t Admission::dials_allowed(Clock::time_point now) {
   size_t brisk = 0;
-  for (const Tenant& tenant : group(Dialing).members) {
-    if (now - tenant.since_ < kBriskDial) ++brisk;
+  List<Tenant>& dials = group(Dialing).members;
+  for (Tenant* tenant = dials.empty() ? nullptr : &dials.back();
+       tenant != nullptr && now - tenant->since_ < kSlowDial; tenant = dials.before(*tenant)) {
+    if (now - tenant->since_ < kBriskDial || !tenant->seems_unreachable()) ++brisk;
   }
   const size_t share = seats_for_dials();
   return std::min(share - std::min(share, count(Dialing)),
@@ -131,7 +137,10 @@ void Admission::free_seats(Clock::time_point now) {
 Admission::Tenant* Admission::least_recently_used(Clock::time_point now) {
   Tenant* best = nullptr;
   std::pair<bool, uint64_t> best_rank;
-  for (Tenant& tenant : group(Settled).members) {
+  List<Tenant>& settled = group(Settled).members;
+  for (size_t left = std::min(count(Settled), kCandidates); left != 0; --left) {
+    Tenant& tenant = settled.pop_front();
+    settled.push_back(tenant);
     const std::pair rank(tenant.is_busy(), tenant.last_use());
     const bool has_had_its_time = now - tenant.since_ >= (rank.first ? kLeastBusyStay : kLeastStay);
     if (has_had_its_time && (best == nullptr || rank < best_rank)) {

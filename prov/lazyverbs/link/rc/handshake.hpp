@@ -2,6 +2,7 @@
 // docs/wire-protocol.md is the specification.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 
@@ -24,6 +25,23 @@ enum class Refusal : uint8_t {
   WrongAddress = 4,
   NoResources = 5,
   WrongKey = 6,
+  // The request has waited too long behind others. The peer asks again, and its time starts afresh.
+  Busy = 7,
+  // It came in by another adapter than the endpoint's.
+  WrongAdapter = 8,
+};
+
+// A request that has waited longer is answered with Busy.
+inline constexpr std::chrono::seconds kLongestTimeInLine{1};
+
+// Packets of one byte, which are the link's own.
+enum class Signal : uint8_t {
+  // We have stopped posting, and all that we posted is complete.
+  Bye = 1,
+  // The endpoint is closing. A disconnect says so too, but is sent only once and may be lost.
+  Closed = 2,
+  // It stands in for an empty read, which may not follow another read.
+  Nothing = 3,
 };
 
 // The first six bytes keep their meaning in every version.

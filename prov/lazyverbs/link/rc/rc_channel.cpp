@@ -26,7 +26,13 @@ bool RcChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
   return phase_ == Phase::Open && posted(wire_->send(header, payload, receipt));
 }
 
+bool RcChannel::send_signal(Signal signal, Receipt receipt) {
+  return posted(wire_->send(bytes_of(signal), {}, receipt, IBV_SEND_SIGNALED));
+}
+
 bool RcChannel::read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) {
+  if (phase_ == Phase::Open && into.empty() && wire_->sends().is_reading())
+    return send_signal(Signal::Nothing, receipt);
   return phase_ == Phase::Open && posted(wire_->read(into, pin, from, receipt));
 }
 
@@ -34,14 +40,18 @@ bool RcChannel::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt rec
   return phase_ == Phase::Open && posted(wire_->write(from, pin, to, receipt));
 }
 
-Result<Pin> RcChannel::pin(Bytes range, PinFor purpose) {
-  return station_.environment().pins.pin(station_.queues()->pd(), range, purpose);
+Result<Pin> RcChannel::pin(Bytes range, PinFor purpose, MrDesc desc) {
+  return station_.environment().pins.pin(station_.queues()->pd(), range, purpose, desc);
 }
 
-// A read finds out by itself if the peer is gone. And Soft-RoCE refuses to repeat one whose
-// response was lost, once an empty request has followed it.
+bool RcChannel::request_news() {
+  wire_->request_news();
+  return wire_->sends().depends_only_on_own_completions();
+}
+
+// No marker goes while a read is under way, but that finds out by itself if the peer is gone.
 void RcChannel::probe() {
-  if (phase_ == Phase::Open && !wire_->is_reading()) posted(wire_->sends().post_marker());
+  if (phase_ == Phase::Open) posted(wire_->sends().post_marker());
   if (phase_ == Phase::Parked) want();
 }
 
@@ -52,6 +62,17 @@ bool RcChannel::flush(FlushMark& mark) {
   if (phase_ == Phase::Parting || (phase_ == Phase::Open && heard_bye_)) return false;
   if (awaits_peers_disconnect()) return false;
   return phase_ != Phase::Open || posted(wire_->sends().flush(mark));
+}
+
+// A peer that misses our disconnect would wait for its adapter to give up on us. This is only a
+// courtesy, and a stopped peer may have no buffer for it.
+bool RcChannel::announce_close() {
+  if (phase_ != Phase::Open) return true;
+  if (!std::exchange(said_closed_, true)) {
+    phase_started_ = Clock::now();
+    return !send_signal(Signal::Closed);
+  }
+  return wire_->sends().idle() || Clock::now() - phase_started_ > 100ms;
 }
 
 void RcChannel::abort(int error) {
@@ -132,8 +153,10 @@ void RcChannel::on_timer() {
     case Phase::Waiting:
       dial();
       break;
-    case Phase::Queued:
     case Phase::Dialing:
+      check_on_dial();
+      break;
+    case Phase::Queued:
     case Phase::Parked:
       break;
     case Phase::Accepting:
@@ -207,7 +230,7 @@ void RcChannel::finish() {
     events.on_lost(route, error);
   }
   if (request_) return accept();
-  had_parted || !wanted_ ? park() : wait(10ms);
+  had_parted || !wanted_ ? park() : wait_to_retry();
 }
 
 }  // namespace lazyverbs::rc

@@ -18,13 +18,15 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   void consider(QueueRef request, const Handshake& handshake) noexcept;
 
   bool send(Bytes header, IoSlice payload, Receipt receipt) override;
-  Result<Pin> pin(Bytes range, PinFor purpose) override;
+  Result<Pin> pin(Bytes range, PinFor purpose, MrDesc desc) override;
   size_t max_transfer() const override { return station_.queues()->max_transfer(); }
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
   void want() override;
   void probe() override;
+  bool request_news() override;
   bool flush(FlushMark& mark) override;
+  bool announce_close() override;
   bool on_signal(Bytes signal) override;
   bool is_dormant() const override;
   void abort(int error) override;
@@ -67,6 +69,10 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   bool waits_for_queue_pair(int error);
   void on_dial_failed(int error, Bytes data);
   void wait(Clock::duration pause);
+  void wait_to_retry();
+  void check_on_dial();
+  Clock::duration patience() const;
+  bool send_signal(Signal signal, Receipt receipt = {});
   void drop_attempt();
   void stop_dialing(int error);
   void open();
@@ -103,6 +109,8 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   bool hello_owed_ = false;
   bool said_bye_ = false;
   bool heard_bye_ = false;
+  bool said_closed_ = false;
+  uint8_t retries_ = 0;
 
   Station& station_;
   Route& route_;

@@ -7,11 +7,6 @@
 #include "link/rc/rc_channel.hpp"
 
 namespace lazyverbs::rc {
-namespace {
-
-constexpr std::byte kBye{1};
-
-}  // namespace
 
 uint64_t RcChannel::last_use() noexcept {
   // Express sends leave no trace, so the next must take the general path.
@@ -29,7 +24,10 @@ void RcChannel::vacate() noexcept {
 bool RcChannel::on_signal(Bytes signal) {
   // The connector's first packet, which only opens the connection.
   if (signal.empty()) return true;
-  if (signal.size() != 1 || signal[0] != kBye || std::exchange(heard_bye_, true)) return false;
+  const Signal kind = signal.size() == 1 ? static_cast<Signal>(signal[0]) : Signal();
+  if (kind == Signal::Closed) fail(-FI_ECONNRESET);
+  if (kind == Signal::Closed || kind == Signal::Nothing) return true;
+  if (kind != Signal::Bye || std::exchange(heard_bye_, true)) return false;
   timer_.arm({});
   return true;
 }
@@ -50,7 +48,7 @@ void RcChannel::continue_parting() {
   if (phase_ != Phase::Parting) return;
   SendQueue& sends = wire_->sends();
   if (!said_bye_ && (sends.idle() || posted(sends.flush(parting_mark_)))) {
-    said_bye_ = posted(wire_->send(bytes_of(kBye), {}, {}, IBV_SEND_SIGNALED));
+    said_bye_ = send_signal(Signal::Bye);
   } else if (said_bye_ && sends.idle()) {
     // This wakes a peer whose application does not poll.
     connection_->disconnect();

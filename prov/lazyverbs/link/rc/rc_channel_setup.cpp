@@ -11,7 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPauseAfterRefusal = 200ms;
+constexpr auto kFirstRetry = 50ms;
+constexpr auto kSlowestRetry = 2s;
 // The winner's request is already on its way; this only covers its failing.
 constexpr auto kWaitForWinner = 2s;
 
@@ -44,6 +45,24 @@ void RcChannel::wait(Clock::duration pause) {
   drop_attempt();
   phase_ = Phase::Waiting;
   timer_.arm(std::min(pause, deadline_ - Clock::now()));
+}
+
+void RcChannel::wait_to_retry() {
+  wait(backoff(kFirstRetry, retries_, kSlowestRetry));
+  if (retries_ < UINT8_MAX) ++retries_;
+}
+
+// The kernel repeats a request every four seconds, so peers that overflowed a backlog together
+// would do so again. Asking afresh, each at a time of its own, spreads them out.
+Clock::duration RcChannel::patience() const {
+  return backoff(6s, error_ == -FI_ETIMEDOUT ? 1 : 0, 12s);
+}
+
+void RcChannel::check_on_dial() {
+  if (!connection_->awaits_answer() || Clock::now() - phase_started_ < 2 * kLongestTimeInLine)
+    return timer_.arm(patience());
+  error_ = -FI_ETIMEDOUT;
+  wait({});
 }
 
 // Nothing was sent, so there is nothing to drain.
@@ -86,6 +105,7 @@ void RcChannel::dial() noexcept {
   if (Clock::now() >= deadline_) return stop_dialing(error_ != 0 ? error_ : -FI_ETIMEDOUT);
   if (!ask_for_seat(Admission::Standing::WantsToDial)) return;
   phase_ = Phase::Dialing;
+  timer_.arm(patience());
   const int error = without_exceptions([this] { return start_attempt(); });
   if (error != 0 && !waits_for_queue_pair(error)) stop_dialing(error);
 }
@@ -154,6 +174,7 @@ void RcChannel::on_established(Bytes data) {
   peer_incarnation_ = reply->incarnation;
   last_stale_attempt_ = reply->attempt;
   phase_started_ = Clock::now();
+  timer_.cancel();
   hello_owed_ = used_ = true;
   wire_->set_flowing(true);
   join_session(reply->session);
@@ -167,6 +188,7 @@ void RcChannel::open() {
     if (phase_ != Phase::Open) return;
     if (hello_owed_) return check_back_soon();
   }
+  retries_ = 0;
   station_.admission().note(*this, Admission::Standing::Settled);
   set_status(Status::Ready);
   station_.environment().events.on_ready(route_);
@@ -188,7 +210,15 @@ void RcChannel::on_dial_failed(int error, Bytes data) {
     return stop_dialing(-FI_ENOPROTOOPT);
   }
   const Refusal refusal = reply ? reply->refusal : Refusal::None;
+  // The peer is alive, and will get round to us.
+  if (refusal == Refusal::Crossed || refusal == Refusal::Busy)
+    deadline_ = Clock::now() + settings().connect_timeout;
   if (refusal == Refusal::Crossed) return wait(kWaitForWinner);
+  if (refusal == Refusal::Busy) return wait_to_retry();
+  if (refusal == Refusal::WrongAdapter) {
+    log_wrong_adapter(route_.address);
+    return stop_dialing(-FI_ENETUNREACH);
+  }
   if (refusal == Refusal::WrongKey) {
     AuthKey::log_mismatch(route_.address);
     return stop_dialing(-FI_EKEYREJECTED);
@@ -196,7 +226,7 @@ void RcChannel::on_dial_failed(int error, Bytes data) {
   if (refusal == Refusal::NoResources) error_ = -FI_EREMOTEIO;
   const bool worth_repeating = refusal == Refusal::Stale || refusal == Refusal::NoResources ||
                                error == -FI_ECONNABORTED || error == -FI_ETIMEDOUT;
-  worth_repeating ? wait(jittered(kPauseAfterRefusal)) : stop_dialing(error);
+  worth_repeating ? wait_to_retry() : stop_dialing(error);
 }
 
 }  // namespace lazyverbs::rc

@@ -37,9 +37,20 @@ void RcLink::on_request(QueueRef request) {
             peer.text().c_str(), request->local_address().text().c_str(), name().text().c_str());
     return station_.refuse(request, Refusal::WrongAddress);
   }
+  if (!request->is_on(station_.environment().protection_domain.port())) {
+    log_wrong_adapter(name());
+    return station_.refuse(request, Refusal::WrongAdapter);
+  }
+  if (handshake->incarnation == 0 || handshake->attempt == 0) {
+    LV_WARN(EP_CTRL, "refused %s, whose request is malformed; run one release on all nodes",
+            peer.text().c_str());
+    return request->reject({});
+  }
   if (!station_.environment().key.admits(*handshake, peer, name())) {
     return station_.refuse(request, Refusal::WrongKey);
   }
+  // Saying so is much quicker than accepting, and tells the peer that we are alive.
+  if (request->time_in_line() > kLongestTimeInLine) return station_.refuse(request, Refusal::Busy);
   Route& route = station_.environment().events.route_to(peer);
   if (!route.channel) route.channel = std::make_unique<RcChannel>(station_, route);
   // A channel in shared memory hears by itself if its peer has gone, so the next try finds none.

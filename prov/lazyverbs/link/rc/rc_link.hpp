@@ -60,6 +60,9 @@ template <class Events>
       continue;
     }
     wire->note_use();
+    if (wire->wants_news()) [[unlikely]] {
+      wire->give_news(events);
+    }
     do {
       const bool is_usual = completion->status == IBV_WC_SUCCESS && wire->flowing();
       if (is_usual && !SendQueue::is_send(*completion)) [[likely]] {

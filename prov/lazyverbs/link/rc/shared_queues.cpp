@@ -9,8 +9,8 @@ namespace lazyverbs::rc {
 namespace {
 
 // One less than a power of two, because adapters round up and keep one entry for themselves.
-constexpr uint32_t kSendEntries = 3071;
-constexpr uint32_t kOwnReceiveEntries = 28672;
+constexpr uint32_t kSendEntries = 7167;
+constexpr uint32_t kOwnReceiveEntries = 25600;
 constexpr uint32_t kInitialReceiveBuffers = 256;
 constexpr uint32_t kRefillBatch = 32;
 
@@ -23,7 +23,8 @@ SharedQueues::SharedQueues(const LinkEnvironment& environment, PdRef pd, uint32_
       pd_(std::move(pd)),
       send_commons_(pd_, send_entries),
       send_entries_(send_entries),
-      low_water_timer_(environment.executor, [this] { srq_ ? on_low_water() : look_in(); }),
+      low_water_timer_(environment.executor,
+                       [this] { srq_&& pd_.context().has_events() ? on_low_water() : look_in(); }),
       rearm_timer_(environment.executor, [this] { progress_automatically(); }) {
   staging_.part.addr = reinterpret_cast<uintptr_t>(staging_.packet.data());
   staging_.request.sg_list = &staging_.part;
@@ -63,8 +64,12 @@ int SharedQueues::create_srq() {
     low_water_timer_.arm({});
     return 0;
   }
-  receive_entries_ = std::min(
-      {static_cast<uint32_t>(settings().max_receive_buffers), as_count(limits.max_srq_wr), room});
+  // Under a low `ulimit -l`, most of it is left to the application.
+  const size_t affordable =
+      std::max<size_t>(lockable_memory() / 4 / kMaxPacket, kInitialReceiveBuffers);
+  receive_entries_ =
+      std::min({static_cast<uint32_t>(std::min(settings().max_receive_buffers, affordable)),
+                as_count(limits.max_srq_wr), room});
   ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {receive_entries_, 1, 0}};
   srq_ = {pd_, ibv_create_srq(pd_.get(), &wanted)};
   if (!srq_) return report_refusal(pd_.context().name(), "a shared receive queue", errno);
@@ -72,6 +77,7 @@ int SharedQueues::create_srq() {
   if (const int error = shared_receives_->add_buffers(kInitialReceiveBuffers)) return error;
   srq_events_.emplace(pd_.context(), srq_.get(), low_water_timer_);
   arm_low_water_event();
+  if (!pd_.context().has_events()) low_water_timer_.arm({});
   return 0;
 }
 
@@ -121,7 +127,7 @@ bool SharedQueues::claim_own_receives() {
   return true;
 }
 
-// A QP's own receive queue has no event for running low.
+// For when no event says that a receive queue runs low.
 void SharedQueues::look_in() {
   using namespace std::chrono_literals;
   low_water_timer_.arm(environment_.events.catch_up() ? 1ms : 250ms);

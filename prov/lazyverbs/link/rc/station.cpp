@@ -8,7 +8,7 @@ namespace lazyverbs::rc {
 Station::Station(const LinkEnvironment& environment, ConnectionManager& manager)
     : environment_(environment),
       manager_(manager),
-      incarnation_(random_word()),
+      incarnation_(random_word() | 1),
       admission_(environment.executor, settings().max_connections) {}
 
 int Station::open_queues() {

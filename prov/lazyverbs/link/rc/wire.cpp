@@ -15,14 +15,13 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, RemoteMemory remote = {}) {
 }  // namespace
 
 Wire::Wire(SharedQueues& queues, RcChannel& channel, Route& route, Timer& wake, QueuePair qp,
-           uint32_t depth, uint32_t posted)
-    : posted_with_last_read_(posted),
-      queues_(queues),
+           uint32_t posted)
+    : queues_(queues),
       staging_(queues.staging()),
       channel_(channel),
       route_(route),
       receives_(queues.shared_receives()),
-      sends_(qp.get(), depth, queues.send_commons(), posted),
+      sends_(qp.get(), qp.send_depth(), queues.send_commons(), posted),
       qp_(std::move(qp)),
       events_(queues.pd().context(), qp_.get(), wake) {}
 
@@ -45,7 +44,7 @@ Result<std::unique_ptr<Wire>> Wire::create(SharedQueues& queues, RcChannel& chan
                                    .receives = shared ? 0 : SharedQueues::kOwnReceiveDepth,
                                    .receive_parts = shared ? 0U : 1U});
   if (!qp) return qp.failure();
-  std::unique_ptr<Wire> wire(new Wire(queues, channel, route, wake, qp.take(), depth, posted));
+  std::unique_ptr<Wire> wire(new Wire(queues, channel, route, wake, qp.take(), posted));
   queues.wires().insert(wire->qp_.number(), *wire);
   if (shared) return wire;
 
@@ -75,10 +74,8 @@ int Wire::send(Bytes header, IoSlice payload, Receipt receipt, unsigned flags) {
 
 int Wire::read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) {
   ibv_send_wr request = request_for(IBV_WR_RDMA_READ, from);
-  const int error = pin == nullptr ? sends_.post_fetch(request, into, receipt)
-                                   : post_pinned(request, into, *pin, receipt);
-  if (error == 0) posted_with_last_read_ = sends_.posted();
-  return error;
+  return pin == nullptr ? sends_.post_fetch(request, into, receipt)
+                        : post_pinned(request, into, *pin, receipt);
 }
 
 int Wire::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) {

@@ -69,7 +69,13 @@ class Wire : Immovable {
   // An empty message, which the peer's link takes as the start of traffic.
   [[nodiscard]] int send_hello();
 
-  bool is_reading() const { return sends_.is_outstanding(posted_with_last_read_); }
+  // For Channel::request_news().
+  void request_news() { wants_news_ = true; }
+  bool wants_news() const { return wants_news_; }
+  void give_news(LinkEvents& events) {
+    wants_news_ = false;
+    events.on_news(route_);
+  }
 
   // Stops all traffic. Poll, and ask drained(), before destroying the wire: adapters discard the
   // completions of a destroyed QP, and shared receive buffers would be lost with them.
@@ -79,13 +85,13 @@ class Wire : Immovable {
 
  private:
   Wire(SharedQueues& queues, RcChannel& channel, Route& route, Timer& wake, QueuePair qp,
-       uint32_t depth, uint32_t posted);
+       uint32_t posted);
 
   int post_pinned(ibv_send_wr& request, Bytes range, const Pin& pin, Receipt receipt);
 
   bool flowing_ = false;
   bool marked_ = false;
-  uint32_t posted_with_last_read_;
+  bool wants_news_ = false;
   uint64_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;

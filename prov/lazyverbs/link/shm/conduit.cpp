@@ -83,8 +83,21 @@ bool Conduit::make_room(size_t size) {
       return true;
     }
   }
+  wants_room_ = true;
   wait_for_peer();
   return false;
+}
+
+// Other conduits share the bit, so it may not have been this peer that rang.
+void Conduit::look_for_room() {
+  if (peer_post_.room_wanted.load() != 0) return;
+  wants_room_ = false;
+  send_backlog();
+  give_news();
+}
+
+void Conduit::give_news() noexcept {
+  if (std::exchange(wants_news_, false)) board_.events().on_news(route_);
 }
 
 void Conduit::wait_for_peer() {
@@ -117,12 +130,13 @@ void Conduit::send_backlog() {
   while (!backlog_.empty() && make_room(backlog_.front().body.size())) {
     put(backlog_.front().kind, backlog_.front().body, {});
     backlog_.pop_front();
+    give_news();
   }
 }
 
 bool Conduit::may_put(size_t size) {
   // Answers go first, so that a stream of records cannot starve them.
-  resume();
+  send_backlog();
   return may_post() && backlog_.empty() && make_room(size);
 }
 
@@ -147,10 +161,12 @@ void Conduit::note_receipts() {
 void Conduit::deliver_receipts(LinkEvents& events) {
   while (!pending_.empty() && pending_.front().step == Pending::Step::Done) {
     const Receipt receipt = pending_.front().receipt;
+    lent_ -= pending_.front().lent;
     pending_.pop_front();
     if (receipt.tracked()) events.on_receipt(route_, receipt, 0, 0);
   }
   is_express_ = is_open_ && pending_.empty();
+  give_news();
 }
 
 void Conduit::fail_pending(LinkEvents& events, int error) {

@@ -73,7 +73,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   }
 
   [[nodiscard]] bool send(Bytes header, IoSlice payload, Receipt receipt);
-  [[nodiscard]] bool lend(Bytes packet, Receipt receipt);
+  [[nodiscard]] bool lend(Bytes packet, size_t lent, Receipt receipt);
   // With `direct`, the bytes are pulled across; without, they go through the ring.
   [[nodiscard]] bool read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt);
   [[nodiscard]] bool write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt);
@@ -91,12 +91,14 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   // Handles a batch of records. True if there may be more.
   template <class Events>
   bool drain(Events& events);
-  // Call it for a bell, which may also mean that the peer has made room.
-  void resume() {
-    if (!backlog_.empty()) [[unlikely]] {
-      send_backlog();
+  // A bell may also mean that the peer has made room.
+  void on_bell() {
+    if (wants_room_) [[unlikely]] {
+      look_for_room();
     }
   }
+  // For Channel::request_news().
+  void request_news() { wants_news_ = true; }
   void stop_reading() { reader_.stop(); }
   void deliver_receipts(LinkEvents& events);
   // After close() and the last drain: ends all that is still pending.
@@ -110,6 +112,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
  private:
   // As the depth of a send queue.
   static constexpr size_t kMaxPending = 128;
+  // This bounds what is on its way when the peer throttles us.
+  static constexpr size_t kMaxLent = size_t{1} << 20;
 
   // Something posted whose receipt is still to be delivered.
   struct Pending {
@@ -118,6 +122,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
     Step step = Step::Done;
     MutableBytes into{};
     RemoteMemory from{};
+    size_t lent = 0;
   };
   // A record of our own that found no room.
   struct Backlogged {
@@ -136,6 +141,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void put(RecordKind kind, Bytes header, IoSlice payload);
   void put_or_backlog(RecordKind kind, Bytes body);
   void send_backlog();
+  void look_for_room();
+  void give_news() noexcept;
   void add_pending(const Pending& pending);
   void note_receipts();
   void release_room();
@@ -155,6 +162,8 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   bool is_express_ = false;
   bool is_open_ = false;
   bool can_pull_ = false;
+  bool wants_room_ = false;
+  bool wants_news_ = false;
   Post& peer_post_;
   PeerPulse peer_pulse_;
   RingReader reader_;
@@ -179,6 +188,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   std::deque<Backlogged> backlog_;
   // Reads whose bytes are still to be pulled.
   size_t checking_ = 0;
+  size_t lent_ = 0;
   uint64_t answers_ = 0;
   uint64_t requests_seen_ = 0;
 };
@@ -202,6 +212,9 @@ template <class Events>
   }
   if (served_ != 0) [[unlikely]] {
     answer_served();
+  }
+  if (wants_news_) [[unlikely]] {
+    give_news();
   }
   return left == 0;
 }

@@ -24,8 +24,13 @@ bool Conduit::request(RecordKind kind, Bytes header, IoSlice bytes, const Pendin
   return true;
 }
 
-bool Conduit::lend(Bytes packet, Receipt receipt) {
-  return request(RecordKind::Loan, packet, {}, {receipt, Pending::Step::Writing});
+bool Conduit::lend(Bytes packet, size_t lent, Receipt receipt) {
+  if (lent_ + lent > kMaxLent ||
+      !request(RecordKind::Loan, packet, {},
+               {.receipt = receipt, .step = Pending::Step::Writing, .lent = lent}))
+    return false;
+  lent_ += lent;
+  return true;
 }
 
 bool Conduit::read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt) {
@@ -110,7 +115,7 @@ bool Conduit::on_request(RecordKind kind, Bytes body) {
   const uint64_t needed = kind == Write || kind == Fetch ? FI_REMOTE_WRITE : FI_REMOTE_READ;
   std::byte* target =
       regions_.resolve(access.target.key, access.target.address, access.size, needed);
-  if (target == nullptr && access.size != 0) {
+  if (target == nullptr && (access.size != 0 || kind == Write)) {
     // As on a device, nothing follows a refused access.
     answer_served();
     own_post().refused = requests_seen_;

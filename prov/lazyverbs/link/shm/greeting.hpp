@@ -14,20 +14,22 @@ inline constexpr uint32_t kGreetingMagic = 0x53565a4c;  // "LZVS"
 // The first six bytes keep their meaning in every version.
 struct Greeting {
   enum class Kind : uint8_t {
-    // From the dialer, with its pulse and its bell.
+    // From the dialer. It has no files: a stopped peer would keep them in flight.
     Hello = 0,
-    // From the acceptor, with the same and the segment.
+    // From the acceptor, with its pulse, its bell and the segment.
     Welcome = 1,
-    // From the dialer: it has mapped them all.
+    // From the dialer, which has mapped them all, with its own pulse and bell.
     Confirm = 2,
     // In place of a Welcome. Both sides are dialling, and the other attempt stands.
     Crossed = 3,
-    // In place of a Welcome. These two cannot share memory.
+    // In place of a Welcome or a Ready. These two cannot share memory.
     Refused = 4,
     // At any time later: the ring has waited long, so let the service thread read it.
     Nudge = 5,
     // In place of a Welcome.
     WrongKey = 6,
+    // From the acceptor: it has mapped those too.
+    Ready = 7,
   };
 
   uint32_t magic = kGreetingMagic;
@@ -38,9 +40,9 @@ struct Greeting {
   Address::Ip ip{};
   // The size that the dialer can afford, and then the one that the acceptor chose.
   uint32_t ring_size = 0;
-  // The bit to ring in the sender's bell.
+  // The bit to ring in the bell that comes with it.
   uint32_t bell_bit = 0;
-  // Of the sender's auth_key, in a Hello or a Welcome.
+  // Of the sender's auth_key, in a Hello, a Welcome or a Confirm.
   uint64_t proof = 0;
 };
 static_assert(sizeof(Greeting) == 40);

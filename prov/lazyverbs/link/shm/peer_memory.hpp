@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/prctl.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -7,6 +8,10 @@
 #include "base/result.hpp"
 
 namespace lazyverbs::shm {
+
+// Yama by default lets only a process's ancestors read it, and ranks are siblings or cousins. This
+// leaves the usual check, that the reader is the same user. Without Yama it fails, to no harm.
+inline void allow_pulls() { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); }
 
 // Copies from another process. Nothing in the provider writes to one: a stopped writer could
 // otherwise touch a buffer long after its owner has closed the endpoint.

@@ -1,8 +1,8 @@
 // A queue of records in shared memory, with one writer and one reader and no lock.
 //
 // A record starts on a cache line with one word, which the writer stores last. The reader watches
-// just that word, so a small message costs one transfer of one line. The memory is mapped with its
-// start repeated after its end, so no record wraps.
+// just that word, so a small message costs one transfer of one line. The memory goes on for
+// kMaxRecordSpan bytes past the ring's end, so no record wraps.
 #pragma once
 
 #include <atomic>

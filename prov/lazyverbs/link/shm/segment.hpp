@@ -29,6 +29,9 @@ struct Post {
 
 // The memory of one connection: a page with both posts, the acceptor's first, and then the ring
 // that each reads.
+//
+// A record may run past the end of its ring. There it finds the ring's start mapped again; or, if
+// the ring is smaller than a page, spare bytes.
 class Segment {
  public:
   enum class End : uint8_t { Acceptor, Dialer };
@@ -36,9 +39,12 @@ class Segment {
   static constexpr uint32_t kSmallestRing = 16 << 10;
   static constexpr uint32_t kLargestRing = 256 << 10;
 
-  static size_t file_size(uint32_t ring_size) { return page_size() + 2 * size_t{ring_size}; }
+  // For an endpoint whose rings have `ring_bytes` so far: early peers get large ones.
+  static uint32_t affordable_ring_size(size_t ring_bytes, size_t page = page_size());
+  static size_t file_size(uint32_t ring_size, size_t page = page_size());
   // Checks both, since they may come from the peer.
-  static Result<Segment> map(const Descriptor& file, uint32_t ring_size, End end);
+  static Result<Segment> map(const Descriptor& file, uint32_t ring_size, End end,
+                             size_t page = page_size());
 
   uint32_t ring_size() const { return ring_size_; }
   Post& own_post() const { return posts()[own_]; }
@@ -47,13 +53,13 @@ class Segment {
   RingWriter writer() const { return {ring(1 - own_), ring_size_}; }
 
  private:
-  static size_t overhang() { return whole_pages(kMaxRecordSpan); }
-  size_t ring_offset(size_t end) const { return page_size() + end * (ring_size_ + overhang()); }
-  std::byte* ring(size_t end) const { return memory_.data() + ring_offset(end); }
+  std::byte* ring(size_t end) const { return memory_.data() + first_ring_ + end * ring_stride_; }
   Post* posts() const { return reinterpret_cast<Post*>(memory_.data()); }
 
   Mapping memory_;
   uint32_t ring_size_ = 0;
+  uint32_t first_ring_ = 0;
+  uint32_t ring_stride_ = 0;
   size_t own_ = 0;
 };
 

@@ -8,6 +8,8 @@ namespace {
 
 constexpr Clock::duration kFirstCheck = std::chrono::milliseconds(1);
 constexpr Clock::duration kSlowestCheck = std::chrono::milliseconds(8);
+// A peer that ignores its nudges is stopped, and there may be thousands.
+constexpr Clock::duration kCheckOnStopped = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -24,7 +26,7 @@ bool ShmChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
   return conduit_ && conduit_->send(header, payload, receipt);
 }
 
-Result<Pin> ShmChannel::pin(Bytes /*range*/, PinFor purpose) {
+Result<Pin> ShmChannel::pin(Bytes /*range*/, PinFor purpose, MrDesc /*desc*/) {
   const bool pulls =
       purpose == PinFor::Receiving ? conduit_->can_pull() : conduit_->peer_can_pull();
   if (!pulls) return Failure{-FI_EPERM};
@@ -50,7 +52,10 @@ bool ShmChannel::flush(FlushMark& /*mark*/) {
 void ShmChannel::on_waiting(bool is_absent) noexcept {
   if (phase_ != Phase::Open) return;
   if (is_absent) socket_.send({.kind = Greeting::Kind::Nudge});
-  if (std::exchange(is_checking_, true)) return;
+  const bool has_revived =
+      check_delay_ > kSlowestCheck && conduit_->peer_activity() != activity_seen_;
+  if (has_revived) check_delay_ = kSlowestCheck;
+  if (std::exchange(is_checking_, true) && !has_revived) return;
   activity_seen_ = conduit_->peer_activity();
   timer_.arm(check_delay_);
 }
@@ -59,7 +64,7 @@ void ShmChannel::on_waiting(bool is_absent) noexcept {
 void ShmChannel::check_on_peer() {
   is_checking_ = false;
   const bool is_stuck = conduit_->is_waiting() && conduit_->peer_activity() == activity_seen_;
-  check_delay_ = std::min(2 * check_delay_, kSlowestCheck);
+  check_delay_ = std::min(2 * check_delay_, is_stuck ? kCheckOnStopped : kSlowestCheck);
   if (conduit_->is_waiting()) on_waiting(is_stuck);
 }
 
@@ -80,8 +85,8 @@ void ShmChannel::on_readable() {
       on_letter(*letter);
     } else if (letter.error() == -FI_EAGAIN) {
       break;
-    } else if (phase_ == Phase::Dialing) {
-      on_attempt_failed(letter.error());
+    } else if (phase_ != Phase::Open) {
+      on_setup_failed(letter.error());
     } else {
       on_broken(letter.error(), false);
     }
@@ -92,8 +97,12 @@ void ShmChannel::on_letter(Letter& letter) {
   const Greeting::Kind kind = letter.greeting.kind;
   if (phase_ == Phase::Dialing) {
     on_reply(letter);
-  } else if (phase_ == Phase::Accepting && kind == Greeting::Kind::Confirm) {
+  } else if (phase_ == Phase::Accepting && kind == Greeting::Kind::Confirm && segment_) {
+    on_confirm(letter);
+  } else if (phase_ == Phase::Confirming && kind == Greeting::Kind::Ready && !attached()) {
     open();
+  } else if (phase_ == Phase::Confirming && kind == Greeting::Kind::Refused) {
+    on_setup_failed(-FI_ECONNREFUSED);
   } else if (phase_ == Phase::Open && kind == Greeting::Kind::Nudge) {
     serve_nudge();
   } else {
@@ -104,10 +113,7 @@ void ShmChannel::on_letter(Letter& letter) {
 void ShmChannel::on_broken(int error, bool discard) noexcept {
   if (conduit_ && discard) conduit_->stop_reading();
   if (phase_ == Phase::Ending) return;
-  // Unless the peer has written, a failed acceptance can be hidden by dialling.
-  const bool is_unused = phase_ == Phase::Accepting && !discard &&
-                         conduit_->reader().position() == 0 && !conduit_->reader().has_record();
-  if (is_unused && wanted_) return wait({});
+  detach();
   phase_ = Phase::Ending;
   error_ = error;
   set_status(Status::Failing);
@@ -122,9 +128,13 @@ void ShmChannel::on_timer() {
     case Phase::Waiting:
       return dial(Socket::connect(route_.address));
     case Phase::Dialing:
-      return on_attempt_failed(-FI_ETIMEDOUT);
+    case Phase::Confirming:
+      return;
     case Phase::Accepting:
-      return on_broken(-FI_ETIMEDOUT, false);
+      // It may be this thread that is late.
+      on_readable();
+      if (phase_ == Phase::Accepting) on_setup_failed(-FI_ETIMEDOUT);
+      return;
     case Phase::Open:
       return check_on_peer();
     case Phase::Ending:

@@ -1,4 +1,5 @@
 // How a ShmChannel comes by its conduit.
+#include <sys/resource.h>
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/settings.hpp"
@@ -10,11 +11,10 @@ namespace {
 using namespace std::chrono_literals;
 using Say = Greeting::Kind;
 
-// The peer is busy, or has dropped this attempt for its own, or the user has more descriptors on
-// their way than `ulimit -n` allows.
+// The peer is busy, or has dropped this attempt.
 bool is_passing(int error) {
   return error == -FI_EAGAIN || error == -FI_ECONNRESET || error == -EPIPE ||
-         error == -ETOOMANYREFS || error == -FI_ENOBUFS;
+         error == -FI_ETIMEDOUT || error == -FI_ENOBUFS;
 }
 
 void log_trouble(const Address& peer, int error) {
@@ -36,39 +36,64 @@ int ShmChannel::take_socket(Socket socket) {
   return 0;
 }
 
-int ShmChannel::greet(Say kind, uint32_t ring_size, int segment) {
-  auto pulse = station_.pulse.file();
-  if (!pulse) return pulse.error();
-  const Switchboard& board = station_.board;
+int ShmChannel::greet(Say kind, std::span<const int> files) {
   const Greeting greeting{.kind = kind,
                           .port = station_.name.port(),
                           .ip = station_.name.as_ipv6(),
-                          .ring_size = ring_size,
+                          .ring_size = offered_ring_size_,
                           .bell_bit = bit_};
-  return socket_.send(
-      station_.environment.key.sign(greeting, station_.name, route_.address),
-      std::array{(*pulse)->get(), board.bell_file().get(), segment, board.bell_event().get()});
+  return socket_.send(station_.environment.key.sign(greeting, station_.name, route_.address),
+                      files);
 }
 
-int ShmChannel::build_conduit(Letter& letter, const Descriptor& segment, uint32_t ring_size) {
-  const bool accepts = letter.greeting.kind == Say::Hello;
+int ShmChannel::greet_with_files(Say kind, int segment) {
+  auto pulse = station_.pulse.file();
+  if (!pulse) return pulse.error();
+  station_.pulse.start();
+  const Switchboard& board = station_.board;
+  return greet(kind, std::array{(*pulse)->get(), board.bell_file().get(), segment,
+                                board.bell_event().get()});
+}
+
+int ShmChannel::build_conduit(Letter& letter, Segment segment) {
+  const size_t event = letter.greeting.kind == Say::Welcome ? 3 : 2;
   if (letter.greeting.bell_bit >= Bell::kBits) return -FI_EINVAL;
   auto pulse = PeerPulse::map(letter.files[0]);
   if (!pulse) return pulse.error();
-  auto bell = Bell::map(letter.files[1], std::move(letter.files[accepts ? 2 : 3]));
+  auto bell = Bell::map(letter.files[1], std::move(letter.files[event]));
   if (!bell) return bell.error();
-  auto memory =
-      Segment::map(segment, ring_size, accepts ? Segment::End::Acceptor : Segment::End::Dialer);
-  if (!memory) return memory.error();
   Conduit::Owner& owner = *this;
-  conduit_ =
-      std::make_unique<Conduit>(station_.board, owner, route_, station_.regions,
-                                Conduit::Parts{memory.take(), bell.take(), pulse.take(), bit_,
-                                               letter.greeting.bell_bit, socket_.peer_process()});
-  return 0;
+  withdraw_offer();
+  return without_exceptions([&] {
+    conduit_ = std::make_unique<Conduit>(
+        station_.board, owner, route_, station_.regions,
+        Conduit::Parts{std::move(segment), bell.take(), pulse.take(), bit_,
+                       letter.greeting.bell_bit, socket_.peer_process()});
+    return 0;
+  });
+}
+
+bool ShmChannel::try_sending_files() noexcept {
+  const int error = without_exceptions(
+      [this] { return phase_ == Phase::Accepting ? welcome() : greet_with_files(Say::Confirm); });
+  if (error != 0 && error != -ETOOMANYREFS) on_setup_failed(error);
+  return error != -ETOOMANYREFS;
+}
+
+void ShmChannel::on_files_refused() noexcept {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  LV_WARN(EP_CTRL,
+          "cannot share memory with %s: this user's processes keep more than %llu descriptors in "
+          "flight on Unix sockets; raise ulimit -n, or end the stopped process that holds them",
+          route_.address.text().c_str(), static_cast<unsigned long long>(files.rlim_cur));
+  socket_.send({.kind = Say::Refused});
+  give_up(-FI_EMFILE);
 }
 
 void ShmChannel::drop_attempt() {
+  detach();
+  segment_.reset();
   withdraw_offer();
   conduit_.reset();
   watch_.reset();
@@ -83,30 +108,38 @@ void ShmChannel::wait(Clock::duration pause) {
 
 void ShmChannel::give_up(int error) {
   drop_attempt();
+  if (!wanted_) return on_broken(error, false);
   phase_ = Phase::Unreachable;
   error_ = error;
   timer_.arm({});
 }
 
-void ShmChannel::on_attempt_failed(int error) {
+// Unless the peer has written, nothing is lost, and the failure can be hidden by dialling.
+void ShmChannel::on_setup_failed(int error) {
+  if (conduit_ && (conduit_->reader().position() != 0 || conduit_->reader().has_record()))
+    return on_broken(error, false);
   if (error == -FI_ECONNREFUSED) return give_up(error);
-  if (Clock::now() >= deadline_) return give_up(-FI_ETIMEDOUT);
-  if (is_passing(error)) return wait(jittered(20ms));
-  log_trouble(route_.address, error);
-  give_up(error);
+  if (!is_passing(error)) {
+    log_trouble(route_.address, error);
+    socket_.send({.kind = Say::Refused});
+    return give_up(error);
+  }
+  // A full backlog is a sign of life too.
+  if (!wanted_ || (Clock::now() >= deadline_ && error != -FI_EAGAIN)) return give_up(-FI_ETIMEDOUT);
+  wait(backoff(10ms, retries_++, 500ms));
 }
 
 void ShmChannel::dial(Result<Socket> socket) noexcept {
   wanted_ = true;
   phase_ = Phase::Dialing;
-  timer_.arm(deadline_ - Clock::now());
+
   offered_ring_size_ = station_.board.affordable_ring_size();
   station_.board.reserve(offered_ring_size_);
   const int error = !socket ? socket.error() : without_exceptions([&] {
     const int failure = take_socket(socket.take());
-    return failure != 0 ? failure : greet(Say::Hello, offered_ring_size_);
+    return failure != 0 ? failure : greet(Say::Hello);
   });
-  if (error != 0) on_attempt_failed(error);
+  if (error != 0) on_setup_failed(error);
 }
 
 void ShmChannel::on_reply(Letter& reply) {
@@ -125,15 +158,22 @@ void ShmChannel::on_reply(Letter& reply) {
   if (!station_.environment.key.admits(greeting, route_.address, station_.name)) {
     return give_up(-FI_EKEYREJECTED);
   }
-  if (greeting.ring_size > offered_ring_size_) return on_attempt_failed(-FI_EINVAL);
-  withdraw_offer();
-  int error =
-      without_exceptions([&] { return build_conduit(reply, reply.files[2], greeting.ring_size); });
-  if (error == 0) {
-    station_.pulse.start();
-    error = socket_.send({.kind = Say::Confirm});
-  }
-  error == 0 ? open() : on_attempt_failed(error);
+  if (greeting.ring_size > offered_ring_size_) return on_setup_failed(-FI_EINVAL);
+  deadline_ = Clock::now() + settings().connect_timeout;
+  auto segment = Segment::map(reply.files[2], greeting.ring_size, Segment::End::Dialer);
+  if (const int error = segment ? build_conduit(reply, segment.take()) : segment.error())
+    return on_setup_failed(error);
+  phase_ = Phase::Confirming;
+  station_.file_line.send(*this, true);
+}
+
+void ShmChannel::on_confirm(Letter& confirm) {
+  if (confirm.greeting.version != kWireVersion ||
+      !station_.environment.key.admits(confirm.greeting, route_.address, station_.name))
+    return on_setup_failed(-FI_ECONNREFUSED);
+  int error = build_conduit(confirm, std::move(*std::exchange(segment_, nullptr)));
+  if (error == 0) error = socket_.send({.kind = Say::Ready});
+  error == 0 ? open() : on_setup_failed(error);
 }
 
 bool ShmChannel::make_way(const Socket& socket) noexcept {
@@ -142,38 +182,34 @@ bool ShmChannel::make_way(const Socket& socket) noexcept {
   // Asked only now, because the peer hangs up on its own attempt before it answers ours.
   if (socket.has_hung_up()) return false;
   // The peer dials again only once it has let go of the connection that we hold.
-  if (phase_ == Phase::Accepting || phase_ == Phase::Open) on_broken(-FI_ECONNRESET, false);
+  if (phase_ == Phase::Confirming) on_setup_failed(-FI_ECONNRESET);
+  if (phase_ == Phase::Open) on_broken(-FI_ECONNRESET, false);
   if (phase_ == Phase::Ending) finish();
   return true;
 }
 
-int ShmChannel::welcome(Letter& hello) {
-  const uint32_t ring_size =
-      std::min(hello.greeting.ring_size, station_.board.affordable_ring_size());
-  auto segment = create_shared_file(Segment::file_size(ring_size));
+// The file is made anew for each try, so that those who wait in line hold none.
+int ShmChannel::welcome() {
+  auto file = create_shared_file(Segment::file_size(offered_ring_size_));
+  if (!file) return file.error();
+  auto segment = Segment::map(*file, offered_ring_size_, Segment::End::Acceptor);
   if (!segment) return segment.error();
-  if (const int error = build_conduit(hello, *segment, ring_size)) return error;
-  if (const int error = greet(Say::Welcome, ring_size, segment->get())) return error;
-  station_.pulse.start();
+  auto mapped = std::make_unique<Segment>(segment.take());
+  if (const int error = greet_with_files(Say::Welcome, file->get())) return error;
+  segment_ = std::move(mapped);
+  timer_.arm(settings().connect_timeout);
   return 0;
 }
 
-void ShmChannel::accept(Socket socket, Letter& hello) noexcept {
+void ShmChannel::accept(Socket socket, uint32_t largest_ring) noexcept {
   drop_attempt();
+  timer_.cancel();
   phase_ = Phase::Accepting;
-  timer_.arm(settings().connect_timeout);
-  const int error = without_exceptions([&] {
-    const int failure = take_socket(std::move(socket));
-    return failure != 0 ? failure : welcome(hello);
-  });
-  if (error == 0) return;
-  if (!is_passing(error)) {
-    log_trouble(route_.address, error);
-    socket_.send({.kind = Say::Refused});
-  }
-  drop_attempt();
-  phase_ = Phase::Waiting;
-  wanted_ ? on_attempt_failed(error) : on_broken(error, false);
+  deadline_ = Clock::now() + settings().connect_timeout;
+  offered_ring_size_ = std::min(largest_ring, station_.board.affordable_ring_size());
+  station_.board.reserve(offered_ring_size_);
+  const int error = without_exceptions([&] { return take_socket(std::move(socket)); });
+  error == 0 ? station_.file_line.send(*this, false) : on_setup_failed(error);
 }
 
 void ShmChannel::open() {

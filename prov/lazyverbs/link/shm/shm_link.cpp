@@ -49,29 +49,39 @@ bool ShmLink::dial(Route& route, bool insist) {
 }
 
 void ShmLink::on_call() {
+  constexpr int kCallersPerTurn = 32;
+  for (int i = 0; i < kCallersPerTurn && take_caller();) ++i;
+}
+
+// False if there is no point in asking for another now.
+bool ShmLink::take_caller() {
   auto socket = listener_.accept();
-  if (socket.error() == -FI_EAGAIN || socket.error() == -FI_ECONNABORTED) return;
+  if (socket.error() == -FI_EAGAIN || socket.error() == -FI_ECONNABORTED) return false;
   if (socket.error() == -FI_EACCES) {
     FI_WARN_SPARSE(&provider(), FI_LOG_EP_CTRL,
                    "%s refused another user's process; run all ranks of a node as one user\n",
                    name().text().c_str());
-    return;
+    return true;
   }
   if (callers_.empty() || !socket) timer_.arm(kHousekeeping);
   if (!socket) {
     LV_WARN(EP_CTRL, "%s cannot take a peer on this node: %s; raise ulimit -n",
             name().text().c_str(), describe(socket.error()));
     // The listener stays readable, and would keep the service thread spinning.
-    return watch_.reset();
+    watch_.reset();
+    return false;
   }
   std::list<Caller> one;
   one.push_back({socket.take(), nullptr, Clock::now() + settings().connect_timeout});
   auto watch = Watch::create(station_.environment.executor, one.front().socket.descriptor(),
                              [this, caller = one.begin()] { on_hello(caller); });
   // Without it the caller is cut off, and calls again.
-  if (!watch) return;
+  if (!watch) return false;
   one.front().watch = watch.take();
   callers_.splice(callers_.end(), one);
+  // Its greeting is usually there already.
+  on_hello(std::prev(callers_.end()));
+  return true;
 }
 
 void ShmLink::on_timer() {
@@ -115,7 +125,7 @@ void ShmLink::answer(Socket socket, Letter& hello) {
   if (!route.channel) route.channel = std::make_unique<ShmChannel>(station_, route);
   auto& channel = static_cast<ShmChannel&>(*route.channel);
   if (channel.outranks_peer()) return refuse(Greeting::Kind::Crossed);
-  channel.accept(std::move(socket), hello);
+  channel.accept(std::move(socket), greeting.ring_size);
 }
 
 }  // namespace lazyverbs::shm

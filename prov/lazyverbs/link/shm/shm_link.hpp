@@ -34,6 +34,7 @@ class ShmLink : Immovable {
 
   int watch_listener();
   void on_call();
+  bool take_caller();
   void on_hello(std::list<Caller>::iterator caller);
   void answer(Socket socket, Letter& hello);
   void on_timer();

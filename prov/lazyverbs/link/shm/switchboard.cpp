@@ -1,4 +1,6 @@
 #include "link/shm/switchboard.hpp"
+#include "base/settings.hpp"
+#include "link/shm/peer_memory.hpp"
 
 #include <sys/eventfd.h>
 
@@ -35,22 +37,13 @@ int Switchboard::open() {
   } else if (const int error = descriptor >= 0 ? environment_.reporter.watch(descriptor) : 0) {
     return error;
   }
+  if (settings().cross_process_copy) allow_pulls();
   bell_ = bell.take();
   bell_file_ = file.take();
   // From birth, either the bell is armed or its event is readable.
   rearm();
   environment_.events.on_link_opened();
   return 0;
-}
-
-// This keeps an endpoint's share of memory under 2 MiB up to 80 peers.
-uint32_t Switchboard::affordable_ring_size() const {
-  constexpr uint32_t kLarge = 128 << 10;
-  constexpr uint32_t kMedium = 32 << 10;
-  uint32_t size = Segment::kSmallestRing;
-  if (ring_bytes_ < 4 * kLarge + 8 * kMedium) size = kMedium;
-  if (ring_bytes_ < 4 * kLarge) size = kLarge;
-  return std::max(size, static_cast<uint32_t>(page_size()));
 }
 
 void Switchboard::add(Conduit& conduit, uint32_t ring_size) {

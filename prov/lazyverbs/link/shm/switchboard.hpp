@@ -27,9 +27,8 @@ class Switchboard : Immovable {
   LinkEvents& events() const { return environment_.events; }
 
   unsigned next_bit() { return next_bit_++ % Bell::kBits; }
-  // Early peers get large rings, and later ones small.
-  uint32_t affordable_ring_size() const;
-  // A dialer counts the size that it has offered until it is answered.
+  uint32_t affordable_ring_size() const { return Segment::affordable_ring_size(ring_bytes_); }
+  // A size that has been offered counts until there is a conduit.
   void reserve(uint32_t ring_size) { ring_bytes_ += ring_size; }
   void release(uint32_t ring_size) { ring_bytes_ -= ring_size; }
   void add(Conduit& conduit, uint32_t ring_size);
@@ -94,7 +93,7 @@ void Switchboard::answer_bell(Events& events) {
   for (uint64_t rung = bell_.take(); rung != 0; rung &= rung - 1) {
     const auto bit = static_cast<unsigned>(std::countr_zero(rung));
     for (Conduit& conduit : conduits_[bit]) {
-      conduit.resume();
+      conduit.on_bell();
       if (&conduit == polled_ || !conduit.reader().has_record()) continue;
       if (conduit.drain(events)) bell_.ring(bit);
       consider_polling(conduit);

@@ -1,0 +1,142 @@
+#include "protocol/flow_control.hpp"
+
+#include <algorithm>
+
+#include "base/settings.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// What any peer may have held, so that one's flood does not slow the others.
+constexpr size_t kAllowance = 16 * kKiB;
+constexpr size_t kMaxPeeks = 64;
+
+// Far above what can be on its way when a peer is throttled.
+size_t flood_margin() { return 64 * kMiB + settings().max_receive_buffers * kMaxPacket; }
+
+}  // namespace
+
+FlowControl::FlowControl(Outbox& outbox, const HeldMessages& held, const Matcher& tagged,
+                         const Matcher& untagged)
+    : outbox_(outbox),
+      held_(held),
+      tagged_(tagged),
+      untagged_(untagged),
+      limit_(settings().unexpected_limit),
+      flood_limit_(limit_ + flood_margin()) {}
+
+FlowControl::Throttled* FlowControl::find(const Peer* peer) {
+  const auto found = throttled_.find(peer);
+  return found != throttled_.end() ? &found->second : nullptr;
+}
+
+void FlowControl::throttle(Peer& peer) {
+  if (peer.held_bytes < kAllowance) return;
+  const auto [entry, is_new] = throttled_.try_emplace(&peer, peer);
+  if (is_new) start_listing(entry->second);
+}
+
+void FlowControl::resume_some(Peer& peer) noexcept try {
+  if (peer.held_bytes < kAllowance / 2 && throttled_.contains(&peer)) resume(peer);
+  while (held_.bytes() < limit_ / 2 && !throttled_.empty()) resume(throttled_.begin()->second.peer);
+} catch (const std::bad_alloc&) {
+  // The rest stay throttled, which is only slower, until the next message is taken.
+  return;
+}
+
+void FlowControl::resume(Peer& peer) {
+  outbox_.send_control(peer, Preamble({.type = PacketType::Throttle, .id = 0}));
+  throttled_.erase(&peer);
+}
+
+void FlowControl::start_listing(Throttled& state) {
+  if (++listings_ == 0) ++listings_;
+  outbox_.send_control(state.peer, Preamble({.type = PacketType::Throttle, .id = listings_}));
+  state.detach();
+  state.listing = listings_;
+  state.newest.reset();
+  state.is_at_end = false;
+  for (Peek& each : state.peeks) each.is_current = true;
+}
+
+// Now, or else at the end of this listing.
+void FlowControl::list_again(Throttled& state) noexcept try {
+  state.detach();
+  if (state.newest && state.is_at_end) start_listing(state);
+} catch (const std::bad_alloc&) {
+  outbox_.abort_for_memory(state.peer);
+}
+
+std::optional<uint64_t> FlowControl::newest_receive_for(const Listed& message, uint32_t listing) {
+  const Throttled* state = find(message.arrival.source);
+  if (state == nullptr || state->listing != listing) return std::nullopt;
+  if (!state->newest) return UINT64_MAX;
+  return (*state->newest)[(message.arrival.label.flags & FI_TAGGED) != 0 ? 1 : 0];
+}
+
+void FlowControl::on_listed(const Listed& message, bool is_taken, bool is_last) {
+  const auto& [source, label, size] = message.arrival;
+  Throttled& state = *find(source);
+  if (!is_taken && !state.newest) {
+    state.newest = {untagged_.sequence(), tagged_.sequence()};
+    settled_.push_back(state);
+  }
+  for (Peek& each : state.peeks) {
+    if (each.found) {
+      if (is_taken && each.found->sender_id == message.sender_id) each.found.reset();
+    } else if (!is_taken && each.is_current && (label.flags & FI_TAGGED) != 0 &&
+               each.pattern.matches(source, label.tag)) {
+      each.found = message;
+    }
+  }
+  state.is_at_end = is_last;
+  if (!state.attached()) list_again(state);
+}
+
+void FlowControl::on_posted(const Pattern& pattern) noexcept {
+  if (pattern.source == nullptr) {
+    while (!settled_.empty()) list_again(settled_.front());
+  } else if (Throttled* state = find(pattern.source)) {
+    list_again(*state);
+  }
+}
+
+std::optional<Listed> FlowControl::peek(const Pattern& pattern) {
+  if (pattern.source != nullptr) {
+    Throttled* state = find(pattern.source);
+    return state != nullptr ? peek(*state, pattern) : std::nullopt;
+  }
+  for (auto& [peer, state] : throttled_) {
+    if (std::optional<Listed> found = peek(state, pattern)) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<Listed> FlowControl::peek(Throttled& state, const Pattern& pattern) {
+  const auto known = std::ranges::find(state.peeks, pattern, &Peek::pattern);
+  if (known != state.peeks.end()) return known->found;
+  if (state.peeks.size() == kMaxPeeks) {
+    // Others get their turn once these have had a whole listing.
+    if (state.newest && !(state.attached() && state.is_at_end)) return std::nullopt;
+    state.peeks.erase(state.peeks.begin(), state.peeks.begin() + kMaxPeeks / 2);
+  }
+  state.peeks.push_back({.pattern = pattern, .is_current = !state.newest});
+  list_again(state);
+  return std::nullopt;
+}
+
+void FlowControl::on_claimed(const Listed& message) noexcept {
+  Throttled& state = *find(message.arrival.source);
+  for (Peek& each : state.peeks) {
+    if (each.found && each.found->sender_id == message.sender_id) each.found.reset();
+  }
+  try {
+    outbox_.send_control(state.peer, Preamble({.type = PacketType::Held, .id = message.sender_id}));
+    // The listing under way may still name it.
+    start_listing(state);
+  } catch (const std::bad_alloc&) {
+    outbox_.abort_for_memory(state.peer);
+  }
+}
+
+}  // namespace lazyverbs
