@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 
 void fail(const char* what, const char* why) {
@@ -23,6 +24,16 @@ static void* map(size_t size, int sharing) {
 
 void* allocate(size_t size) { return memset(map(size, MAP_PRIVATE), 0, size); }
 void* allocate_shared(size_t size) { return map(size, MAP_SHARED); }
+
+void lift_limits(void) {
+  const int resources[] = {RLIMIT_NOFILE, RLIMIT_MEMLOCK};
+  for (size_t i = 0; i < sizeof resources / sizeof *resources; i++) {
+    struct rlimit limit;
+    if (getrlimit(resources[i], &limit)) fail_call("getrlimit");
+    limit.rlim_cur = limit.rlim_max;
+    if (setrlimit(resources[i], &limit)) fail_call("setrlimit");
+  }
+}
 
 size_t parse_count(const char* text, size_t least, size_t most) {
   char* end = NULL;

@@ -11,6 +11,8 @@ __attribute__((noreturn)) void fail_call(const char* call);
 void* allocate(size_t size);
 // Zeroed, and shared with processes that are forked later.
 void* allocate_shared(size_t size);
+// To the hard limits on descriptors and locked memory, for a process that stands in for many.
+void lift_limits(void);
 size_t parse_count(const char* text, size_t least, size_t most);
 double seconds_now(void);
 // The time of the fastest of so many calls, since anything else that runs only adds time.

@@ -44,6 +44,7 @@ static inline ssize_t try_send(const uint64_t* word, uint64_t tag, enum SendKind
                   &sender.contexts[tag]);
 }
 
+#include "crowd.h"
 #include "fabric_window.h"
 
 static struct fi_info* offer_on_second_domain(void) {
@@ -84,6 +85,7 @@ static const char* open_path(struct Window* window, struct Setup setup) {
 }
 
 static void close_path(void) {
+  crowd_end();
   rdm_close_endpoint(&sender.endpoint);
   rdm_close_endpoint(&receiver.endpoint);
   if (target) CALL(fi_close, &target->fid);
@@ -157,6 +159,45 @@ static void send_other_messages(void) {
   }
 }
 
+static char crowd_names[CrowdSize][RdmNameSize];
+static fi_addr_t crowd[CrowdSize];
+
+static void send_to_crowd(void) {
+  enum { SendsToEach = 10 };
+  static struct fi_context2 contexts[SendsToEach];
+  crowd_start(crowd_names);
+  for (int peer = 0; peer < CrowdSize; peer++) {
+    struct Due due = {.sends = SendsToEach};
+    crowd[peer] = rdm_insert(&sender.domain, crowd_names[peer]);
+    for (int i = 0; i < SendsToEach; i++) {
+      while (must_retry(
+          fi_tsend(sender.endpoint.ep, crowd, sizeof *crowd, NULL, crowd[peer], 0, &contexts[i]),
+          &due))
+        usleep(1000);
+    }
+    while ((due.sends -= take_completions(&sender)) > 0) usleep(1000);
+  }
+}
+
+// With the tags of the window, and ahead of its receives.
+static void post_for_crowd(void) {
+  static struct fi_context2 contexts[CrowdSize][WindowSize];
+  for (int peer = 0; peer < CrowdSize; peer++) {
+    const fi_addr_t from = rdm_insert(&receiver.domain, crowd_names[peer]);
+    for (uint64_t tag = 0; tag < WindowSize; tag++) {
+      CALL(fi_trecv, receiver.endpoint.ep, NULL, 0, NULL, from, tag, 0, &contexts[peer][tag]);
+    }
+  }
+}
+
+static void stop_and_fill_crowd(void) {
+  static const char filler[1024];
+  crowd_pause();
+  for (int peer = 0; peer < CrowdSize; peer++) {
+    while (fi_tinject(sender.endpoint.ep, filler, sizeof filler, crowd[peer], 0) == 0) continue;
+  }
+}
+
 const struct Path path = {.open = open_path,
                           .close = close_path,
                           .move_window = move_window,
@@ -165,4 +206,8 @@ const struct Path path = {.open = open_path,
                           .ping_pong = ping_pong,
                           .poll_empty = poll_empty,
                           .post_other_receives = post_other_receives,
-                          .send_other_messages = send_other_messages};
+                          .send_other_messages = send_other_messages,
+                          .serve_crowd = crowd_serve,
+                          .send_to_crowd = send_to_crowd,
+                          .post_for_crowd = post_for_crowd,
+                          .stop_and_fill_crowd = stop_and_fill_crowd};

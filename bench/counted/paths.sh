@@ -18,6 +18,11 @@ declare -A LIMITS=(
 RELATIVE_LIMITS=(
   'lazyverbs posted 110 lazyverbs inject'
   'lazyverbs unexpected 110 lazyverbs inject'
+  'lazyverbs many_peers 110 lazyverbs inject'
+  'lazyverbs directed 110 lazyverbs inject'
+  'local-lazyverbs many_peers 110 local-lazyverbs inject'
+  'local-lazyverbs directed 110 local-lazyverbs inject'
+  'local-lazyverbs full_peers 110 local-lazyverbs inject'
   'local-lazyverbs posted 110 local-lazyverbs inject'
   'local-lazyverbs unexpected 110 local-lazyverbs inject'
   'msg-lazyverbs inject 100 msg-verbs inject'
@@ -37,12 +42,13 @@ add_path() {
 }
 
 add_path bare-verbs probe_verbs bare-verbs ping_pong write
-add_path lazyverbs probe_tagged lazyverbs ping_pong write thread_safe more matching
+add_path lazyverbs probe_tagged lazyverbs ping_pong write thread_safe more matching crowd
 add_path delivery probe_tagged lazyverbs delivery
 add_path rxm probe_tagged rxm ping_pong write thread_safe
 add_path ucx probe_ucx ucx ping_pong write thread_safe
 add_path msg-lazyverbs probe_msg lazyverbs
 add_path msg-verbs probe_msg verbs
-add_path local-lazyverbs probe_tagged local-lazyverbs local ping_pong write thread_safe matching
+add_path local-lazyverbs probe_tagged local-lazyverbs local ping_pong write thread_safe matching \
+  crowd
 add_path local-shm probe_tagged local-shm local ping_pong write thread_safe
 add_path local-ucx probe_ucx local-ucx local ping_pong write thread_safe

@@ -84,8 +84,23 @@ static void count_past(const char* name, void (*add_clutter)(void)) {
   path.close();
 }
 
+// Each kind of clutter stays for the next.
+static void count_beside_crowd(void) {
+  open_warm((struct Setup){0});
+  path.send_to_crowd();
+  count_rounds("many_peers", inject_window, Rounds);
+  path.post_for_crowd();
+  count_rounds("directed", inject_window, Rounds);
+  if (has_word("local")) {
+    path.stop_and_fill_crowd();
+    count_rounds("full_peers", inject_window, Rounds);
+  }
+  path.close();
+}
+
 int main(int argc, char** argv) {
   words = argv + (argc > 0);
+  if (wants("serve_crowd", path.serve_crowd)) path.serve_crowd();
   if (has_word("local")) settle_microseconds = 1000;
   // Ends a probe that lost a message, at no cost to the loops being counted.
   alarm(DeadlineSeconds);
@@ -114,5 +129,6 @@ int main(int argc, char** argv) {
     count_past("posted", path.post_other_receives);
     count_past("unexpected", path.send_other_messages);
   }
+  if (wants("crowd", path.serve_crowd)) count_beside_crowd();
   return EXIT_SUCCESS;
 }

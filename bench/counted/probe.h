@@ -46,6 +46,11 @@ struct Path {
   void (*poll_empty)(void);
   void (*post_other_receives)(void);
   void (*send_other_messages)(void);
+  // Many other peers, in another process; see crowd.h.
+  void (*serve_crowd)(void);
+  void (*send_to_crowd)(void);
+  void (*post_for_crowd)(void);
+  void (*stop_and_fill_crowd)(void);
 };
 
 extern const struct Path path;

@@ -9,6 +9,7 @@ needs_device() { [[ $1 != @(local|mpi)-* ]]; }
 
 # select_contestant NAME TREE: exports its environment.
 select_contestant() {
+  as_user=("${as_user[0]}" --unlimited-memlock) # Only lazyverbs does without.
   case $1 in
     lazyverbs) select_provider lazyverbs "$2" && export FI_LAZYVERBS_SHM=0 ;;
     local-lazyverbs | mpi-lazyverbs)

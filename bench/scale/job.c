@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
+
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -36,7 +36,8 @@ void job_quiet_barrier(struct Job* job) {
 static void run_process(struct Job* job, void (*body)(struct Job*)) {
   // Not SIGTERM: libraries that libfabric loads catch it, and may hang as they exit.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  struct fi_info* offers = rdm_find_offers(0, FI_THREAD_DOMAIN, 0);
+  if (job->count > 1) lift_limits();
+  struct fi_info* offers = rdm_find_offers(job->caps, FI_THREAD_DOMAIN, 0);
   job->domain = rdm_open_domain(rdm_routable_offer(offers), job->ranks);
   for (size_t i = 0; i < job->count; i++) {
     job->endpoints[i] = rdm_open_endpoint(&job->domain);
@@ -54,18 +55,16 @@ static void run_process(struct Job* job, void (*body)(struct Job*)) {
   fi_freeinfo(offers);
 }
 
-static void allow_many_descriptors(void) {
-  struct rlimit limit;
-  if (getrlimit(RLIMIT_NOFILE, &limit)) fail_call("getrlimit");
-  limit.rlim_cur = limit.rlim_max;
-  if (setrlimit(RLIMIT_NOFILE, &limit)) fail_call("setrlimit");
+void job_run(size_t processes, size_t ranks, size_t ranks_in_first, void (*body)(struct Job*)) {
+  job_run_with(0, processes, ranks, ranks_in_first, body);
 }
 
-void job_run(size_t processes, size_t ranks, size_t ranks_in_first, void (*body)(struct Job*)) {
+void job_run_with(uint64_t caps, size_t processes, size_t ranks, size_t ranks_in_first,
+                  void (*body)(struct Job*)) {
   static struct Job job;
-  job = (struct Job){.processes = processes, .ranks = ranks};
+  job = (struct Job){.caps = caps, .processes = processes, .ranks = ranks};
   job.board = allocate_shared(sizeof *job.board);
-  allow_many_descriptors();
+
   for (size_t process = 0; process < processes; process++, job.first += job.count) {
     job.count = process == 0 ? ranks_in_first : (ranks - job.first) / (processes - process);
     const pid_t child = fork();

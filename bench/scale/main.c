@@ -13,7 +13,13 @@ static const struct {
              {"bare", test_bare_connection, 1, MaxRanks},
              {"star", test_star, 1, MaxRanks - 1},
              {"all-to-all", test_all_to_all, 2, MaxRanks},
-             {"node", test_node, 2, 256}};
+             {"node", test_node, 2, 256},
+             {"first-contact", test_first_contact, 2, 512},
+             {"ring", test_ring, 2, MaxRanks},
+             {"flood", test_flood, 1, 256},
+             {"directed", test_directed, 1, MaxRanks - 1},
+             {"cancel", test_cancel, 1, 1000000},
+             {"stopped", test_stopped, 1, MaxRanks - 2}};
 
 int main(int argc, char** argv) {
   for (size_t i = 0; argc == 3 && i < sizeof tests / sizeof *tests; i++) {
@@ -21,5 +27,5 @@ int main(int argc, char** argv) {
     tests[i].run(parse_count(argv[2], tests[i].least, tests[i].most));
     return EXIT_SUCCESS;
   }
-  fail("usage", "scale {av|bare|star|all-to-all|node} COUNT; see bench/scale/run-scale --help");
+  fail("usage", "scale TEST COUNT; see bench/scale/run-scale --help");
 }

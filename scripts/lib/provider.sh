@@ -5,6 +5,8 @@
 # FI_PROVIDER_PATH if that is set, and else from build/release.
 select_provider() {
   export FI_PROVIDER=$1
+  as_user=("${as_user[0]}")
+  [[ $1 == lazyverbs ]] || as_user+=(--unlimited-memlock)
   case $1 in
     lazyverbs | 'lazyverbs;'*)
       [[ $1 == lazyverbs ]] || export FI_LAZYVERBS_LAYERING=1

@@ -4,6 +4,9 @@
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 
+# Goes before a command that is tested or measured. select_provider may add an option.
+as_user=("$checkout/scripts/lib/as-user")
+
 # An ordinary user's PATH lacks these on Debian, and depmod and tc live there.
 [[ :$PATH: == *:/usr/sbin:* ]] || PATH+=:/usr/sbin:/sbin
 

@@ -1,11 +1,52 @@
 // Messages that nobody receives: past the cap, they wait at their sender.
 #include <criterion/criterion.h>
+#include <rdma/fi_tagged.h>
+#include <unistd.h>
+#include <deque>
 
 #include "faults/support/audit.hpp"
 #include "faults/wrapper/control.hpp"
+#include "support/peer_process.hpp"
+#include "support/ports.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 using namespace faults;
+
+Test(floods, small_messages_from_many_peers_take_the_limit_and_little_more) {
+  constexpr size_t kPeers = 4;
+  constexpr uint64_t kEach = 8000;
+  set_setting("FI_LAZYVERBS_UNEXPECTED_LIMIT", "1M");
+  PeerProcess flooders([](Channel& parent) {
+    require_unlimited_locked_memory();
+    const Address name = parent.exchange({});
+    std::deque<Node> nodes(kPeers);
+    for (Node& node : nodes) {
+      const fi_addr_t receiver = node.insert(name);
+      Send(node, receiver, {.tag = 2}).expect_done();
+      for (uint64_t i = 0; i < (is_testing_shared_memory() ? kEach : kEach / 4); ++i) {
+        CHECK_EQ(retry_while_busy([&] { return fi_tinject(node.ep(), &i, sizeof i, receiver, 1); }),
+                 0);
+      }
+      Send(node, receiver, {.tag = 3}).expect_done();
+    }
+    parent.meet();
+    // They would otherwise wait for it to take them all.
+    _exit(EXIT_SUCCESS);
+  });
+  const Audit audit;
+  {
+    Node receiver({.port = 1});
+    const size_t heap_before = wrapper::held_heap_bytes();
+    flooders.exchange(receiver.name());
+    for (size_t peer = 0; peer < kPeers; ++peer)
+      Receive(receiver, {.tag = 3}).expect(Message{.tag = 3});
+    CHECK_LE(wrapper::held_heap_bytes() - heap_before, 2 * kMiB);
+    flooders.meet();
+    flooders.join();
+  }
+  audit.expect_nothing_held();
+}
 
 Test(floods, memory_is_capped_and_order_holds) {
   constexpr uint64_t kBurst = 16;

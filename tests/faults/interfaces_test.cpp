@@ -8,6 +8,7 @@
 #include "faults/support/scratch_devices.hpp"
 #include "support/buffer.hpp"
 #include "support/files.hpp"
+#include "support/log_capture.hpp"
 
 using namespace faults;
 
@@ -236,6 +237,43 @@ void use_link_local_addresses(Board& /*board*/) {
   expect_traffic({"fe80::a:1%scratch0", "fe80::a:2%scratch1"});
 }
 
+// As when one adapter answers ARP for another.
+void arrive_on_another_adapter(Board& /*board*/) {
+  run_ip(R"(address add fe80::a:1/64 dev scratch0 nodad
+address add fe80::a:2/64 dev scratch0 nodad
+address add fe80::a:2/64 dev scratch1 nodad)");
+  await_gid(kNear, "scratch0", "fe80::a:2");
+  await_gid(kFar, "scratch1", "fe80::a:2");
+  capture_log();
+  End caller("fe80::a:1%scratch0", FI_EP_RDM);
+  End callee("fe80::a:2%scratch0", FI_EP_RDM);
+  run_ip("address del fe80::a:2/64 dev scratch0");
+  join(caller, callee);
+  Ticket send = nullptr;
+  CHECK_EQ(caller.site.post(send,
+                            [&](void* context) {
+                              return fi_send(caller.site.ep(), "", 0, nullptr, caller.peer,
+                                             context);
+                            }),
+           0);
+  CHECK_EQ(-caller.site.await(send).error, -FI_ENETUNREACH);
+  CHECK(take_log().find("arp_ignore=1 and arp_announce=2") != std::string::npos);
+}
+
+// Soft-RoCE makes a device's GUID from the hardware address that its interface has at that moment.
+void use_one_guid_twice(Board& /*board*/) {
+  ScratchDevices::delete_far_device();
+  run_shell(
+      "set -e; own=$(cat /sys/class/net/scratch1/address)\n"
+      "ip link set scratch1 address $(cat /sys/class/net/scratch0/address)\n"
+      "rdma link add scratch1 type rxe netdev scratch1\n"
+      "ip link set scratch1 address $own");
+  await_gid(kFar, "scratch1", ScratchDevices::kFarHost);
+  CHECK_EQ(read_file("/sys/class/infiniband/scratch0/node_guid"),
+           read_file("/sys/class/infiniband/scratch1/node_guid"));
+  expect_traffic({ScratchDevices::kNearHost, ScratchDevices::kFarHost});
+}
+
 void use_new_device(Board& /*board*/) {
   ScratchDevices::delete_far_device();
   // With a connection open, librdmacm has its list of devices too.
@@ -267,4 +305,10 @@ void on_scratch_devices(void (*body)(Board&)) {
 
 Test(interfaces, a_second_address_and_a_vlan) { on_scratch_devices(use_more_addresses); }
 Test(interfaces, link_local_addresses) { on_scratch_devices(use_link_local_addresses); }
+Test(interfaces, a_request_on_another_adapter_is_refused) {
+  on_scratch_devices(arrive_on_another_adapter);
+}
+
+Test(interfaces, two_devices_with_one_guid) { on_scratch_devices(use_one_guid_twice); }
+
 Test(interfaces, a_device_added_later) { on_scratch_devices(use_new_device); }

@@ -1,8 +1,6 @@
 // A limit gives an error that names it and its remedy, and the same call works once there is room.
 #include <criterion/criterion.h>
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "faults/support/audit.hpp"
@@ -11,6 +9,7 @@
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
 #include "support/rdma_cgroup.hpp"
+#include "support/user.hpp"
 
 using namespace faults;
 
@@ -102,27 +101,16 @@ void allow_two_queue_pairs(const Setting& setting) {
   CHECK_LE(ResourceCounter().count().qps, 2);
 }
 
-void limit_locked_memory(rlim_t bytes) {
-  rlimit limit{};
-  CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
-  limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
-  CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
-}
-
 void refuse_locked_memory(const Setting& setting) {
-  // Root is otherwise exempt. Threads made later inherit this.
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct none[2] = {};
-  CHECK_EQ(syscall(SYS_capset, &header, none), 0);
   Site site;
   const Target target(site, setting.next_peer());
   for (const rlim_t bytes : {0U, 65536U}) {
-    limit_locked_memory(bytes);
+    set_soft_limit(RLIMIT_MEMLOCK, bytes);
     expect_refusal(target, "refused", "ulimit -l");
   }
-  limit_locked_memory(RLIM_INFINITY);
+  set_soft_limit(RLIMIT_MEMLOCK, rlim_t{8} << 20U);
   expect_success(target, kEager);
-  limit_locked_memory(pinned_bytes());
+  set_soft_limit(RLIMIT_MEMLOCK, pinned_bytes());
   for (const Protocol& protocol : {kPieces, kLargeRma}) expect_success(target, protocol);
 }
 

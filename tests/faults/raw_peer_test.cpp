@@ -59,7 +59,7 @@ std::vector<Offence> offences() {
   const Header atomic{.type = Type::Atomic, .id = kFetchSumOfOneWord};
   std::vector<Offence> all = {
       {"a short header", {"\x01\x01"}},
-      {"an unknown signal", {"\x02"}},
+      {"an unknown signal", {"\x7f"}},
       {"no type", {pack(Header{})}},
       {"an unknown type", {pack(Header{.type = Type{200}})}},
       {"an unknown flag", {pack(Header{.type = Type::Message, .flags = 0x80})}},
@@ -70,6 +70,7 @@ std::vector<Offence> offences() {
       {"a Start below its body", {pack(Header{.type = Type::Start, .id = 1}) + "more"}},
       {"a Start in a message", {start, start}},
       {"More past the end", {start, pack(Header{.type = Type::More}) + "far too many bytes"}},
+      {"a short Listed", {pack(Header{.type = Type::Listed}, uint64_t{1})}},
       {"a short Offer", {pack(Header{.type = Type::Offer}, uint64_t{1})}},
       {"a grant beyond its Offer",
        {pack(Header{.type = Type::Offer}, uint64_t{1}, wire::Grant{.size = 2})}},
@@ -77,7 +78,7 @@ std::vector<Offence> offences() {
       {"a huge atomic", {pack(atomic, uint64_t{0}, uint64_t{1} << 61U, uint64_t{0})}},
       {"an atomic without operands", {pack(atomic, uint64_t{0}, uint64_t{1}, uint64_t{0})}}};
   for (const Type type : {Type::More, Type::Pull, Type::Grant, Type::Data, Type::Release,
-                          Type::Done, Type::Ack, Type::Result}) {
+                          Type::Done, Type::Ack, Type::Result, Type::Held}) {
     all.push_back({"an answer to nothing", {pack(Header{.type = type, .id = 1}, wire::Grant{})}});
   }
   return all;
@@ -141,8 +142,17 @@ Test(raw_peer, malformed_requests_are_refused) {
     CHECK(!RawConnection(site.name(), request).is_accepted());
   }
   Handshake handshake = peer.handshake();
-  handshake.version = 3;
+  handshake.version = 2;
   expect_refused(site, handshake, Refusal::Version);
+  handshake = peer.handshake(0);
+  handshake.incarnation = 0;
+  CHECK(!RawConnection(site.name(), pack(handshake)).is_accepted());
+  // It has left nothing behind that keeps us from calling that peer.
+  Ticket send = post_send(site, peer, "", 0);
+  {
+    const RawConnection answered(peer, pack(peer.handshake(0)));
+    CHECK_EQ(-site.await(send).error, 0);
+  }
 
   // The listener is on the wildcard address, and so hears this too.
   Address elsewhere = peer.name();
@@ -158,7 +168,7 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   require_device();
   Site site;
   const RawPeer peer;
-  for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 3})}) {
+  for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 4})}) {
     Ticket send = post_send(site, peer, "", 0);
     const RawConnection connection(peer, answer);
     CHECK_EQ(-site.await(send).error, -FI_ECONNREFUSED);
@@ -266,6 +276,24 @@ Test(raw_peer, a_cached_grant_ends_by_itself) {
     return status != IBV_WC_SUCCESS;
   });
   CHECK_EQ(status, IBV_WC_REM_ACCESS_ERR);
+}
+
+// The disconnect that says so too is sent only once.
+Test(raw_peer, a_close_is_announced_on_the_connection_itself) {
+  require_device();
+  const std::string closed = "\x02";
+  Site site;
+  const RawPeer peer;
+  const std::unique_ptr<RawConnection> first = peer.connect(site, 1);
+  capture_log();
+  first->send(closed);
+  wait_until("the disconnection", [&] { return first->is_disconnected(); });
+  CHECK(take_log().find("malformed") == std::string::npos);
+
+  const std::unique_ptr<RawConnection> second = peer.connect(site, 2);
+  expect_heard(site, *second);
+  site.endpoint.close();
+  CHECK_EQ(second->receive(), closed);
 }
 
 Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {

@@ -46,11 +46,21 @@ class Program {
         channel.has_room = !input_.one_in(3);
         channel.can_pin = !input_.one_in(3);
         return;
+      case 13:
+        return input_.one_in(4) ? flood() : feed_packet();
       case 12:
         return input_.one_in(4) ? rig_.lose(peer_) : rig_.cancel(input_.take());
       default:
         return feed_packet();
     }
+  }
+
+  // Enough to be throttled.
+  void flood() {
+    std::vector<std::byte> packet(sizeof(Header) + kMaxPacketPayload);
+    const Header header{.type = PacketType::Message, .flags = Header::kTagged, .value = 2};
+    std::memcpy(packet.data(), &header, sizeof header);
+    for (int i = 0; i < 10; ++i) rig_.feed(peer_, packet);
   }
 
   void feed_bytes() {
@@ -104,6 +114,11 @@ class Program {
       case PacketType::Grant:
         append(grant());
         return channel.receiver_id;
+      case PacketType::Listed:
+        append(ListedBody{input_.mostly(input_.size()), input_.mostly(channel.listing),
+                          input_.one_in(2)});
+        return input_.take();
+      case PacketType::Held:
       case PacketType::Release:
       case PacketType::Done:
         return channel.sender_id;
@@ -126,7 +141,7 @@ class Program {
 
   // Close enough to the protocol to get deep into it.
   void feed_packet() {
-    constexpr size_t kTypes = static_cast<size_t>(PacketType::Loan);
+    constexpr size_t kTypes = static_cast<size_t>(PacketType::Held);
     const bool continues = rig_.peer(peer_).assembly != nullptr && !input_.one_in(4);
     Header header{
         .type = continues ? PacketType::More : static_cast<PacketType>(1 + input_.below(kTypes)),
@@ -218,7 +233,10 @@ class Program {
 
 }  // namespace
 
-size_t run_program(const uint8_t* bytes, size_t size) { return Program({bytes, size}).run(); }
+size_t run_program(const uint8_t* bytes, size_t size) {
+  lower_unexpected_limit();
+  return Program({bytes, size}).run();
+}
 
 }  // namespace fuzz
 

@@ -1,5 +1,6 @@
 #include "fuzz/rig.hpp"
 
+#include "base/settings.hpp"
 #include "fuzz/targets.hpp"
 
 namespace fuzz {
@@ -25,6 +26,8 @@ bool FakeChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
     sender_id = packet->header.id;
     REQUIRE(packet->take(offer));
   }
+  if (packet->header.type == PacketType::Listed) sender_id = packet->header.id;
+  if (packet->header.type == PacketType::Throttle) listing = packet->header.id;
   if (packet->header.type == PacketType::Grant) REQUIRE(packet->take(offer.first));
   if (packet->header.type == PacketType::Pull) REQUIRE(packet->take(receiver_id));
   REQUIRE(offer.first.size == 0 || rig_.is_being_sent(offer.first));
@@ -32,7 +35,7 @@ bool FakeChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
   return true;
 }
 
-Result<Pin> FakeChannel::pin(Bytes range, PinFor /*purpose*/) {
+Result<Pin> FakeChannel::pin(Bytes range, PinFor /*purpose*/, MrDesc /*desc*/) {
   REQUIRE(range.size() <= max_transfer());
   if (!can_pin) return Failure{-FI_ENOMEM};
   return Pin();
@@ -53,6 +56,16 @@ bool FakeChannel::write(IoSlice from, const Pin* pin, RemoteMemory /*to*/, Recei
   posted.push_back(
       {receipt, {}, pin != nullptr ? from.list->run_at(from.offset, from.size) : MutableBytes()});
   return true;
+}
+
+void lower_unexpected_limit() {
+  [[maybe_unused]] static const bool kIsLowered = [] {
+    setenv("FI_LAZYVERBS_UNEXPECTED_LIMIT", std::to_string(kUnexpectedLimit).c_str(), 1);
+
+    define_settings();
+    return true;
+  }();
+  REQUIRE(settings().unexpected_limit == kUnexpectedLimit);
 }
 
 Rig::Rig()

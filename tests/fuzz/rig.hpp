@@ -12,6 +12,10 @@ using namespace lazyverbs;
 
 class Rig;
 
+// Lowers the limit on unexpected messages so far that a few reach it. Call it before any Rig.
+constexpr size_t kUnexpectedLimit = 65536;
+void lower_unexpected_limit();
+
 // Holds on to what is posted as a device would, and touches its memory only at the end.
 class FakeChannel final : public Channel {
  public:
@@ -24,7 +28,7 @@ class FakeChannel final : public Channel {
   explicit FakeChannel(const Rig& rig) : Channel(Kind::Loopback, Status::Ready), rig_(rig) {}
 
   bool send(Bytes header, IoSlice payload, Receipt receipt) override;
-  Result<Pin> pin(Bytes range, PinFor purpose) override;
+  Result<Pin> pin(Bytes range, PinFor purpose, MrDesc desc) override;
   size_t max_transfer() const override { return 2 * kMaxPacketPayload; }
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
@@ -37,6 +41,7 @@ class FakeChannel final : public Channel {
   // What a peer would remember: the latest operations of the engine's that it was told of.
   uint32_t sender_id = 0;
   uint32_t receiver_id = 0;
+  uint32_t listing = 0;
 
  private:
   const Rig& rig_;

@@ -41,7 +41,9 @@ enum class Type : uint8_t {
   Written,
   Atomic,
   Result,
-  Loan
+  Loan,
+  Listed,
+  Held
 };
 
 constexpr uint8_t kTagged = 1;

@@ -11,6 +11,7 @@ class Peek {
   Peek(const Peek&) = delete;
   Peek& operator=(const Peek&) = delete;
 
+  [[nodiscard]] bool has_found() const { return result_.error == 0; }
   [[nodiscard]] fi_addr_t source() const { return result_.source; }
   void expect(const Message& message, Where where = Where::current()) const;
   void expect_nothing(Where where = Where::current()) const;

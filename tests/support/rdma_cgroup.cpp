@@ -5,13 +5,15 @@
 
 #include "support/check.hpp"
 #include "support/files.hpp"
+#include "support/user.hpp"
 
 namespace support {
 
 RdmaCgroup::RdmaCgroup() : path_("/sys/fs/cgroup/lazyverbs-test-" + std::to_string(getpid())) {
+  require_root();
   if (read_file("/sys/fs/cgroup/cgroup.subtree_control").find("rdma") == std::string::npos ||
       mkdir(path_.c_str(), 0755) != 0) {
-    skip("needs root, and cgroup v2 with the rdma controller");
+    skip("needs cgroup v2 with the rdma controller");
   }
 }
 

@@ -178,8 +178,14 @@ Test(admission, paces_dials_in_order_and_passes_those_that_hang) {
   CHECK_EQ(house.guests[16].standing, Dialing);
   CHECK_EQ(house.count(Dialing), 16);
 
-  house.serve_after(1s);
-  CHECK_EQ(house.count(Dialing), 32);
+  // Slow answers are no reason to send more requests, but a node that is not there is.
+  house.serve_after(2s);
+  CHECK_EQ(house.count(Dialing), 16);
+  house.guests[0].unreachable = true;
+  house.serve_after(2s);
+  CHECK_EQ(house.count(Dialing), 17);
+  house.serve_after(11s);
+  CHECK_EQ(house.count(Dialing), 33);
   CHECK_EQ(house.count(Leaving), 0);
 }
 

@@ -57,11 +57,11 @@ class ConnectionRig::FakeId final : public CmId {
   int bind(const Address&) override { return answer(State::Idle); }
   int listen(int) override { return answer(State::Idle); }
   int resolve_address(const Address&, const Address&, std::chrono::milliseconds) override {
-    ++rig_.effects_.resolutions;
+    ++rig_.effects_.steps;
     return answer(rig_.move_.action == Action::Connect ? State::Idle : State::ResolvingAddress);
   }
   int resolve_route(std::chrono::milliseconds) override {
-    ++rig_.effects_.resolutions;
+    ++rig_.effects_.steps;
     const bool is_first = rig_.move_.action == Action::AddressResolved;
     return answer(is_first ? State::ResolvingAddress : State::ResolvingRoute);
   }
@@ -69,8 +69,14 @@ class ConnectionRig::FakeId final : public CmId {
     rig_.require(data.size() == kData.size(), "the request carries its data");
     return answer(State::ResolvingRoute, qp);
   }
-  int confirm(const QueuePair& qp) override { return answer(State::Connecting, qp); }
-  int accept(const QueuePair& qp, Bytes) override { return answer(State::Requested, qp); }
+  int confirm(const QueuePair& qp) override {
+    ++rig_.effects_.steps;
+    return answer(State::Connecting, qp);
+  }
+  int accept(const QueuePair& qp, Bytes) override {
+    ++rig_.effects_.steps;
+    return answer(rig_.move_.action == Action::Accept ? State::Requested : State::Accepting, qp);
+  }
   void notify_established() override { ++rig_.effects_.notifications; }
   void reject(Bytes) override { ++rig_.effects_.rejections; }
   void disconnect() override { ++rig_.effects_.disconnections; }
@@ -140,10 +146,11 @@ bool ConnectionRig::allows(Action action) const {
 
 uint64_t ConnectionRig::fingerprint() const {
   auto print = static_cast<uint64_t>(state_) << 2 | queued_;
-  for (const bool bit : {connection_ != nullptr, static_cast<bool>(alloc_), static_cast<bool>(qp_),
-                         adopted_, retry_owed_, device_removed_, ids_freed_ != 0,
-                         establishments_ != 0, endings_ != 0, armed.has_value(),
-                         armed && *armed <= 1s, is_held() && connection_->request_data().empty()}) {
+  for (const bool bit :
+       {connection_ != nullptr, static_cast<bool>(alloc_), static_cast<bool>(qp_), adopted_,
+        retry_owed_, device_removed_, ids_freed_ != 0, establishments_ != 0, endings_ != 0,
+        armed.has_value(), armed && *armed <= 10s,
+        is_held() && connection_->request_data().empty()}) {
     print = print << 1 | (bit ? 1 : 0);
   }
   return print;
@@ -158,18 +165,22 @@ void ConnectionRig::finish() {
 void ConnectionRig::play(Move move) {
   move_ = move;
   effects_ = {};
+  qp_was_linked_ = static_cast<bool>(qp_);
   const State next = next_state();
   act();
   check_effects(next);
 
-  const bool failed_for_now = effects_.resolutions != 0 ? move.answer == Answer::Transient
-                                                        : move.action == Action::ResolutionTimedOut;
-  if (effects_.resolutions != 0) retry_owed_ = false;
+  const bool took_step = effects_.steps != 0;
+  const bool failed_for_now =
+      took_step ? move.answer == Answer::Transient
+                : is_resolving(state_) && (move.action == Action::ResolutionTimedOut ||
+                                           move.action == Action::ResolutionFailed);
+  if (took_step || next != state_) retry_owed_ = false;
   retry_owed_ = retry_owed_ || failed_for_now;
   state_ = next;
   if (effects_.callbacks() != 0 && move.reaction == Reaction::Disconnect) state_ = State::Ended;
   if (adopted_ ? !alloc_ : queued_ == 0) state_ = State::Destroyed;
-  retry_owed_ = retry_owed_ && is_resolving(state_);
+  retry_owed_ = retry_owed_ && is_under_way(state_);
   check_ownership();
   check_timer();
 }
@@ -196,7 +207,7 @@ void ConnectionRig::act() {
   if (action < Action::Bind || action > Action::Accept) return;
 
   const int result = call();
-  const bool will_retry = action == Action::Connect && move_.answer == Answer::Transient;
+  const bool will_retry = action >= Action::Connect && move_.answer == Answer::Transient;
   const int answer = will_retry ? 0 : kAnswers[static_cast<size_t>(move_.answer)];
   require(result == (effects_.fallible_calls != 0 ? answer : -FI_EOPBADSTATE),
           "a call gives the kernel's answer, or says that it came at the wrong time");
@@ -224,6 +235,7 @@ void ConnectionRig::serve() {
   if (action == Action::AddressResolved) deliver(Kind::AddressResolved);
   if (action == Action::RouteResolved) deliver(Kind::RouteResolved);
   if (action == Action::ResolutionTimedOut) deliver(Kind::ResolutionFailed, -FI_ETIMEDOUT);
+  // For a route, this is how a busy subnet administrator shows.
   if (action == Action::ResolutionFailed) deliver(Kind::ResolutionFailed, -FI_EINVAL);
   if (action == Action::Response) deliver(Kind::Response);
   if (action == Action::Established) deliver(Kind::Established);
@@ -267,17 +279,23 @@ State ConnectionRig::next_state() const {
   if (is(Action::AddressResolved, State::ResolvingAddress)) {
     return after_resolving(State::ResolvingRoute);
   }
-  if (action == Action::EarlyTimer && retry_owed_) return after_resolving(state_);
+  const bool retries = action == Action::EarlyTimer && retry_owed_;
+  if (retries && is_resolving(state_)) return after_resolving(state_);
+  const auto after_transition = [&](State success, State pausing) {
+    return qp_ && move_.answer == Answer::Transient ? pausing : with_qp(success);
+  };
   if (is(Action::RouteResolved, State::ResolvingRoute)) return with_qp(State::Connecting);
-  if (is(Action::Response, State::Connecting)) return with_qp(State::Established);
-  if (is(Action::Accept, State::Requested) && qp_ && adopted_) return with_qp(State::Accepting);
+  if ((action == Action::Response || retries) && state_ == State::Connecting)
+    return after_transition(State::Established, State::Connecting);
+  if ((is(Action::Accept, State::Requested) && qp_ && adopted_) || retries)
+    return after_transition(State::Accepting, State::Accepting);
   if (is(Action::Established, State::Connecting) || is(Action::Established, State::Accepting)) {
     return State::Established;
   }
   const bool peer_left = action == Action::Failed || action == Action::Disconnected;
   const bool ends = action == Action::Disconnect || action == Action::DeviceRemoved ||
                     is(Action::Reject, State::Requested) ||
-                    (action == Action::ResolutionFailed && is_resolving(state_)) ||
+                    is(Action::ResolutionFailed, State::ResolvingAddress) ||
                     (action == Action::LateTimer && is_under_way(state_)) ||
                     (peer_left && (is_under_way(state_) || state_ == State::Established));
   return ends ? State::Ended : state_;
@@ -305,10 +323,11 @@ void ConnectionRig::check_effects(State next) const {
   require(once_if(effects_.rejections, ends && state_ == State::Requested && has_device),
           "a request that ends is rejected once");
   require(once_if(effects_.notifications,
-                  action == Action::NoticeTraffic && state_ == State::Accepting),
+                  action == Action::NoticeTraffic && state_ == State::Accepting && !retry_owed_),
           "only early traffic is reported to the kernel");
   require(effects_.fallible_calls <= 1, "a move asks the kernel for one step");
-  require(action != Action::EarlyTimer || once_if(effects_.resolutions, retry_owed_),
+  require(action != Action::EarlyTimer ||
+              once_if(effects_.steps, retry_owed_ && (qp_was_linked_ || is_resolving(state_))),
           "just the transient failures are retried");
 }
 
@@ -341,7 +360,7 @@ void ConnectionRig::on_request(QueueRef /*request*/) {
 void ConnectionRig::on_established(Bytes data) {
   ++effects_.establishments;
   require(++establishments_ == 1, "a connection is established once");
-  require(data.data() == kData.data(), "the owner gets the peer's data");
+  require(data.size() == kData.size(), "the owner gets the peer's data");
   react();
 }
 

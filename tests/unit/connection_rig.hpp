@@ -62,7 +62,8 @@ class ConnectionRig final : lazyverbs::ConnectionOwner {
   // What the last move did.
   struct Effects {
     int fallible_calls = 0;
-    int resolutions = 0;
+    // Of those that are tried again if they fail for now.
+    int steps = 0;
     int rejections = 0;
     int disconnections = 0;
     int notifications = 0;
@@ -116,6 +117,7 @@ class ConnectionRig final : lazyverbs::ConnectionOwner {
   State state_ = State::Idle;
   bool adopted_ = false;
   bool retry_owed_ = false;
+  bool qp_was_linked_ = false;
   bool device_removed_ = false;
   int ids_freed_ = 0;
   int establishments_ = 0;

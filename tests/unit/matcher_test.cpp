@@ -47,7 +47,8 @@ class Model {
         post();
       }
       if (random_.one_in(8)) peek();
-      if (random_.one_in(32)) cancel();
+      // With pauses, in which the index of contexts is dropped.
+      if (step % 1500 < 300 && random_.one_in(8)) cancel();
       if (random_.one_in(300)) grow();
       if (random_.one_in(2000)) forget();
     }
@@ -62,6 +63,8 @@ class Model {
   // The matcher only compares these pointers.
   Peer* any_peer() { return reinterpret_cast<Peer*>(&peers_[random_.below(peers_.size())]); }
 
+  void* any_context() { return &contexts_[random_.below(contexts_.size())]; }
+
   uint64_t any_tag() {
     uint64_t tag = random_.below(tags_);
     for (const int bit : {16, 33, 61, 63}) tag |= uint64_t{random_.one_in(6)} << bit;
@@ -72,7 +75,7 @@ class Model {
     const uint64_t index = random_.below(2 * kMasks.size());
     const uint64_t ignore = index < kMasks.size() && (masks_ >> index & 1) != 0 ? kMasks[index] : 0;
     return {any_tag() ^ (random_.next() & ignore), ignore,
-            random_.one_in(2) ? nullptr : any_peer()};
+            random_.below(directed_) == 0 ? nullptr : any_peer()};
   }
 
   Matcher::Message* message_for(const Pattern& pattern) {
@@ -81,13 +84,14 @@ class Model {
 
   template <class T>
   void remove(std::list<T>& list, T* item) {
-    Matcher::remove(*item);
+    matcher_.remove(*item);
     list.remove_if([item](const T& other) { return &other == item; });
   }
 
   void post() {
     Matcher::Receive& receive = receives_.emplace_back();
     receive.pattern = any_pattern();
+    receive.context = any_context();
     Matcher::Message* expected = message_for(receive.pattern);
     CHECK(matcher_.find_or_post(receive) == expected);
     if (expected == nullptr) return;
@@ -124,11 +128,12 @@ class Model {
   }
 
   void cancel() {
-    const auto wanted = [residue = random_.below(5)](const Matcher::Receive& receive) {
-      return receive.pattern.tag % 5 == residue;
-    };
-    Matcher::Receive* expected = oldest(receives_, wanted);
-    CHECK(matcher_.find_posted(wanted) == expected);
+    const void* context = any_context();
+    Matcher::Receive* expected = oldest(receives_, [&](auto& r) { return r.context == context; });
+    unit::heap().exhausted = random_.one_in(4);
+    Matcher::Receive* found = matcher_.find_posted(context);
+    unit::heap().exhausted = false;
+    CHECK(found == expected);
     if (expected != nullptr) remove(receives_, expected);
   }
 
@@ -146,7 +151,10 @@ class Model {
   Random random_;
   const uint64_t masks_ = random_.next();
   const uint64_t tags_ = uint64_t{2} << random_.below(9);
+  // From no receive that names a source to nearly all.
+  const uint64_t directed_ = uint64_t{1} << random_.below(4) * 2;
   std::array<uint64_t, 3> peers_{};
+  std::array<char, 100> contexts_{};
   std::list<Matcher::Receive> receives_;
   std::list<Matcher::Message> messages_;
   Matcher matcher_;

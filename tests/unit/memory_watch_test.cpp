@@ -98,11 +98,6 @@ void expect_every_change_told() {
 
 Test(memory_watch, tells_of_every_change) { expect_every_change_told(); }
 
-Test(memory_watch, tells_an_unprivileged_user_too) {
-  scale::become_unprivileged();
-  expect_every_change_told();
-}
-
 Test(memory_watch, follows_what_takes_the_place_of_changed_memory) {
   Watcher watcher;
   const std::vector<scale::Change> changes = scale::changes_to_mappings();

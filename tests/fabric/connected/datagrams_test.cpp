@@ -10,6 +10,7 @@
 #include "support/files.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
+#include "support/user.hpp"
 
 using namespace connected;
 
@@ -188,6 +189,7 @@ Test(datagrams, a_service_is_found_by_node_and_port) {
 // them.
 Test(datagrams, a_port_needs_no_ip_address) {
   require_guest_network();
+  require_root();
   if (unshare(CLONE_NEWNET) != 0) skip("needs the right to make a network namespace");
   CHECK_EQ(get_info_status(hints_for({.type = FI_EP_MSG})), -FI_ENODATA);
   Unconnected a(kFirst);

@@ -146,6 +146,7 @@ Test(shm_copying, falls_back_for_a_peer_that_may_not_be_traced) {
 
 Test(shm_copying, falls_back_for_a_peer_outside_our_pid_namespace) {
   allow_copying();
+  require_root();
   if (wait_status_of([] { return unshare(CLONE_NEWPID); }) != 0) {
     skip("needs the right to make a PID namespace");
   }

@@ -56,8 +56,4 @@ void become_another_user() {
   CHECK_EQ(setuid(kAnotherUser), 0);
 }
 
-void require_root() {
-  if (geteuid() != 0) skip("needs root, to become another user");
-}
-
 }  // namespace local

@@ -2,6 +2,7 @@
 
 #include "support/node.hpp"
 #include "support/peer_process.hpp"
+#include "support/user.hpp"
 
 namespace local {
 
@@ -14,9 +15,6 @@ void hold_dialogue(support::Node& node, support::Channel& other, Turn turn);
 // Makes this process another user's, for good. It has loaded the plugin by then, which that user
 // may not be allowed to. LeakSanitizer can then not attach, so leave through _exit.
 void become_another_user();
-
-// Skips the test unless this is root.
-void require_root();
 
 constexpr uid_t kAnotherUser = 65534;
 

@@ -46,10 +46,16 @@ constexpr Flaw kFlawsOfAnyGreeting[] = {
     {"the proof of some key", [](Draft& draft) { ++draft.greeting.proof; }},
     {"a nudge", [](Draft& draft) { draft.greeting.kind = Say::Nudge; }},
     {"an unknown kind", [](Draft& draft) { draft.greeting.kind = Say{200}; }},
-    {"a bit past the bell", [](Draft& draft) { draft.greeting.bell_bit = 64; }},
+};
+
+constexpr Flaw kFlawsOfARingSize[] = {
     {"no ring", [](Draft& draft) { draft.greeting.ring_size = 0; }},
     {"too small a ring", [](Draft& draft) { draft.greeting.ring_size = 4096; }},
     {"an odd ring", [](Draft& draft) { draft.greeting.ring_size += 64; }},
+};
+
+constexpr Flaw kFlawsOfFiles[] = {
+    {"a bit past the bell", [](Draft& draft) { draft.greeting.bell_bit = 64; }},
     {"no files", [](Draft& draft) { draft.files.clear(); }},
     {"a file short", [](Draft& draft) { draft.files.pop_back(); }},
     {"an unsealed pulse", [](Draft& draft) { draft.files[0] = File::shared(kMiB, 0); }},
@@ -99,11 +105,23 @@ struct Witness {
 
 void call_with(Node& node, Callback<void(Draft&)> spoil) {
   RawSocket name_holder;
-  Draft hello{.greeting = {.port = name_holder.bind().port()}};
+  Draft hello{.greeting = {.port = name_holder.bind().port()}, .files = {}};
   spoil(hello);
   const RawSocket socket;
   socket.connect(node.name());
   hello.send(socket);
+  socket.expect_end();
+}
+
+void confirm_with(Node& node, Callback<void(Draft&)> spoil) {
+  RawSocket name_holder;
+  const RawSocket socket;
+  socket.connect(node.name());
+  socket.send(pack(Greeting{.port = name_holder.bind().port()}));
+  CHECK_EQ(socket.receive().value_or(Letter()).greeting.kind, Say::Welcome);
+  Draft confirm{.greeting = {.kind = Say::Confirm}};
+  spoil(confirm);
+  confirm.send(socket);
   socket.expect_end();
 }
 
@@ -119,20 +137,29 @@ int answer_with(Node& node, Callback<void(Draft&)> spoil) {
   welcome.files.push_back(File::shared(segment_size()));
   spoil(welcome);
   welcome.send(socket);
+  if (socket.receive().value_or(Letter()).greeting.kind == Say::Confirm) {
+    socket.send(pack(Greeting{.kind = Say::Ready}));
+  }
   return node.tx().take(send.context()).error;
 }
 
 }  // namespace
 
-Test(shm_greetings, a_bad_hello_is_refused) {
+Test(shm_greetings, a_bad_hello_or_confirm_is_refused) {
   require_shared_memory();
   Witness witness;
   Node& node = witness.pair.b;
-  for (const Flaw& flaw : kFlawsOfAnyGreeting) {
-    const Note note(flaw.name);
-    call_with(node, flaw.spoil);
-    witness.expect_unharmed();
-  }
+  const auto expect_refusals = [&](auto& flaws, decltype(call_with)* greet) {
+    for (const Flaw& flaw : flaws) {
+      const Note note(flaw.name);
+      greet(node, flaw.spoil);
+      witness.expect_unharmed();
+    }
+  };
+  expect_refusals(kFlawsOfAnyGreeting, call_with);
+  expect_refusals(kFlawsOfARingSize, call_with);
+  expect_refusals(kFlawsOfAnyGreeting, confirm_with);
+  expect_refusals(kFlawsOfFiles, confirm_with);
   call_with(node, [&](Draft& draft) { draft.greeting.port = node.name().port(); });
   const RawPeer sound(node);
 }
@@ -140,7 +167,10 @@ Test(shm_greetings, a_bad_hello_is_refused) {
 Test(shm_greetings, files_that_come_without_bytes_are_closed) {
   require_shared_memory();
   Witness witness;
-  call_with(witness.pair.b, [](Draft& draft) { draft.size = 0; });
+  call_with(witness.pair.b, [](Draft& draft) {
+    draft.size = 0;
+    draft.files = pulse_and_bell();
+  });
   witness.expect_unharmed();
 }
 
@@ -153,6 +183,8 @@ Test(shm_greetings, a_bad_welcome_fails_the_send) {
     witness.expect_unharmed();
   };
   for (const Flaw& flaw : kFlawsOfAnyGreeting) expect_failure(flaw);
+  for (const Flaw& flaw : kFlawsOfARingSize) expect_failure(flaw);
+  for (const Flaw& flaw : kFlawsOfFiles) expect_failure(flaw);
   for (const Flaw& flaw : kFlawsOfAWelcome) expect_failure(flaw);
   CHECK_EQ(answer_with(witness.pair.b, [](Draft& /*sound*/) {}), 0);
 }
@@ -180,7 +212,7 @@ Test(shm_greetings, a_caller_that_stalls_holds_up_nobody_and_is_dropped) {
   RawSocket name_holder;
   const RawSocket unconfirmed;
   unconfirmed.connect(pair.b.name());
-  unconfirmed.send(pack(Greeting{.port = name_holder.bind().port()}), pulse_and_bell());
+  unconfirmed.send(pack(Greeting{.port = name_holder.bind().port()}));
   CHECK_EQ(unconfirmed.receive().value_or(Letter()).greeting.kind, Say::Welcome);
   transfer(pair, {.size = kRendezvousSize});
   silent.expect_end();

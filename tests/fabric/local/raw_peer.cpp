@@ -32,13 +32,14 @@ RawPeer::RawPeer(Node& node) {
   const Address name = name_holder_.bind();
   index_ = node.insert(name);
   socket_.connect(node.name());
-  socket_.send(pack(Greeting{.port = name.port()}), pulse_and_bell());
+  socket_.send(pack(Greeting{.port = name.port()}));
   welcome_ = socket_.receive().value_or(Letter());
   CHECK_EQ(welcome_.greeting.kind, Say::Welcome);
   CHECK_EQ(welcome_.greeting.ring_size, kRingSize);
   bell_ = map_file(files().at(1), kWord);
   segment_ = map_file(files().at(2), segment_size());
-  socket_.send(pack(Greeting{.kind = Say::Confirm}));
+  socket_.send(pack(Greeting{.kind = Say::Confirm}), pulse_and_bell());
+  CHECK_EQ(socket_.receive().value_or(Letter()).greeting.kind, Say::Ready);
 
   // A message each way shows that what follows is refused for its own sake.
   const Message message{.size = kInlineSize, .tag = 77};

@@ -113,7 +113,13 @@ bool RawSocket::try_send(const std::string& bytes, const Files& files) const {
     std::memcpy(CMSG_DATA(rights) + (i * sizeof(int)), &descriptor, sizeof(int));
   }
   envelope.header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size() * sizeof(int));
-  if (sendmsg(file_.get(), &envelope.header, MSG_NOSIGNAL) >= 0) return true;
+  ssize_t sent = 0;
+  // Other tests of this user's may have many descriptors in flight.
+  wait_until("room for descriptors", [&] {
+    sent = sendmsg(file_.get(), &envelope.header, MSG_NOSIGNAL);
+    return sent >= 0 || errno != ETOOMANYREFS;
+  });
+  if (sent >= 0) return true;
   CHECK(errno == EPIPE || errno == ECONNRESET);
   return false;
 }

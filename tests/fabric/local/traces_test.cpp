@@ -10,6 +10,7 @@
 #include "support/ports.hpp"
 #include "support/shared_memory.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 using namespace local;
 using namespace support;
@@ -73,6 +74,7 @@ Test(shm_traces, no_name_lives_on_in_a_forked_child) { expect_no_name_left(true)
 Test(shm_traces, no_file_is_made) {
   require_shared_memory();
   // Directories of its own, which no other process writes to.
+  require_root();
   if (unshare(CLONE_NEWNS) != 0) skip("needs the right to make a mount namespace");
   if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) {
     skip("needs a root directory that is a mount point");

@@ -60,11 +60,11 @@ Test(shm_users, another_user_who_calls_our_name_gets_nothing) {
   const std::string hello = pack(Greeting{.port = name_holder.bind().port()});
   const RawSocket stranger;
   as_another_user([&] { stranger.connect(name); });
-  if (stranger.try_send(hello, pulse_and_bell())) CHECK(!stranger.receive());
+  if (stranger.try_send(hello)) CHECK(!stranger.receive());
 
   const RawSocket ours;
   ours.connect(name);
-  ours.send(hello, pulse_and_bell());
+  ours.send(hello);
   CHECK_EQ(ours.receive().value_or(Letter()).greeting.kind, Say::Welcome);
   host.meet();
 }

@@ -10,11 +10,11 @@ namespace local {
 
 using support::pack;
 
-enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge, WrongKey };
+enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge, WrongKey, Ready };
 
 struct Greeting {
   uint32_t magic = 0x53565a4c;
-  uint8_t version = 2;
+  uint8_t version = 3;
   Say kind = Say::Hello;
   uint16_t port = 0;
   uint8_t ip[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};

@@ -12,17 +12,11 @@
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 using namespace scale;
 
 namespace {
-
-void set_lockable_memory(rlim_t bytes) {
-  rlimit limit{};
-  CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
-  limit.rlim_cur = bytes;
-  if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0) skip("needs a higher ulimit -l");
-}
 
 void expect_at_most_kept(Courier& courier, size_t limit) {
   std::list<MappedPages> buffers(2 * limit / kPagesSize);
@@ -43,8 +37,9 @@ Test(cache, keeps_no_more_than_its_setting) {
 
 Test(cache, keeps_no_more_than_half_of_the_lockable_memory) {
   require_device();
-  if (geteuid() != 0) skip("needs root, which can pin past the limit");
-  set_lockable_memory(6 * kPagesSize);
+  // Root can pin past the limit.
+  require_root();
+  set_soft_limit(RLIMIT_MEMLOCK, 6 * kPagesSize);
   Courier courier;
   expect_at_most_kept(courier, 3 * kPagesSize);
 }
@@ -58,8 +53,7 @@ Test(cache, keeps_nothing_when_it_is_off) {
 
 Test(cache, makes_room_when_pinning_fails) {
   require_device();
-  get_info(make_hints());
-  become_unprivileged();
+
   Courier courier;
   const MappedPages cached;
   const MappedPages wanted;
@@ -69,7 +63,7 @@ Test(cache, makes_room_when_pinning_fails) {
     pinned = pinned_bytes();
     return courier.cached_bytes() == kPagesSize;
   });
-  set_lockable_memory(pinned);
+  set_soft_limit(RLIMIT_MEMLOCK, pinned);
   const Registration region(courier.pair.a, wanted.data(), kPagesSize);
 
   // Now there is no room to be made, which shows that the limit binds.

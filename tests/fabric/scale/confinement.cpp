@@ -14,14 +14,6 @@
 
 namespace scale {
 
-void become_unprivileged() {
-  constexpr uid_t kNobody = 65534;
-  if (geteuid() != 0) return;
-  if (setresuid(kNobody, kNobody, kNobody) != 0) support::skip("root cannot change its user here");
-  // LeakSanitizer has to trace the process.
-  CHECK_EQ(prctl(PR_SET_DUMPABLE, 1), 0);
-}
-
 void forbid_userfaultfd() {
   sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
                          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),

@@ -3,9 +3,6 @@
 
 namespace scale {
 
-// Does nothing unless the test runs as root.
-void become_unprivileged();
-
 // As the seccomp profiles of container runtimes do.
 void forbid_userfaultfd();
 

@@ -17,7 +17,7 @@ class Courier {
   Courier();
 
   // Moves a fresh pattern. False if the far end, or the memory, then holds anything else.
-  [[nodiscard]] bool carries(const Pages& pages, Role role);
+  [[nodiscard]] bool carries(const Pages& pages, Role role, void* desc = nullptr);
   // The roles in which it does not, as text.
   [[nodiscard]] std::string stale_roles(const Pages& pages);
 
@@ -29,8 +29,9 @@ class Courier {
   Pair pair;
 
  private:
-  void send(Node& from, fi_addr_t destination, const char* source, Node& to, char* target);
-  void access(char* local, Role role);
+  void send(Node& from, fi_addr_t destination, const char* source, Node& to, char* target,
+            void* desc);
+  void access(char* local, Role role, void* desc);
 
   MappedPages far_;
   Registration region_;

@@ -10,6 +10,7 @@
 #include "support/peer_process.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 using namespace support;
 using faults::is_full_run;
@@ -80,6 +81,7 @@ void exchange_all_to_all(std::deque<Node>& nodes) {
 
 // Gives the number of queue pairs that are left.
 size_t all_to_all(size_t count) {
+  require_unlimited_locked_memory();
   // One emulated service thread makes the connections of all these endpoints.
   if (is_full_run()) set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "180");
   std::deque<Node> nodes;
@@ -102,6 +104,7 @@ Message greeting_of(uint64_t guest) {
 
 // Each guest greets the host, which greets it back.
 void visit_in_a_crowd(Channel& parent, uint64_t first, uint64_t count) {
+  require_unlimited_locked_memory();
   std::deque<Node> guests;
   guests.emplace_back(NodeOptions{.port = 1});
   while (guests.size() < count) {

@@ -67,16 +67,6 @@ Test(cache, no_change_leaves_stale_pages) {
   expect_fresh_pages_after(courier, all_changes());
 }
 
-Test(cache, an_unprivileged_user_has_one_too) {
-  require_device();
-  // The user may be unable to read the plugin.
-  get_info(make_hints());
-  become_unprivileged();
-  Courier courier;
-  courier.expect_caching(MappedPages());
-  expect_fresh_pages_after(courier, some_changes());
-}
-
 Test(cache, without_userfaultfd_nothing_is_kept) {
   require_device();
   forbid_userfaultfd();

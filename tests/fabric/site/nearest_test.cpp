@@ -5,11 +5,13 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "support/check.hpp"
 #include "support/files.hpp"
 #include "support/info.hpp"
 #include "support/ports.hpp"
+#include "support/user.hpp"
 
 using namespace support;
 
@@ -20,6 +22,7 @@ constexpr const char* kInterfaces = "/sys/class/net";
 
 // For this thread alone, until it ends.
 void hide_real_topology() {
+  require_root();
   CHECK_EQ(unshare(CLONE_NEWNS), 0);
   CHECK_EQ(mount("none", "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
   for (const char* path : {kNodes, kInterfaces}) CHECK_EQ(mount("none", path, "tmpfs", 0, ""), 0);
@@ -42,11 +45,34 @@ void run_on(unsigned processor) {
   CHECK_EQ(sched_setaffinity(0, sizeof set, &set), 0);
 }
 
+std::string domains_in(const Info& list) {
+  std::set<std::string> names;
+  for (const fi_info* entry : list.entries()) names.insert(entry->domain_attr->name);
+  return std::string(names.contains("rxe0") ? "slow " : "") +
+         (names.contains("rxe1") ? "fast" : "");
+}
+
 std::string first_domain(const Query& query = {}) {
   return get_info(make_hints(), query)->domain_attr->name;
 }
 
 }  // namespace
+
+Test(site_locality, a_slow_adapter_is_offered_only_to_those_who_name_it) {
+  require_guest_network();
+  if (test_port(1).device != "rxe1") skip("needs two devices");
+  hide_real_topology();
+  put(kNodes, "rate", "1 Gb/sec (1X SDR)");
+  CHECK_EQ(mount((std::string(kNodes) + "/rate").c_str(), "/sys/class/infiniband/rxe0/ports/1/rate",
+                 nullptr, MS_BIND, nullptr),
+           0);
+  CHECK_EQ(domains_in(get_info(make_hints())), "fast");
+  CHECK_EQ(domains_in(get_info(make_hints(FI_EP_UNSPEC))), "slow fast");
+  CHECK_EQ(first_domain({.node = test_port(0).ipv4.c_str(), .flags = FI_SOURCE}), "rxe0");
+  const Info by_name = make_hints();
+  by_name->domain_attr->name = strdup("rxe0");
+  CHECK_EQ(domains_in(get_info(by_name)), "slow ");
+}
 
 Test(site_locality, the_nearest_adapter_is_listed_first) {
   require_guest_network();

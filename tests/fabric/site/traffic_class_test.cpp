@@ -8,6 +8,7 @@
 #include "support/node.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 using namespace connected;
 using namespace site;
@@ -90,6 +91,7 @@ void expect_classes(fi_ep_type type, bool is_ipv6, const Side& caller, const Sid
 
 Test(site_class, each_side_sends_in_its_own) {
   require_guest_network();
+  require_root();
   for (const fi_ep_type type : kEveryType) {
     expect_classes(type, false, {.transmit = dscp(26), .domain = dscp(1), .expected = 26 << 2},
                    {.domain = dscp(63), .expected = 63 << 2});
@@ -100,6 +102,7 @@ Test(site_class, each_side_sends_in_its_own) {
 
 Test(site_class, a_callee_without_one_follows_its_caller) {
   require_guest_network();
+  require_root();
   for (const fi_ep_type type : kEveryType) {
     const bool is_ipv6 = type == FI_EP_MSG;
     expect_classes(type, is_ipv6, {.transmit = FI_TC_LOW_LATENCY, .expected = 18 << 2},
@@ -111,6 +114,7 @@ Test(site_class, a_callee_without_one_follows_its_caller) {
 
 Test(site_class, the_setting_serves_those_who_ask_for_none) {
   require_guest_network();
+  require_root();
   set_setting("FI_LAZYVERBS_TRAFFIC_CLASS", "106");
   for (const fi_ep_type type : kEveryType) {
     // The ECN bits stay.
@@ -121,6 +125,7 @@ Test(site_class, the_setting_serves_those_who_ask_for_none) {
 
 Test(site_class, the_dscp_setting_does_too) {
   require_guest_network();
+  require_root();
   set_setting("FI_LAZYVERBS_DSCP", "0x1a");
   for (const fi_ep_type type : kEveryType) {
     expect_classes(type, type == FI_EP_DGRAM, {.expected = 26 << 2},

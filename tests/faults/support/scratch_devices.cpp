@@ -10,6 +10,7 @@
 #include "support/files.hpp"
 #include "support/ports.hpp"
 #include "support/progress.hpp"
+#include "support/user.hpp"
 
 namespace faults {
 namespace {
@@ -89,6 +90,7 @@ void run_shell(const std::string& script) {
 
 ScratchDevices::ScratchDevices() {
   require_guest_network();
+  require_root();
   // The janitor inherits the lock, and acts when its input ends.
   lock_ = open("/run/lazyverbs-scratch-devices", O_CREAT | O_RDONLY, 0600);
   CHECK(lock_ >= 0 && flock(lock_, LOCK_EX) == 0);

@@ -8,7 +8,8 @@
 #include <cstdint>
 #include <string>
 
-struct ibv_qp;  // NOLINT(readability-identifier-naming)
+struct ibv_qp;       // NOLINT(readability-identifier-naming)
+struct ibv_send_wr;  // NOLINT(readability-identifier-naming)
 
 namespace wrapper {
 
@@ -59,6 +60,25 @@ uint64_t armings_refused();
 
 // From now on each queue pair that becomes ready to send is shown to this, on the plugin's thread.
 void show_ready_queue_pairs(void (*inspect)(ibv_qp*));
+
+// The same for each request that is about to be posted.
+void show_requests(void (*inspect)(const ibv_send_wr&));
+uint64_t signalled_requests();
+// The union of the access flags of all regions registered since the last call.
+unsigned take_registered_access();
+
+// Of resolutions, and of queue pairs' steps to RTR and RTS.
+void time_out_one_step_in(unsigned count);
+void time_out_each_first_rtr();
+uint64_t steps_timed_out();
+// As net.rdma_ucm.max_backlog does, but for this process alone.
+void limit_backlogs(int most);
+// Devices that are opened from now on state this limit.
+void limit_completion_queues(int entries);
+// Resolved routes look as if they came from a subnet administrator.
+void give_paths_a_lid();
+// Devices say that they are iWARP.
+void pretend_iwarp();
 
 // Soft-RoCE never fails as a whole, so this makes a port's going down look like that.
 void report_port_errors_as_fatal();

@@ -12,6 +12,8 @@ namespace {
 constinit std::atomic<bool> refuses_posts = false;
 constinit std::atomic<bool> refuses_arming = false;
 constinit std::atomic<uint64_t> refusals = 0;
+constinit std::atomic<uint64_t> signalled = 0;
+constinit std::atomic<void (*)(const ibv_send_wr&)> inspect_request = nullptr;
 
 struct Driver {
   ibv_context_ops operations;
@@ -37,6 +39,10 @@ int refuse(Request* list, Request** refused) {
 
 int on_post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
   if (call_fails("ibv_post_send", CALLER) || refuses_posts) return refuse(list, refused);
+  for (const ibv_send_wr* each = list; each != nullptr; each = each->next) {
+    if ((each->send_flags & IBV_SEND_SIGNALED) != 0) ++signalled;
+    if (const auto inspect = inspect_request.load()) inspect(*each);
+  }
   return strict::post_send(qp, list, refused);
 }
 
@@ -75,6 +81,10 @@ ibv_qp* on_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
 }
 
 }  // namespace
+
+void show_requests(void (*inspect)(const ibv_send_wr&)) { inspect_request = inspect; }
+
+uint64_t signalled_requests() { return signalled; }
 
 void refuse_posts(bool refuses) { refuses_posts = refuses; }
 

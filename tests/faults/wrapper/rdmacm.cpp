@@ -2,11 +2,13 @@
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <set>
 #include <string_view>
 #include <thread>
 
 #include "faults/wrapper/interpose.hpp"
+#include "faults/wrapper/overload.hpp"
 #include "faults/wrapper/strict.hpp"
 
 #define CM(name) REAL(name, "RDMACM_1.0")
@@ -14,6 +16,8 @@
 
 namespace wrapper {
 namespace {
+
+constinit std::atomic<bool> paths_have_lids = false;
 
 // Connections whose last handshake packet is held back, so that their data overtakes it.
 std::set<rdma_cm_id*>& unconfirmed() {
@@ -46,6 +50,9 @@ bool is_rdm_handshake(const rdma_conn_param& parameters) {
 }
 
 }  // namespace
+
+void give_paths_a_lid() { paths_have_lids = true; }
+
 }  // namespace wrapper
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -81,6 +88,9 @@ EXPORTED int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** even
   const int status = CM(rdma_get_cm_event)(channel, event);
   if (status != 0) return status;
   note_object(*event, "an unacknowledged event", CALLER);
+  if ((*event)->event == RDMA_CM_EVENT_ROUTE_RESOLVED && paths_have_lids) {
+    (*event)->id->route.path_rec->dlid = htons(1);
+  }
   if ((*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     note_object((*event)->id, "a request's id", CALLER);
   }
@@ -101,14 +111,16 @@ EXPORTED int rdma_bind_addr(rdma_cm_id* id, sockaddr* address) {
 }
 
 EXPORTED int rdma_listen(rdma_cm_id* id, int backlog) {
-  return UNLESS_IT_FAILS(CM(rdma_listen)(id, backlog));
+  return UNLESS_IT_FAILS(CM(rdma_listen)(id, backlog_for(backlog)));
 }
 
 EXPORTED int rdma_resolve_addr(rdma_cm_id* id, sockaddr* from, sockaddr* to, int timeout) {
+  if (step_times_out(CALLER)) return -1;
   return UNLESS_IT_FAILS(CM(rdma_resolve_addr)(id, from, to, timeout));
 }
 
 EXPORTED int rdma_resolve_route(rdma_cm_id* id, int timeout) {
+  if (step_times_out(CALLER)) return -1;
   return UNLESS_IT_FAILS(CM(rdma_resolve_route)(id, timeout));
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <optional>
 
 #include "faults/wrapper/interpose.hpp"
 
@@ -39,6 +40,8 @@ struct QpModel {
   uint32_t receives;
   uint32_t inline_bytes;
   bool must_wait_for_peer = false;
+  // Its number in the send queue.
+  std::optional<uint32_t> last_read{};
 };
 
 using QpName = std::pair<ibv_context*, uint32_t>;
@@ -200,7 +203,10 @@ void shrink(ibv_device_attr& limits) {
 }
 
 bool allows(const ibv_qp_cap& wanted) {
-  return wanted.max_inline_data <= profile()->inline_bytes &&
+  // As on mlx5, whose stated depth holds only for the smallest requests.
+  constexpr uint32_t kDeepestSendQueue = 8192;
+  return wanted.max_send_wr <= kDeepestSendQueue &&
+         wanted.max_inline_data <= profile()->inline_bytes &&
          std::max(wanted.max_send_sge, wanted.max_recv_sge) <=
              static_cast<uint32_t>(profile()->parts);
 }
@@ -257,12 +263,23 @@ void note_accepted(ibv_context* context, uint32_t qp_number) {
 int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
   const auto post = driver_of(qp->context).post_send;
   const auto held = lock(Part::Queues);
-  const QpModel* state = find_qp(qp);
+  QpModel* state = find_qp(qp);
   if (state == nullptr) return post(qp, list, refused);
-  for (const ibv_send_wr* each = list; each != nullptr; each = each->next) {
+  const WorkQueue& queue = model().queues.at(state->sends);
+  uint32_t number = queue.posted;
+  for (const ibv_send_wr* each = list; each != nullptr; each = each->next, ++number) {
     check_send(qp, *state, *each);
+    const bool is_read = each->opcode == IBV_WR_RDMA_READ;
+    const bool is_reading = state->last_read && (*state->last_read >= queue.posted ||
+                                                 queue.ids.contains(*state->last_read));
+    if (each->num_sge == 0 && (is_read || each->opcode == IBV_WR_RDMA_WRITE) && is_reading) {
+      breach("an empty request follows a read, which Soft-RoCE could then not repeat");
+    }
+    if (is_read && each->num_sge != 0) state->last_read = number;
   }
-  return post_each(state->sends, post, qp, list, refused);
+  const int error = post_each(state->sends, post, qp, list, refused);
+  if (error != 0) state->last_read.reset();
+  return error;
 }
 
 int post_receive(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** refused) {

@@ -1,9 +1,11 @@
 // libibverbs' exported functions.
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 
 #include "faults/wrapper/control.hpp"
 #include "faults/wrapper/interpose.hpp"
+#include "faults/wrapper/overload.hpp"
 #include "faults/wrapper/strict.hpp"
 
 #define VERB(name) REAL(name, "IBVERBS_1.1")
@@ -13,6 +15,9 @@ namespace wrapper {
 namespace {
 
 constinit std::atomic<bool> are_port_errors_fatal = false;
+constinit std::atomic<bool> is_iwarp = false;
+constinit std::atomic<int> most_cq_entries = INT_MAX;
+constinit std::atomic<unsigned> registered_access = 0;
 constinit std::atomic<void (*)(ibv_qp*)> inspect_ready = nullptr;
 
 template <class Object, class... Parameters, class... Arguments>
@@ -47,6 +52,12 @@ std::nullptr_t refused_with(int error) {
 
 void show_ready_queue_pairs(void (*inspect)(ibv_qp*)) { inspect_ready = inspect; }
 
+void pretend_iwarp() { is_iwarp = true; }
+
+void limit_completion_queues(int entries) { most_cq_entries = entries; }
+
+unsigned take_registered_access() { return registered_access.exchange(0); }
+
 void report_port_errors_as_fatal() { are_port_errors_fatal = true; }
 
 }  // namespace wrapper
@@ -56,7 +67,11 @@ extern "C" {
 using namespace wrapper;
 
 EXPORTED ibv_device** ibv_get_device_list(int* count) {
-  return CREATE(VERB(ibv_get_device_list), count);
+  ibv_device** list = CREATE(VERB(ibv_get_device_list), count);
+  for (ibv_device** each = list; is_iwarp && each != nullptr && *each != nullptr; ++each) {
+    (*each)->transport_type = IBV_TRANSPORT_IWARP;
+  }
+  return list;
 }
 
 EXPORTED void ibv_free_device_list(ibv_device** list) {
@@ -79,6 +94,7 @@ EXPORTED int ibv_query_device(ibv_context* context, ibv_device_attr* limits) {
   if (call_fails(__func__, CALLER)) return ENOMEM;
   const int error = VERB(ibv_query_device)(context, limits);
   if (error == 0 && is_strict_for(CALLER)) strict::shrink(*limits);
+  limits->max_cqe = std::min<int>(limits->max_cqe, most_cq_entries);
   return error;
 }
 
@@ -109,11 +125,13 @@ EXPORTED int ibv_dealloc_pd(ibv_pd* pd) {
 
 // The parentheses keep a macro of the same name away.
 EXPORTED ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* start, size_t size, int access) {
+  registered_access |= static_cast<unsigned>(access);
   return CREATE(VERB(ibv_reg_mr), pd, start, size, access);
 }
 
 EXPORTED ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* start, size_t size, uint64_t address,
                                   unsigned access) {
+  registered_access |= access;
   return CREATE(REAL(ibv_reg_mr_iova2, "IBVERBS_1.8"), pd, start, size, address, access);
 }
 
@@ -184,6 +202,8 @@ EXPORTED int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   // Only a device that has stopped all traffic refuses the error state.
   const bool can_fail = (mask & IBV_QP_STATE) == 0 || attributes->qp_state != IBV_QPS_ERR;
   if (can_fail && call_fails(__func__, CALLER)) return ENOMEM;
+  if ((mask & IBV_QP_STATE) != 0 && transition_times_out(qp, attributes->qp_state, CALLER))
+    return ETIMEDOUT;
   const int error = VERB(ibv_modify_qp)(qp, attributes, mask);
   const auto inspect = inspect_ready.load();
   if (error == 0 && inspect != nullptr && qp->state == IBV_QPS_RTS) inspect(qp);
