@@ -2,6 +2,7 @@
 
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 namespace support {
 namespace {
@@ -55,6 +56,7 @@ Node::Node(const NodeOptions& wanted) : options(wanted), info(find_info(wanted))
     if (options.separate_cqs) open(rx());
   }
   info->tx_attr->msg_order &= ~options.waived_order;
+  add_locked_memory_for_endpoint();
   CHECK_EQ(fi_endpoint(parent, info.get(), endpoint.out(), nullptr), 0);
   if (options.stage == Stage::Opened) return;
   bind_av();

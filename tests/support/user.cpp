@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -19,6 +20,7 @@ namespace support {
 namespace {
 
 constexpr uid_t kNobody = 65534;
+constexpr rlim_t kLockedBytes = rlim_t{8} << 20U;
 bool was_root = false;
 
 void cap_soft_limit(int resource, rlim_t most) {
@@ -58,7 +60,7 @@ bool become(uid_t user) {
   const char* file = std::getenv("BXFI_MAP");
   if (file == nullptr) return;
   cap_soft_limit(RLIMIT_NOFILE, 1024);
-  cap_soft_limit(RLIMIT_MEMLOCK, rlim_t{8} << 20U);
+  cap_soft_limit(RLIMIT_MEMLOCK, kLockedBytes);
   // Root in a user namespace may have no other user to become, and has no privilege to lose.
   const std::string path = std::string("/dev/shm/") + file;
   if (geteuid() == 0) was_root = chown(path.c_str(), kNobody, kNobody) == 0 && become(kNobody);
@@ -77,6 +79,17 @@ void require_root() {
 
 void require_unlimited_locked_memory() {
   if (!is_testing_shared_memory()) set_soft_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
+}
+
+void add_locked_memory_for_endpoint() {
+  static std::atomic<rlim_t> endpoints;
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  // Two fit in the default. A limit that the test has set stays.
+  if (++endpoints > 2 && limit.rlim_cur != RLIM_INFINITY && limit.rlim_cur >= kLockedBytes &&
+      limit.rlim_cur % kLockedBytes == 0) {
+    cap_soft_limit(RLIMIT_MEMLOCK, limit.rlim_cur + kLockedBytes);
+  }
 }
 
 void set_soft_limit(int resource, rlim_t value) {

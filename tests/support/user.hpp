@@ -12,6 +12,8 @@ void require_root();
 // For a test with more endpoints or regions in one process than the default has room for. Skips it
 // if the hard limit has none either.
 void require_unlimited_locked_memory();
+// Before each endpoint. Most stand in for another process, so each brings its own locked memory.
+void add_locked_memory_for_endpoint();
 // Skips the test if that is above the hard limit.
 void set_soft_limit(int resource, rlim_t value);
 

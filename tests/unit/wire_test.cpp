@@ -21,7 +21,7 @@ constexpr const char* kOffer =
     "04 07 0000 04030201 1817161514131211 2827262524232221"
     "3837363534333231 4847464544434241 54535251 64636261";
 constexpr const char* kHandshake =
-    "4c5a5652 02 02 2f1d 1817161514131211 2827262524232221 3231000000000000"
+    "4c5a5652 03 02 2f1d 1817161514131211 2827262524232221 3231000000000000"
     "4241000000000000";
 
 Buffer from_hex(std::string text) {
@@ -113,7 +113,7 @@ Test(handshake, is_written_as_specified) {
   CHECK(same(bytes_of(sent), from_hex(kHandshake)));
   int number = 0;
   for (const rc::Refusal refusal :
-       {None, Version, Crossed, Stale, WrongAddress, NoResources, WrongKey}) {
+       {None, Version, Crossed, Stale, WrongAddress, NoResources, WrongKey, Busy, WrongAdapter}) {
     CHECK_EQ(refusal, number++);
   }
 }

@@ -56,11 +56,11 @@ void SendQueue::give_back_entries() {
 void SendQueue::start_batch() {
   constexpr uint32_t kMaxBatch = 64;
   // About as many queues are active as have started a batch since this one did.
-  const uint32_t active = std::max(commons_.batches + 1 - last_batch_, 1U);
+  const uint32_t active = static_cast<uint16_t>(commons_.batches - last_batch_) + 1U;
   last_batch_ = ++commons_.batches;
   // A queue earns larger batches by use, and two must fit so that one is always on its way back.
   const uint32_t earned =
-      std::min({posted_ + 1, kMaxBatch, depth_ / 2, commons_.entries / 2 / active});
+      std::min({posted_ + 1, kMaxBatch, depth_ / 2U, commons_.entries / 2 / active});
   const uint32_t spare =
       commons_.free_entries - std::min(commons_.free_entries, commons_.entries / 4);
   const uint32_t granted = std::max(std::min({earned, depth_ - (limit_ - retired_), spare}), 1U);

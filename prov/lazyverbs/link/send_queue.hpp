@@ -8,6 +8,7 @@
 // give theirs back, and the last quarter is for queues that wait for no completion of their own.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "base/list.hpp"
@@ -41,7 +42,7 @@ struct SendCommons : Immovable {
   uint32_t free_entries;
   const uint32_t entries;
   // How many batches have been given out.
-  uint32_t batches = 0;
+  uint16_t batches = 0;
   // Those that may hold entries, by the time of their last batch.
   List<SendQueue> holders;
   Pool<Slip> slips;
@@ -71,7 +72,7 @@ class SendQueue : public ListNode<> {
         retired_(posted),
         last_signalled_(posted),
         last_read_(posted),
-        depth_(depth) {}
+        depth_(static_cast<uint16_t>(std::min<uint32_t>(depth, UINT16_MAX))) {}
   ~SendQueue();
 
   // The low bit of a work request's id tells it from a receive, even in a failed completion.
@@ -197,8 +198,8 @@ class SendQueue : public ListNode<> {
   uint32_t last_signalled_;
   uint32_t last_read_;
   // The commons' count of batches at our last.
-  uint32_t last_batch_ = 0;
-  const uint32_t depth_;
+  uint16_t last_batch_ = 0;
+  const uint16_t depth_;
 };
 
 }  // namespace lazyverbs

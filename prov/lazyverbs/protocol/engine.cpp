@@ -210,7 +210,7 @@ void Engine::on_ready(Route& route) noexcept {
   } else {
     peer.wire = &static_cast<rc::RcChannel&>(*peer.channel).wire();
     if (const uint32_t limit = peer.wire->inline_limit(); limit >= sizeof(Header)) {
-      peer.inline_room = limit - uint32_t{sizeof(Header)} + 1;
+      peer.inline_room = static_cast<uint16_t>(limit - sizeof(Header) + 1);
     }
   }
   outbox_.on_ready(peer);

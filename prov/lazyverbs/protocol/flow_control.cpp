@@ -9,7 +9,9 @@ namespace {
 
 // What any peer may have held, so that one's flood does not slow the others.
 constexpr size_t kAllowance = 16 * kKiB;
-constexpr size_t kMaxPeeks = 64;
+// Patterns that a peek has asked for: those kept between listings, and those that one looks for.
+constexpr size_t kKeptPeeks = 64;
+constexpr size_t kMaxPeeks = 4096;
 
 // Far above what can be on its way when a peer is throttled.
 size_t flood_margin() { return 64 * kMiB + settings().max_receive_buffers * kMaxPacket; }
@@ -115,11 +117,12 @@ std::optional<Listed> FlowControl::peek(const Pattern& pattern) {
 std::optional<Listed> FlowControl::peek(Throttled& state, const Pattern& pattern) {
   const auto known = std::ranges::find(state.peeks, pattern, &Peek::pattern);
   if (known != state.peeks.end()) return known->found;
-  if (state.peeks.size() == kMaxPeeks) {
-    // Others get their turn once these have had a whole listing.
-    if (state.newest && !(state.attached() && state.is_at_end)) return std::nullopt;
-    state.peeks.erase(state.peeks.begin(), state.peeks.begin() + kMaxPeeks / 2);
+  // Only once they have had a whole listing, or the same ones might always be left out.
+  if (state.peeks.size() >= kKeptPeeks && state.attached() && state.is_at_end) {
+    std::erase_if(state.peeks,
+                  [&](const Peek& each) { return !each.found || state.peeks.size() == kMaxPeeks; });
   }
+  if (state.peeks.size() == kMaxPeeks) return std::nullopt;
   state.peeks.push_back({.pattern = pattern, .is_current = !state.newest});
   list_again(state);
   return std::nullopt;

@@ -84,7 +84,8 @@ Outbox::Outbox(const Executor& executor, Reporter& reporter, Host& host)
       watchdog_(executor, [this] { on_watchdog(); }) {}
 
 void Outbox::report_failure(Peer& peer, Receipt receipt, int error, int device_status) {
-  if (error != -FI_ECANCELED && !std::exchange(peer.failure_logged, true)) {
+  if (error != -FI_ECANCELED && !peer.failure_logged) {
+    peer.failure_logged = true;
     LV_WARN(EP_DATA, "an operation to %s failed: %s; %s", peer.address.text().c_str(),
             describe(error), remedy_for(error));
   }

@@ -80,7 +80,10 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
   shm::Conduit* express_conduit = nullptr;
   // What those two are when nothing forbids.
   shm::Conduit* conduit = nullptr;
-  uint32_t inline_room = 0;
+  uint16_t inline_room = 0;
+  uint8_t bulk_load = 0;
+  bool transfers_have_turn : 1 = false;
+  bool failure_logged : 1 = false;
   // Counts lost channels. What the peer offered on an earlier one can no longer be fetched.
   uint32_t session = 0;
   fi_addr_t index = FI_ADDR_NOTAVAIL;
@@ -88,7 +91,8 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
   // Owns them.
   List<Operation, OfPeer> operations;
   std::array<List<Operation, InLane>, 4> lanes;
-  size_t copied_bytes = 0;
+  uint32_t copied_bytes = 0;
+  uint32_t acks_owed = 0;
   Fifo<AwaitedAck> awaited_acks;
   // What their answers may take of the peer's memory.
   uint32_t awaited_bytes = 0;
@@ -101,11 +105,6 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
   size_t held_bytes = 0;
   // Present from when it throttles us until it has been offered them all.
   std::unique_ptr<Withheld> withheld;
-  uint32_t acks_owed = 0;
-  uint8_t bulk_load = 0;
-  bool transfers_have_turn = false;
-
-  bool failure_logged = false;
 
   List<Operation, InLane>& lane(Lane which) { return lanes[static_cast<size_t>(which)]; }
   bool has_queued_work() const {

@@ -19,9 +19,9 @@ class QueuedPacket final : public Operation {
     if (result != nullptr) result_ = *result;
     std::ranges::copy(header, bytes_.begin());
     payload.copy_to(bytes_.data() + header_size_);
-    peer.copied_bytes += bytes_.size();
+    peer.copied_bytes += static_cast<uint32_t>(bytes_.size());
   }
-  ~QueuedPacket() override { peer().copied_bytes -= bytes_.size(); }
+  ~QueuedPacket() override { peer().copied_bytes -= static_cast<uint32_t>(bytes_.size()); }
 
   Step issue(Channel& channel) override {
     const Bytes header = Bytes(bytes_).first(header_size_);

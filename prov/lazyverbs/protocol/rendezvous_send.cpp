@@ -16,11 +16,11 @@ RendezvousSend::RendezvousSend(Outbox& outbox, Peer& peer, const IoList& payload
   copy_.resize(payload.size());
   payload.read(0, copy_);
   payload_ = IoList(copy_);
-  peer.copied_bytes += copy_.size();
+  peer.copied_bytes += static_cast<uint32_t>(copy_.size());
 }
 
 RendezvousSend::~RendezvousSend() {
-  peer().copied_bytes -= copy_.size();
+  peer().copied_bytes -= static_cast<uint32_t>(copy_.size());
   outbox().note_pinned_for_offer(-pinned_for_offer_);
 }
 

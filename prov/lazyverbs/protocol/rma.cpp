@@ -31,9 +31,9 @@ class RmaTransfer final : public Operation {
     copy_.resize(local_.size());
     local_.read(0, copy_);
     local_ = IoList(copy_);
-    peer.copied_bytes += copy_.size();
+    peer.copied_bytes += static_cast<uint32_t>(copy_.size());
   }
-  ~RmaTransfer() override { peer().copied_bytes -= copy_.size(); }
+  ~RmaTransfer() override { peer().copied_bytes -= static_cast<uint32_t>(copy_.size()); }
 
   Step issue(Channel& channel) override {
     if (stands_aside_) return post_rest(channel);

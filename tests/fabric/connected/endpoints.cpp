@@ -1,4 +1,5 @@
 #include "fabric/connected/endpoints.hpp"
+#include "support/user.hpp"
 
 #include <rdma/fi_errno.h>
 
@@ -67,6 +68,7 @@ Endpoint::Endpoint(Host& owner, const Event& request, const EndpointOptions& opt
 
 void Endpoint::open(fi_info* info, const EndpointOptions& options) {
   if (options.receive_context != nullptr) info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+  support::add_locked_memory_for_endpoint();
   CHECK_EQ(fi_endpoint(host.domain.get(), info, endpoint_.out(), this), 0);
   CHECK_EQ(fi_ep_bind(ep(), host.events.handle().fid(), 0), 0);
   fid_t cq = host.completions.handle().fid();

@@ -1,6 +1,7 @@
 // Only the same user can attach.
 #include <criterion/criterion.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "fabric/local/dialogue.hpp"
@@ -16,9 +17,9 @@ namespace {
 
 // The kernel notes a socket's user when it connects or listens.
 void as_another_user(Callback<void()> action) {
-  CHECK_EQ(seteuid(kAnotherUser), 0);
+  CHECK_EQ(syscall(SYS_setresuid, -1, kAnotherUser, -1), 0);
   action();
-  CHECK_EQ(seteuid(0), 0);
+  CHECK_EQ(syscall(SYS_setresuid, -1, 0, -1), 0);
   // A change of user has taken this away, and LeakSanitizer needs it.
   CHECK_EQ(prctl(PR_SET_DUMPABLE, 1), 0);
 }
@@ -49,7 +50,7 @@ Test(shm_users, endpoints_of_two_users_do_not_reach_each_other) {
 Test(shm_users, another_user_who_calls_our_name_gets_nothing) {
   require_shared_memory();
   require_root();
-  // In another process, since a change of user would reach the service thread too.
+
   PeerProcess host([](Channel& parent) {
     Node node;
     parent.exchange(node.name());

@@ -7,6 +7,7 @@
 
 #include "faults/wrapper/control.hpp"
 #include "support/ports.hpp"
+#include "support/user.hpp"
 
 namespace faults {
 namespace {
@@ -101,6 +102,7 @@ void Site::open_endpoint(bool is_rdm) {
   fid_domain* parent = domain.get();
   insist("fi_domain_bind", [&] { return fi_domain_bind(parent, eq.fid(), 0); });
   insist("fi_av_open", [&] { return fi_av_open(parent, &addresses, av.out(), nullptr); });
+  support::add_locked_memory_for_endpoint();
   insist("fi_endpoint", [&] { return fi_endpoint(parent, info.get(), endpoint.out(), nullptr); });
   insist("binding the AV", [&] { return fi_ep_bind(ep(), av.fid(), 0); });
   insist("binding the CQ", [&] { return fi_ep_bind(ep(), cq.fid(), FI_TRANSMIT | FI_RECV); });

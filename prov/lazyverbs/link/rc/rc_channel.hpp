@@ -105,9 +105,9 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   bool wanted_ = false;
   // Data may have crossed, so a failure can no longer be hidden by dialling again.
   bool used_ = false;
-  bool discarding_ = false;
-  bool hello_owed_ = false;
-  bool said_bye_ = false;
+  bool discarding_ : 1 = false;
+  bool hello_owed_ : 1 = false;
+  bool said_bye_ : 1 = false;
   bool heard_bye_ = false;
   bool said_closed_ = false;
   uint8_t retries_ = 0;

@@ -52,7 +52,9 @@ class SharedQueues : Immovable {
     if (batch_) batch_->post();
   }
   // Each call gives a larger number.
-  uint64_t next_use() { return ++uses_; }
+  uint32_t next_use() { return static_cast<uint32_t>(++uses_); }
+  // The whole count, for the low bits that next_use() gave.
+  uint64_t use_of(uint32_t low) const { return uses_ - (static_cast<uint32_t>(uses_) - low); }
 
   // Makes the next completion wake whoever waits for it. Poll afterwards.
   void rearm();

@@ -61,7 +61,7 @@ class Wire : Immovable {
   }
 
   void note_use() { last_use_ = queues_.next_use(); }
-  uint64_t last_use() const { return last_use_; }
+  uint64_t last_use() const { return queues_.use_of(last_use_); }
 
   [[nodiscard]] int send(Bytes header, IoSlice payload, Receipt receipt, unsigned flags = 0);
   [[nodiscard]] int read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt);
@@ -92,7 +92,7 @@ class Wire : Immovable {
   bool flowing_ = false;
   bool marked_ = false;
   bool wants_news_ = false;
-  uint64_t last_use_ = 0;
+  uint32_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;
   RcChannel& channel_;
