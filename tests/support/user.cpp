@@ -30,6 +30,14 @@ void cap_soft_limit(int resource, rlim_t most) {
   setrlimit(resource, &limit);
 }
 
+// A limit that the test has lowered or lifted stays.
+void add_locked_memory(rlim_t bytes) {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  if (limit.rlim_cur == RLIM_INFINITY || limit.rlim_cur < kLockedBytes) return;
+  cap_soft_limit(RLIMIT_MEMLOCK, limit.rlim_cur + bytes);
+}
+
 // For this thread and those that it starts: Criterion's own has no right to change back. The
 // permitted set stays, for require_root(). An ordinary user keeps the one right to reach root's
 // files, since the checkout may be among them.
@@ -83,13 +91,12 @@ void require_unlimited_locked_memory() {
 
 void add_locked_memory_for_endpoint() {
   static std::atomic<rlim_t> endpoints;
-  rlimit limit{};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  // Two fit in the default. A limit that the test has set stays.
-  if (++endpoints > 2 && limit.rlim_cur != RLIM_INFINITY && limit.rlim_cur >= kLockedBytes &&
-      limit.rlim_cur % kLockedBytes == 0) {
-    cap_soft_limit(RLIMIT_MEMLOCK, limit.rlim_cur + kLockedBytes);
-  }
+  // Two fit in the default.
+  if (++endpoints > 2) add_locked_memory(kLockedBytes);
+}
+
+void add_locked_memory_for_region(size_t size) {
+  if (size >= kLockedBytes / 8) add_locked_memory(size);
 }
 
 void set_soft_limit(int resource, rlim_t value) {

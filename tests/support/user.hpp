@@ -4,6 +4,8 @@
 
 #include <sys/resource.h>
 
+#include <cstddef>
+
 namespace support {
 
 // Becomes root again, with the hard limits, or else skips the test. Call it before any thread
@@ -14,6 +16,8 @@ void require_root();
 void require_unlimited_locked_memory();
 // Before each endpoint. Most stand in for another process, so each brings its own locked memory.
 void add_locked_memory_for_endpoint();
+// Before registering one. No user can have large regions within the default.
+void add_locked_memory_for_region(size_t size);
 // Skips the test if that is above the hard limit.
 void set_soft_limit(int resource, rlim_t value);
 

@@ -77,6 +77,7 @@ int RdmacmId::resolve_route(std::chrono::milliseconds timeout) {
     if (ibv_path_data* path = channel_.paths.find(path_key());
         path != nullptr &&
         rdma_set_option(id_, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, path, sizeof *path) == 0) {
+      has_cached_path_ = true;
       return 0;
     }
     return rdma_resolve_route(id_, static_cast<int>(timeout.count()));
@@ -111,7 +112,9 @@ int RdmacmId::connect(const QueuePair& qp, Bytes data) {
   if (const int error = check_adapter(qp)) return error;
   rdma_conn_param parameters = parameters_for(qp, data);
   return locked([&] {
-    if (id_->route.num_paths > 0) channel_.paths.remember(path_key(), *id_->route.path_rec);
+    if (id_->route.num_paths > 0 && !has_cached_path_) {
+      channel_.paths.remember(path_key(), *id_->route.path_rec);
+    }
     return rdma_connect(id_, &parameters);
   });
 }

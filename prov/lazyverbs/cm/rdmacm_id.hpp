@@ -65,6 +65,7 @@ class RdmacmId final : public CmId {
   uint8_t reads_in_ = UINT8_MAX - 1;
   uint8_t reads_out_ = UINT8_MAX - 1;
   std::optional<uint8_t> traffic_class_;
+  bool has_cached_path_ = false;
 };
 
 }  // namespace lazyverbs

@@ -75,9 +75,17 @@ Result<Pin> PinCache::pin(const PdRef& pd, Bytes bytes, PinFor purpose, MrDesc d
   // Watched before it is pinned, so that no change falls between the two. What it is merged with is
   // watched already.
   const bool is_kept = may_cache && (group.region != 0 || watch_.watch(range));
+  const AddressRange asked = range;
   if (is_kept && purpose != PinFor::RemoteReading) range = merge(group, range);
-  auto created = register_memory(pd, reinterpret_cast<void*>(range.begin), range.size(),
-                                 access_for(purpose, pd.port()));
+  const auto register_range = [&] {
+    return register_memory(pd, reinterpret_cast<void*>(range.begin), range.size(),
+                           access_for(purpose, pd.port()));
+  };
+  auto created = register_range();
+  if (!created && range.size() != asked.size()) {
+    range = asked;
+    created = register_range();
+  }
   if (!created) {
     FI_WARN_SPARSE(&provider(), FI_LOG_MR,
                    "%s cannot register %zu bytes (%s), so they are copied; for full speed raise "

@@ -1,6 +1,7 @@
 #include "protocol/flow_control.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/settings.hpp"
 
@@ -26,6 +27,13 @@ FlowControl::FlowControl(Outbox& outbox, const HeldMessages& held, const Matcher
       untagged_(untagged),
       limit_(settings().unexpected_limit),
       flood_limit_(limit_ + flood_margin()) {}
+
+// Always waiting for the end would list everything for each receive, and never waiting would starve
+// the last. So listings run to lengths of 1, 2, 1, 4, 1, 2, 1, 8 and so on, times a step.
+bool FlowControl::Throttled::may_start_over() const {
+  constexpr uint64_t kStep = 64;
+  return is_at_end || listed >= kStep << std::countr_one(cut_short);
+}
 
 FlowControl::Throttled* FlowControl::find(const Peer* peer) {
   const auto found = throttled_.find(peer);
@@ -57,14 +65,16 @@ void FlowControl::start_listing(Throttled& state) {
   state.detach();
   state.listing = listings_;
   state.newest.reset();
+  state.cut_short = state.is_at_end ? 0 : state.cut_short + 1;
+  state.listed = 0;
   state.is_at_end = false;
   for (Peek& each : state.peeks) each.is_current = true;
 }
 
-// Now, or else at the end of this listing.
+// Now, or else once this listing has gone far enough.
 void FlowControl::list_again(Throttled& state) noexcept try {
   state.detach();
-  if (state.newest && state.is_at_end) start_listing(state);
+  if (state.newest && state.may_start_over()) start_listing(state);
 } catch (const std::bad_alloc&) {
   outbox_.abort_for_memory(state.peer);
 }
@@ -92,6 +102,7 @@ void FlowControl::on_listed(const Listed& message, bool is_taken, bool is_last) 
     }
   }
   state.is_at_end = is_last;
+  ++state.listed;
   if (!state.attached()) list_again(state);
 }
 

@@ -73,13 +73,17 @@ class FlowControl : Immovable {
   struct Throttled : ListNode<> {
     explicit Throttled(Peer& sender) : peer(sender) {}
     ~Throttled() { detach(); }
+    bool may_start_over() const;
 
     Peer& peer;
     uint32_t listing = 0;
     // The newest untagged and tagged receives when a message was first passed over.
     std::optional<std::array<uint64_t, 2>> newest;
-    // The sender has listed all that it has. Starting over any earlier could starve the last.
+    // The sender has listed all that it has.
     bool is_at_end = false;
+    // The messages of this listing so far, and the listings in a row that were cut short.
+    uint32_t listed = 0;
+    uint32_t cut_short = 0;
     std::vector<Peek> peeks;
   };
 

@@ -5,6 +5,7 @@
 #include "fabric/local/dialogue.hpp"
 #include "fabric/onesided/support/region.hpp"
 #include "support/kernel_counts.hpp"
+#include "support/log_capture.hpp"
 #include "support/ports.hpp"
 #include "support/shared_memory.hpp"
 #include "support/transfer.hpp"
@@ -41,6 +42,19 @@ void talk_as_host(Channel& peer) {
 }
 
 }  // namespace
+
+// Yama, at the guest's setting, lets a process read its child, but not its parent.
+Test(both_links, a_child_copies_straight_from_its_parent) {
+  use_both_links();
+  const auto talk = [](Channel& other) {
+    capture_log();
+    Node node(with_rma());
+    hold_dialogue(node, other, Turn::AtOnce);
+    CHECK(take_log().find("copied twice") == std::string::npos);
+  };
+  PeerProcess child(talk);
+  talk(child);
+}
 
 Test(both_links, local_traffic_opens_no_context) {
   use_both_links();

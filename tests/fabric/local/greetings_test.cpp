@@ -203,7 +203,7 @@ Test(shm_greetings, only_nudges_may_follow) {
   }
 }
 
-Test(shm_greetings, a_caller_that_stalls_holds_up_nobody_and_is_dropped) {
+Test(shm_greetings, a_caller_that_stalls_holds_up_nobody) {
   require_shared_memory();
   set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "3");
   Pair pair;
@@ -216,7 +216,24 @@ Test(shm_greetings, a_caller_that_stalls_holds_up_nobody_and_is_dropped) {
   CHECK_EQ(unconfirmed.receive().value_or(Letter()).greeting.kind, Say::Welcome);
   transfer(pair, {.size = kRendezvousSize});
   silent.expect_end();
-  unconfirmed.expect_end();
+  // One that has named itself may only be busy, and is still listened to.
+  usleep(500 * 1000);
+  CHECK(unconfirmed.try_send(pack(Greeting{.kind = Say::Confirm})));
+  CHECK_EQ(unconfirmed.receive().value_or(Letter()).greeting.kind, Say::Refused);
+}
+
+Test(shm_greetings, a_caller_that_cannot_use_the_welcome_is_not_taken_for_a_broken_one) {
+  require_shared_memory();
+  Node node;
+  RawSocket name_holder;
+  const Address name = name_holder.bind();
+  const RawSocket caller;
+  caller.connect(node.name());
+  caller.send(pack(Greeting{.port = name.port()}));
+  CHECK_EQ(caller.receive().value_or(Letter()).greeting.kind, Say::Welcome);
+  const Send send(node, node.insert(name), {.size = kInlineSize});
+  caller.send(pack(Greeting{.kind = Say::Refused}));
+  CHECK_EQ(node.tx().take(send.context()).error, FI_ECONNREFUSED);
 }
 
 Test(shm_greetings, a_peer_cannot_spoil_the_files_that_others_need) {

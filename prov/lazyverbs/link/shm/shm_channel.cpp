@@ -101,7 +101,8 @@ void ShmChannel::on_letter(Letter& letter) {
     on_confirm(letter);
   } else if (phase_ == Phase::Confirming && kind == Greeting::Kind::Ready && !attached()) {
     open();
-  } else if (phase_ == Phase::Confirming && kind == Greeting::Kind::Refused) {
+  } else if ((phase_ == Phase::Confirming || phase_ == Phase::Accepting) &&
+             kind == Greeting::Kind::Refused) {
     on_setup_failed(-FI_ECONNREFUSED);
   } else if (phase_ == Phase::Open && kind == Greeting::Kind::Nudge) {
     serve_nudge();
@@ -129,11 +130,8 @@ void ShmChannel::on_timer() {
       return dial(Socket::connect(route_.address));
     case Phase::Dialing:
     case Phase::Confirming:
-      return;
     case Phase::Accepting:
-      // It may be this thread that is late.
-      on_readable();
-      if (phase_ == Phase::Accepting) on_setup_failed(-FI_ETIMEDOUT);
+      // A greeting has no deadline: the socket tells of a peer's end, and a busy one will answer.
       return;
     case Phase::Open:
       return check_on_peer();

@@ -197,7 +197,6 @@ int ShmChannel::welcome() {
   auto mapped = std::make_unique<Segment>(segment.take());
   if (const int error = greet_with_files(Say::Welcome, file->get())) return error;
   segment_ = std::move(mapped);
-  timer_.arm(settings().connect_timeout);
   return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "fabric/onesided/support/region.hpp"
 
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 namespace onesided {
 namespace {
@@ -19,6 +20,7 @@ NodeOptions with_rma(NodeOptions options) {
 Registration::Registration(Node& node, void* start, size_t size, uint64_t access) {
   // Another provider may want a unique key from us, and offsets for addresses.
   fid_domain* domain = node.owner_of(Sharing::Domain).domain.get();
+  support::add_locked_memory_for_region(size);
   CHECK_EQ(fi_mr_reg(domain, start, size, access, 0, fresh_seed(), 0, handle_.out(), nullptr), 0);
   if ((node.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0) {
     address_ = reinterpret_cast<uintptr_t>(start);
