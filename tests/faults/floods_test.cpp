@@ -15,7 +15,7 @@ using namespace faults;
 
 Test(floods, small_messages_from_many_peers_take_the_limit_and_little_more) {
   constexpr size_t kPeers = 4;
-  constexpr uint64_t kEach = 8000;
+  constexpr uint64_t kEach = 16000;
   set_setting("FI_LAZYVERBS_UNEXPECTED_LIMIT", "1M");
   PeerProcess flooders([](Channel& parent) {
     require_unlimited_locked_memory();
@@ -24,7 +24,7 @@ Test(floods, small_messages_from_many_peers_take_the_limit_and_little_more) {
     for (Node& node : nodes) {
       const fi_addr_t receiver = node.insert(name);
       Send(node, receiver, {.tag = 2}).expect_done();
-      for (uint64_t i = 0; i < (is_testing_shared_memory() ? kEach : kEach / 4); ++i) {
+      for (uint64_t i = 0; i < (is_testing_shared_memory() ? kEach : kEach / 8); ++i) {
         CHECK_EQ(retry_while_busy([&] { return fi_tinject(node.ep(), &i, sizeof i, receiver, 1); }),
                  0);
       }
@@ -41,7 +41,9 @@ Test(floods, small_messages_from_many_peers_take_the_limit_and_little_more) {
     flooders.exchange(receiver.name());
     for (size_t peer = 0; peer < kPeers; ++peer)
       Receive(receiver, {.tag = 3}).expect(Message{.tag = 3});
-    CHECK_LE(wrapper::held_heap_bytes() - heap_before, 2 * kMiB);
+    // An endpoint's first four rings are its largest, and two laps of each may be under way.
+    const size_t for_each_peer = is_testing_shared_memory() ? 7 * kMiB / 4 : kMiB / 4;
+    CHECK_LE(wrapper::held_heap_bytes() - heap_before, kMiB + (kPeers * for_each_peer));
     flooders.meet();
     flooders.join();
   }

@@ -15,6 +15,7 @@
 #include "faults/support/nursery.hpp"
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
+#include "support/user.hpp"
 
 using namespace faults;
 
@@ -138,6 +139,7 @@ Test(processes, a_fork_before_any_device_is_open_leaves_both_working) {
 }
 
 Test(processes, libfabric_is_unloaded_and_loaded_again) {
+  require_unlimited_locked_memory();
   Dl_info library{};
   CHECK(dladdr(dlsym(RTLD_NEXT, "fi_version"), &library) != 0);
   const std::string host = host_of(0);

@@ -142,6 +142,7 @@ Test(requests, a_send_queue_too_deep_for_the_device_is_halved) {
 
 Test(requests, iwarp_promises_and_exposes_only_what_it_must) {
   require_device();
+  load_provider();
   wrapper::pretend_iwarp();
   const Info hints = make_hints(FI_EP_MSG);
   hints->mode = FI_RX_CQ_DATA;

@@ -44,6 +44,11 @@ class Stranger {
   void expect_own_event() const {
     CHECK_EQ(fcntl(context()->async_fd, F_GETFL) & O_NONBLOCK, 0);
     ibv_qp_attr attributes{};
+    attributes.qp_state = IBV_QPS_INIT;
+    attributes.port_num = 1;
+    CHECK_EQ(ibv_modify_qp(qp_.get(), &attributes,
+                           IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS),
+             0);
     attributes.qp_state = IBV_QPS_ERR;
     CHECK_EQ(ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE), 0);
     // Time for the provider to take it.

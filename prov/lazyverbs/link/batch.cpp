@@ -27,7 +27,7 @@ void Batch::post() noexcept {
   // Their callers have been told that they are on their way. A QP in the error state takes them
   // and flushes them, which fails the connection in the usual way.
   enter_error_state(qp_);
-  ibv_post_send(qp_, refused, &refused);
+  if (ibv_post_send(qp_, refused, &refused) != 0) has_dropped_ = true;
 }
 
 }  // namespace lazyverbs

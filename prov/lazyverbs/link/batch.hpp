@@ -16,6 +16,9 @@ class Batch : Immovable {
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> bytes;
   };
 
+  // `has_dropped` is set if requests ever get no completion.
+  explicit Batch(bool& has_dropped) : has_dropped_(has_dropped) {}
+
   // The next entry, for the caller to fill in all but its request's link.
   Entry& add(ibv_qp* qp) {
     if (qp != qp_ || count_ == entries_.size()) [[unlikely]] {
@@ -33,6 +36,7 @@ class Batch : Immovable {
   void post() noexcept;
 
  private:
+  bool& has_dropped_;
   ibv_qp* qp_ = nullptr;
   size_t count_ = 0;
   std::array<Entry, 32> entries_{};

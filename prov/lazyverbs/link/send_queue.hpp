@@ -51,6 +51,8 @@ struct SendCommons : Immovable {
   std::optional<BouncePool> read_targets;
   // While it is set, post() adds to it instead of calling the device.
   Batch* batch = nullptr;
+  // If so, even an idle queue may have slips.
+  bool has_dropped_requests = false;
   // Written by the device, and never read.
   ibv_send_wr* refused = nullptr;
 };
@@ -154,7 +156,7 @@ class SendQueue : public ListNode<> {
   // receipts that someone is to hear of. No later completion may be retired.
   template <class Report>
   void abandon(Report report) {
-    if (idle()) return;
+    if (idle() && !commons_.has_dropped_requests) return;
     retire_through(posted_);
     commons_.slips.for_each([&](Slip& slip) {
       if (slip.queue != this) return;

@@ -91,8 +91,8 @@ void Matcher::recount() {
 void Matcher::choose_fast_paths() {
   const bool is_indexing = receives_to_index_ != 0;
   unusual_ = std::accumulate(posted_.begin(), posted_.end(), size_t{is_indexing});
-  first_usual_source_ = source_mask_ & 1;
-  usual_sources_ = is_indexing ? 0 : source_mask_ | 1;
+  serves_inline_ = {};
+  if (!is_indexing) serves_inline_[source_mask_ & 1] = 1;
 }
 
 // Each of these changes comes only a few times in a matcher's life.

@@ -59,10 +59,10 @@ class Matcher : Immovable {
   void expect(size_t entries) noexcept;
 
   // Gives the message for this receive, which stays held; or else posts the receive.
-  Message* find_or_post(Receive& receive) {
+  [[gnu::always_inline]] Message* find_or_post(Receive& receive) {
     const Pattern& pattern = receive.pattern;
-    if ((pattern.ignore & hashed_bits_) == 0 &&
-        word_of(pattern.source) - first_usual_source_ < usual_sources_) [[likely]] {
+    if ((pattern.ignore & hashed_bits_) < serves_inline_[pattern.source != nullptr ? 1 : 0])
+        [[likely]] {
       Bucket& bucket = bucket_of(pattern.tag, word_of(pattern.source));
       if (bucket.messages.empty()) [[likely]] {
         receive.sequence = ++sequence_;
@@ -77,17 +77,22 @@ class Matcher : Immovable {
 
   // Gives the receive for this message, which stays posted.
   Receive* find_receive(const Peer* source, uint64_t tag) {
-    Receive* found = nullptr;
-    for (Receive& receive : bucket_of(tag, word_of(source) & source_mask_).receives) {
-      if (receive.pattern.matches(source, tag)) [[likely]] {
-        found = &receive;
-        break;
-      }
-    }
-    if (unusual_ == 0) [[likely]] {
+    Receive* found = first_usual(source, tag);
+    return unusual_ == 0 ? found : oldest_receive(found, source, tag);
+  }
+  // The same for the fast path, which also removes it. Null if there is none, or it does not fit.
+  template <class Fits>
+  [[gnu::always_inline]] Receive* take_receive(const Peer* source, uint64_t tag, Fits fits) {
+    Receive* found = first_usual(source, tag);
+    if (unusual_ != 0) [[unlikely]] {
+      found = oldest_receive(found, source, tag);
+      if (found == nullptr || !fits(*found)) return nullptr;
+      remove(*found);
       return found;
     }
-    return oldest_receive(found, source, tag);
+    if (found == nullptr || !fits(*found)) return nullptr;
+    found->ListNode<>::unlink();
+    return found;
   }
   // The oldest posted receive with this context.
   Receive* find_posted(const void* context);
@@ -135,6 +140,14 @@ class Matcher : Immovable {
     return buckets_[scatter((tag & hashed_bits_) + source) >> shift_];
   }
   Bucket& bucket_of(Shape shape, uint64_t tag, const Peer* source) const;
+  [[gnu::always_inline]] Receive* first_usual(const Peer* source, uint64_t tag) const {
+    for (Receive& receive : bucket_of(tag, word_of(source) & source_mask_).receives) {
+      if (receive.pattern.matches(source, tag)) [[likely]] {
+        return &receive;
+      }
+    }
+    return nullptr;
+  }
   List<Receive>& list_for(const Pattern& pattern);
   Shape shape_of(const Pattern& pattern) const;
   Shape usual_shape() const { return source_mask_ != 0 ? TagAndSource : TagOnly; }
@@ -155,9 +168,8 @@ class Matcher : Immovable {
   // All ones from the first receive that names both a tag and a source. That is then the usual
   // shape, the only one that the inline paths serve.
   uintptr_t source_mask_ = 0;
-  // The sources that find_or_post() serves inline: null, all others, or none.
-  uintptr_t first_usual_source_ = 0;
-  uintptr_t usual_sources_ = 1;
+  // 1 where find_or_post() serves receives from any source, or from one, inline; else 0.
+  std::array<uint64_t, 2> serves_inline_{1, 0};
   unsigned shift_;
   uint64_t sequence_ = 0;
   // Zero unless receives of other shapes are posted, or contexts are indexed.

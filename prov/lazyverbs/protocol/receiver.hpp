@@ -40,7 +40,8 @@ class Receiver : Immovable {
     PostedReceive* receive;
     Matcher::Message* message;
   };
-  Pairing post_plain(bool tagged, void* buffer, size_t size, Pattern pattern, void* context) {
+  [[gnu::always_inline]] Pairing post_plain(bool tagged, void* buffer, size_t size, Pattern pattern,
+                                            void* context) {
     PostedReceive& receive = receives_.pool().take();
     receive.pattern = pattern;
     receive.plain_room = size + 1;
@@ -136,9 +137,11 @@ inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
     flags |= FI_REMOTE_CQ_DATA;
   }
 
-  auto* receive = static_cast<PostedReceive*>(chosen->find_receive(&peer, tag));
-  if (receive == nullptr || size >= receive->plain_room) return false;
-  chosen->remove(*receive);
+  auto* receive = static_cast<PostedReceive*>(
+      chosen->take_receive(&peer, tag, [size](const Matcher::Receive& found) {
+        return size < static_cast<const PostedReceive&>(found).plain_room;
+      }));
+  if (receive == nullptr) return false;
   if ((type_and_flags & kWantsAck) != 0) acks_.owe(peer);
   void* buffer = receive->buffer.base();
   queue_->push({receive->context, flags, size, buffer, data, tag}, peer.index);

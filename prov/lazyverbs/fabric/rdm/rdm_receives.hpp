@@ -45,15 +45,17 @@ class RdmReceives : protected RdmCalls {
                                                size_t size, fi_addr_t source, uint64_t tag,
                                                uint64_t ignore, void* context) {
     Engine& engine = self.engine();
+    // A copy for each kind of source, in which the matcher's questions about it fold away.
+    const auto post = [&](const Peer* peer) __attribute__((always_inline)) {
+      if (!engine.receiver().has_spare_record()) return false;
+      const auto pairing =
+          engine.receiver().post_plain(tagged, buffer, size, {tag, ignore, peer}, context);
+      if (pairing.message != nullptr) engine.deliver(pairing);
+      return true;
+    };
     source |= self.source_mask_;
-    const Peer* peer = engine.peers().known(source);
-    if ((peer == nullptr && source != FI_ADDR_UNSPEC) || !engine.receiver().has_spare_record()) {
-      return false;
-    }
-    const auto pairing =
-        engine.receiver().post_plain(tagged, buffer, size, {tag, ignore, peer}, context);
-    if (pairing.message != nullptr) engine.deliver(pairing);
-    return true;
+    if (const Peer* peer = engine.peers().known(source)) return post(peer);
+    return source == FI_ADDR_UNSPEC && post(nullptr);
   }
 
   template <uint64_t Kind>

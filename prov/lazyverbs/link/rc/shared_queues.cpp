@@ -97,7 +97,7 @@ int SharedQueues::create_cq() {
 }
 
 void SharedQueues::begin_batch() {
-  if (!batch_) batch_ = std::make_unique<Batch>();
+  if (!batch_) batch_ = std::make_unique<Batch>(send_commons().has_dropped_requests);
   send_commons_.batch = batch_.get();
 }
 
