@@ -271,7 +271,9 @@ void use_one_guid_twice(Board& /*board*/) {
   await_gid(kFar, "scratch1", ScratchDevices::kFarHost);
   CHECK_EQ(read_file("/sys/class/infiniband/scratch0/node_guid"),
            read_file("/sys/class/infiniband/scratch1/node_guid"));
-  expect_traffic({ScratchDevices::kNearHost, ScratchDevices::kFarHost});
+  // Not between the two: the kernel takes equal GUIDs and QP numbers for a stale connection.
+  expect_traffic({ScratchDevices::kNearHost, ScratchDevices::kNearHost});
+  expect_traffic({ScratchDevices::kFarHost, ScratchDevices::kFarHost});
 }
 
 void use_new_device(Board& /*board*/) {

@@ -84,7 +84,7 @@ int ConnectionManager::open_channel() {
     return error;
   }
   if (const int error = make_nonblocking(channel_->fd)) return error;
-  next_turn_.emplace(Executor{reactor_, dispatch_gate_}, [this] { dispatch(); });
+  next_turn_ = std::make_unique<Timer>(Executor{reactor_, dispatch_gate_}, [this] { dispatch(); });
   auto watch = Watch::create({reactor_, dispatch_gate_}, channel_->fd, [this] { dispatch(); });
   if (!watch) return watch.error();
   watch_ = watch.take();

@@ -50,7 +50,7 @@ class ConnectionManager : Immovable {
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   std::shared_ptr<Gate> dispatch_gate_;
   std::list<Event> events_;
-  std::optional<Timer> next_turn_;
+  std::unique_ptr<Timer> next_turn_;
   std::unique_ptr<Watch> watch_;
 };
 

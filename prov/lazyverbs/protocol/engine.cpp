@@ -242,6 +242,7 @@ void Engine::on_restarted(Route& route) noexcept {
 }
 
 void Engine::on_other_packet(Peer& peer, Bytes bytes) noexcept {
+  if (receiver_.has_unusual_receives() && receiver_.on_plain_message<false>(peer, bytes)) return;
   if (bytes.size() < sizeof(Header) && peer.channel->on_signal(bytes)) return;
   std::optional<Packet> packet = Packet::parse(bytes);
   try {

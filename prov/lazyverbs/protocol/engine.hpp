@@ -76,7 +76,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   void on_not_local(Route& route, int error) noexcept override;
   [[gnu::always_inline]] void on_packet(Route& route, Bytes packet) noexcept override {
     auto& peer = static_cast<Peer&>(route);
-    if (!receiver_.on_plain_message(peer, packet)) [[unlikely]] {
+    if (!receiver_.on_plain_message<true>(peer, packet)) [[unlikely]] {
       on_other_packet(peer, packet);
     }
   }

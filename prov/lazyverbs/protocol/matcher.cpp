@@ -126,7 +126,9 @@ Matcher::Message* Matcher::find_message(const Pattern& pattern) {
 }
 
 Matcher::Message* Matcher::search_or_post(Receive& receive) {
-  if (receives_to_index_ != 0 && --receives_to_index_ == 0) {
+  if (receives_to_index_ > 1) {
+    --receives_to_index_;
+  } else if (std::exchange(receives_to_index_, 0) == 1) {
     by_context_.clear();
     choose_fast_paths();
   }

@@ -77,23 +77,20 @@ class Matcher : Immovable {
 
   // Gives the receive for this message, which stays posted.
   Receive* find_receive(const Peer* source, uint64_t tag) {
-    Receive* found = first_usual(source, tag);
-    return unusual_ == 0 ? found : oldest_receive(found, source, tag);
+    Receive* found = find_usual(source, tag);
+    return is_usual() ? found : oldest_receive(found, source, tag);
   }
-  // The same for the fast path, which also removes it. Null if there is none, or it does not fit.
-  template <class Fits>
-  [[gnu::always_inline]] Receive* take_receive(const Peer* source, uint64_t tag, Fits fits) {
-    Receive* found = first_usual(source, tag);
-    if (unusual_ != 0) [[unlikely]] {
-      found = oldest_receive(found, source, tag);
-      if (found == nullptr || !fits(*found)) return nullptr;
-      remove(*found);
-      return found;
+  // While this holds, the next two can stand in for find_receive() and remove(), with no call.
+  bool is_usual() const { return unusual_ == 0; }
+  [[gnu::always_inline]] Receive* find_usual(const Peer* source, uint64_t tag) const {
+    for (Receive& receive : bucket_of(tag, word_of(source) & source_mask_).receives) {
+      if (receive.pattern.matches(source, tag)) [[likely]] {
+        return &receive;
+      }
     }
-    if (found == nullptr || !fits(*found)) return nullptr;
-    found->ListNode<>::unlink();
-    return found;
+    return nullptr;
   }
+  static void remove_usual(Receive& receive) { receive.ListNode<>::unlink(); }
   // The oldest posted receive with this context.
   Receive* find_posted(const void* context);
   Message* find_message(const Pattern& pattern);
@@ -140,14 +137,7 @@ class Matcher : Immovable {
     return buckets_[scatter((tag & hashed_bits_) + source) >> shift_];
   }
   Bucket& bucket_of(Shape shape, uint64_t tag, const Peer* source) const;
-  [[gnu::always_inline]] Receive* first_usual(const Peer* source, uint64_t tag) const {
-    for (Receive& receive : bucket_of(tag, word_of(source) & source_mask_).receives) {
-      if (receive.pattern.matches(source, tag)) [[likely]] {
-        return &receive;
-      }
-    }
-    return nullptr;
-  }
+
   List<Receive>& list_for(const Pattern& pattern);
   Shape shape_of(const Pattern& pattern) const;
   Shape usual_shape() const { return source_mask_ != 0 ? TagAndSource : TagOnly; }

@@ -60,7 +60,10 @@ class Receiver : Immovable {
   void withdraw_receives();
 
   // The fast path: a whole message, whose receive is posted and plain. False for all else.
+  // With `OnlyUsual`, it also gives false where the matcher would need a call.
+  template <bool OnlyUsual>
   [[gnu::always_inline]] bool on_plain_message(Peer& peer, Bytes packet);
+  bool has_unusual_receives() const { return !tagged_.is_usual() || !untagged_.is_usual(); }
   // False if the packet is malformed.
   bool on_packet(Peer& peer, Packet& packet);
   void on_lost(Peer& peer, int error) noexcept;
@@ -106,6 +109,7 @@ class Receiver : Immovable {
   HashIndex<HeldMessage, Claimed, &HeldMessage::claimed_by> claimed_;
 };
 
+template <bool OnlyUsual>
 inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
   constexpr uint32_t kTagged = Header::kTagged << 8;
   constexpr uint32_t kHasData = Header::kHasData << 8;
@@ -137,11 +141,13 @@ inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
     flags |= FI_REMOTE_CQ_DATA;
   }
 
-  auto* receive = static_cast<PostedReceive*>(
-      chosen->take_receive(&peer, tag, [size](const Matcher::Receive& found) {
-        return size < static_cast<const PostedReceive&>(found).plain_room;
-      }));
-  if (receive == nullptr) return false;
+  if (OnlyUsual && !chosen->is_usual()) [[unlikely]] {
+    return false;
+  }
+  auto* receive = static_cast<PostedReceive*>(OnlyUsual ? chosen->find_usual(&peer, tag)
+                                                        : chosen->find_receive(&peer, tag));
+  if (receive == nullptr || size >= receive->plain_room) return false;
+  OnlyUsual ? Matcher::remove_usual(*receive) : chosen->remove(*receive);
   if ((type_and_flags & kWantsAck) != 0) acks_.owe(peer);
   void* buffer = receive->buffer.base();
   queue_->push({receive->context, flags, size, buffer, data, tag}, peer.index);
