@@ -272,8 +272,12 @@ void use_one_guid_twice(Board& /*board*/) {
   CHECK_EQ(read_file("/sys/class/infiniband/scratch0/node_guid"),
            read_file("/sys/class/infiniband/scratch1/node_guid"));
   // Not between the two: the kernel takes equal GUIDs and QP numbers for a stale connection.
-  expect_traffic({ScratchDevices::kNearHost, ScratchDevices::kNearHost});
-  expect_traffic({ScratchDevices::kFarHost, ScratchDevices::kFarHost});
+  for (const char* host : {ScratchDevices::kNearHost, ScratchDevices::kFarHost}) {
+    End one(host, FI_EP_RDM);
+    End other(host, FI_EP_RDM);
+    join(one, other);
+    send_one(one, other);
+  }
 }
 
 void use_new_device(Board& /*board*/) {
