@@ -191,10 +191,14 @@ static void post_for_crowd(void) {
 }
 
 static void stop_and_fill_crowd(void) {
-  static const char filler[1024];
+  // More than the largest ring holds, so that some wait for each peer.
+  enum { FillerSize = 4096, Fillers = 40 };
+  static const char filler[FillerSize];
   crowd_pause();
   for (int peer = 0; peer < CrowdSize; peer++) {
-    while (fi_tinject(sender.endpoint.ep, filler, sizeof filler, crowd[peer], 0) == 0) continue;
+    for (int i = 0; i < Fillers; i++) {
+      CALL(fi_tinject, sender.endpoint.ep, filler, sizeof filler, crowd[peer], 0);
+    }
   }
 }
 

@@ -6,7 +6,9 @@
 #include "job.h"
 #include "tests.h"
 
-enum { Depth = 16, Rounds = 5, RoundTrips = 1000, Batches = 20, MostToFill = 100000 };
+enum { Depth = 16, Rounds = 5, RoundTrips = 1000, Batches = 20 };
+// More than the largest ring holds, so that some wait for each peer.
+enum { FillerSize = 4096, Fillers = 40 };
 
 static void take(const struct RdmEndpoint* endpoint, size_t wanted) {
   while (wanted > 0) {
@@ -104,14 +106,14 @@ static void report_round_trip(struct Job* job, const char* metric) {
 }
 
 static void run_stopped(struct Job* job) {
-  static const char filler[1024];
+  static const char filler[FillerSize];
   if (job->first != 0) job->board->last_process = getpid();
   greet_all(job);
   if (job->first != 0) return;
   kill(job->board->last_process, SIGSTOP);
   report_round_trip(job, "round_trip_beside_idle_ns");
   for (size_t rank = 2; rank < job->ranks; rank++) {
-    for (int i = 0; i < MostToFill; i++) {
+    for (int i = 0; i < Fillers; i++) {
       if (fi_tinject(job->endpoints[0].ep, filler, sizeof filler, job->addresses[rank], 2)) break;
     }
   }

@@ -132,7 +132,8 @@ int Endpoint::exchange_flags(bool is_setting, uint64_t& flags) {
 int Endpoint::cancel(void* /*context*/) { return report_unsupported(); }
 
 ssize_t Endpoint::cancel_entry(void* context) {
-  const Gate::Hold hold(gate_);
+  // It acts on operations, so the threading model covers it as it does their posting.
+  const Gate::Pass pass(gate_);
   return cancel(context);
 }
 
