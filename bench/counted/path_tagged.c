@@ -191,14 +191,14 @@ static void post_for_crowd(void) {
 }
 
 static void stop_and_fill_crowd(void) {
-  // More than the largest ring holds, so that some wait for each peer.
-  enum { FillerSize = 4096, Fillers = 40 };
+  // An inject is refused when the ring is full. A send of several packets then waits for it.
+  enum { FillerSize = 12288, InjectSize = 1024 };
+  static struct fi_context2 contexts[CrowdSize];
   static const char filler[FillerSize];
   crowd_pause();
   for (int peer = 0; peer < CrowdSize; peer++) {
-    for (int i = 0; i < Fillers; i++) {
-      CALL(fi_tinject, sender.endpoint.ep, filler, sizeof filler, crowd[peer], 0);
-    }
+    while (fi_tinject(sender.endpoint.ep, filler, InjectSize, crowd[peer], 0) == 0) continue;
+    CALL(fi_tsend, sender.endpoint.ep, filler, FillerSize, NULL, crowd[peer], 0, &contexts[peer]);
   }
 }
 

@@ -7,8 +7,8 @@
 #include "tests.h"
 
 enum { Depth = 16, Rounds = 5, RoundTrips = 1000, Batches = 20 };
-// More than the largest ring holds, so that some wait for each peer.
-enum { FillerSize = 4096, Fillers = 40 };
+// An inject is refused when the ring is full. A send of several packets then waits for it.
+enum { FillerSize = 12288, InjectSize = 1024 };
 
 static void take(const struct RdmEndpoint* endpoint, size_t wanted) {
   while (wanted > 0) {
@@ -113,12 +113,15 @@ static void run_stopped(struct Job* job) {
   kill(job->board->last_process, SIGSTOP);
   report_round_trip(job, "round_trip_beside_idle_ns");
   for (size_t rank = 2; rank < job->ranks; rank++) {
-    for (int i = 0; i < Fillers; i++) {
-      if (fi_tinject(job->endpoints[0].ep, filler, sizeof filler, job->addresses[rank], 2)) break;
-    }
+    static struct fi_context2 contexts[MaxRanks];
+    struct fid_ep* ep = job->endpoints[0].ep;
+    while (fi_tinject(ep, filler, InjectSize, job->addresses[rank], 2) == 0) continue;
+    CALL(fi_tsend, ep, filler, FillerSize, NULL, job->addresses[rank], 2, &contexts[rank]);
+    job->pending++;
   }
   report_round_trip(job, "round_trip_beside_full_ns");
   kill(job->board->last_process, SIGCONT);
+  while (job->pending) job_progress(job);
 }
 
 void test_directed(size_t peers) {
