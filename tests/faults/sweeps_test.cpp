@@ -13,11 +13,12 @@ using wrapper::Points;
 
 namespace {
 
-// The second try may still meet the connection that the fault has doomed.
+// A fault can give the echo two errors, the drop and then its receive, and each ends a try. The
+// next may still meet the connection that the fault has doomed.
 void persist(Callback<bool()> succeeds) {
   for (int tries = 1; !succeeds(); ++tries) {
     CHECK(wrapper::has_failed_a_call());
-    CHECK_LE(tries, 2);
+    CHECK_LE(tries, 3);
   }
 }
 
