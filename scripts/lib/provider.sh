@@ -1,12 +1,18 @@
 # shellcheck shell=bash
 # The environment that a libfabric program needs to run over one provider.
 
+# select_limits_for NAME: sets $as_user. Only lazyverbs makes do with the default locked memory.
+select_limits_for() {
+  as_user=("${as_user[0]}")
+  [[ $1 == lazyverbs ]] || as_user+=(--unlimited-memlock)
+}
+
 # select_provider NAME [TREE]: exports it. lazyverbs comes from the build tree TREE; by default from
 # FI_PROVIDER_PATH if that is set, and else from build/release.
 select_provider() {
   export FI_PROVIDER=$1
-  as_user=("${as_user[0]}")
-  [[ $1 == lazyverbs ]] || as_user+=(--unlimited-memlock)
+    select_limits_for "$1"
+
   case $1 in
     lazyverbs | 'lazyverbs;'*)
       [[ $1 == lazyverbs ]] || export FI_LAZYVERBS_LAYERING=1

@@ -126,7 +126,7 @@ class Tree {
     return path_of(spec);
   }
 
-  std::string root_ = "/tmp/lazyverbs-sysfs-XXXXXX";
+  std::string root_ = std::filesystem::temp_directory_path() / "lazyverbs-sysfs-XXXXXX";
   lazyverbs::Node node_;
 };
 

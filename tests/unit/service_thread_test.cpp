@@ -166,6 +166,34 @@ Test(reactor, never_calls_what_was_cancelled_under_the_gate) {
   CHECK_EQ(calls, 0);
 }
 
+// The thread must find input and a wake-up in one batch, and be told to stop between the two.
+Test(reactor, stops_when_told_to_in_the_middle_of_a_batch) {
+  cpu_set_t one_cpu{};
+  CPU_SET(static_cast<unsigned>(sched_getcpu()), &one_cpu);
+  CHECK_EQ(sched_setaffinity(0, sizeof one_cpu, &one_cpu), 0);
+  for (int round = 0; round < 10; ++round) {
+    Service service;
+    const Descriptor input(eventfd(0, EFD_NONBLOCK));
+    auto watch = Watch::create(service.executor, input.get(), [&] {
+      clear_event(input);
+      service.signal.raise();
+      std::this_thread::sleep_for(10ms);
+    });
+    // From then on, waking the thread does not take the processor from this one.
+    Timer timer(service.executor, [] {
+      const sched_param none{};
+      CHECK_EQ(sched_setscheduler(0, SCHED_BATCH, &none), 0);
+    });
+    timer.arm(0s);
+    service.settle();
+    std::this_thread::sleep_for(10ms);
+    raise_event(input);
+    timer.arm(1h);
+    service.signal.await();
+    service.reactor.stop();
+  }
+}
+
 Test(reactor, calls_a_watch_for_as_long_as_there_is_input) {
   Service service;
   const Descriptor input(eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE));

@@ -76,6 +76,8 @@ void Reactor::run() {
 
 int Reactor::milliseconds_to_sleep() {
   const std::lock_guard lock(mutex_);
+  // Its event may have been cleared along with an earlier one.
+  if (stopping_) return 0;
   if (timers_.empty()) {
     sleeping_until_ = Clock::time_point::max();
     return -1;

@@ -35,6 +35,12 @@ bool FlowControl::Throttled::may_start_over() const {
   return is_at_end || listed >= kStep << std::countr_one(cut_short);
 }
 
+void FlowControl::Throttled::forget_found(const Listed& message) {
+  for (Peek& each : peeks) {
+    if (each.found && each.found->sender_id == message.sender_id) each.found.reset();
+  }
+}
+
 FlowControl::Throttled* FlowControl::find(const Peer* peer) {
   const auto found = throttled_.find(peer);
   return found != throttled_.end() ? &found->second : nullptr;
@@ -93,12 +99,12 @@ void FlowControl::on_listed(const Listed& message, bool is_taken, bool is_last) 
     state.newest = {untagged_.sequence(), tagged_.sequence()};
     settled_.push_back(state);
   }
-  for (Peek& each : state.peeks) {
-    if (each.found) {
-      if (is_taken && each.found->sender_id == message.sender_id) each.found.reset();
-    } else if (!is_taken && each.is_current && (label.flags & FI_TAGGED) != 0 &&
-               each.pattern.matches(source, label.tag)) {
-      each.found = message;
+  if (is_taken) {
+    state.forget_found(message);
+  } else if ((label.flags & FI_TAGGED) != 0) {
+    for (Peek& each : state.peeks) {
+      if (!each.found && each.is_current && each.pattern.matches(source, label.tag))
+        each.found = message;
     }
   }
   state.is_at_end = is_last;
@@ -130,8 +136,8 @@ std::optional<Listed> FlowControl::peek(Throttled& state, const Pattern& pattern
   if (known != state.peeks.end()) return known->found;
   // Only once they have had a whole listing, or the same ones might always be left out.
   if (state.peeks.size() >= kKeptPeeks && state.attached() && state.is_at_end) {
-    std::erase_if(state.peeks,
-                  [&](const Peek& each) { return !each.found || state.peeks.size() == kMaxPeeks; });
+    if (state.peeks.size() == kMaxPeeks) state.peeks.clear();
+    std::erase_if(state.peeks, [](const Peek& each) { return !each.found; });
   }
   if (state.peeks.size() == kMaxPeeks) return std::nullopt;
   state.peeks.push_back({.pattern = pattern, .is_current = !state.newest});
@@ -141,9 +147,7 @@ std::optional<Listed> FlowControl::peek(Throttled& state, const Pattern& pattern
 
 void FlowControl::on_claimed(const Listed& message) noexcept {
   Throttled& state = *find(message.arrival.source);
-  for (Peek& each : state.peeks) {
-    if (each.found && each.found->sender_id == message.sender_id) each.found.reset();
-  }
+  state.forget_found(message);
   try {
     outbox_.send_control(state.peer, Preamble({.type = PacketType::Held, .id = message.sender_id}));
     // The listing under way may still name it.

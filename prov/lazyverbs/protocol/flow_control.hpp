@@ -74,6 +74,7 @@ class FlowControl : Immovable {
     explicit Throttled(Peer& sender) : peer(sender) {}
     ~Throttled() { detach(); }
     bool may_start_over() const;
+    void forget_found(const Listed& message);
 
     Peer& peer;
     uint32_t listing = 0;

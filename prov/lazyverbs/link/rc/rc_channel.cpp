@@ -68,11 +68,10 @@ bool RcChannel::flush(FlushMark& mark) {
 // courtesy, and a stopped peer may have no buffer for it.
 bool RcChannel::announce_close() {
   if (phase_ != Phase::Open) return true;
-  if (!std::exchange(said_closed_, true)) {
-    phase_started_ = Clock::now();
-    return !send_signal(Signal::Closed);
-  }
-  return wire_->sends().idle() || Clock::now() - phase_started_ > 100ms;
+  if (!is_closing_) phase_started_ = Clock::now();
+  is_closing_ = true;
+  said_closed_ = said_closed_ || send_signal(Signal::Closed);
+  return (said_closed_ && wire_->sends().idle()) || Clock::now() - phase_started_ > 100ms;
 }
 
 void RcChannel::abort(int error) {
@@ -221,7 +220,7 @@ void RcChannel::finish() {
   }
   set_status(Status::Connecting);
   const bool was_used = used_;
-  used_ = discarding_ = hello_owed_ = said_bye_ = heard_bye_ = false;
+  used_ = discarding_ = hello_owed_ = said_bye_ = heard_bye_ = is_closing_ = said_closed_ = false;
   parting_mark_.reset();
   if (was_used) deadline_ = Clock::now() + settings().connect_timeout;
   if (!is_intact) {

@@ -108,8 +108,9 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   bool discarding_ : 1 = false;
   bool hello_owed_ : 1 = false;
   bool said_bye_ : 1 = false;
+  bool is_closing_ : 1 = false;
+  bool said_closed_ : 1 = false;
   bool heard_bye_ = false;
-  bool said_closed_ = false;
   uint8_t retries_ = 0;
 
   Station& station_;
