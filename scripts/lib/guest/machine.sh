@@ -41,12 +41,17 @@ plug_in_cable() {
 
 # launch_qemu DEVICES attached|detached
 launch_qemu() {
-  local devices=$1 slot launcher=(setsid) accelerator=(-accel 'tcg,thread=multi' -cpu max)
+    local devices=$1 slot launcher=(setsid)
+  # QEMU emulates the "fast" string instructions a byte at a time.
+  local accelerator=(-accel 'tcg,thread=multi' -cpu 'max,erms=off,fsrm=off,la57=off')
+
   local export=local,security_model=none,multidevs=remap
   [[ $2 == detached ]] || launcher+=(setpriv --pdeathsig KILL)
   # Only on request: under some hypervisors /dev/kvm opens, and the guest then stops mid-boot.
   [[ ${LAZYVERBS_GUEST_KVM-} != 1 ]] || accelerator=(-accel kvm -cpu host)
   local kernel_line="console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off maxcpus=1"
+    # Zeroing pages is slow, and so is translating a library anew for each address that it gets.
+  kernel_line+=" init_on_alloc=0 transparent_hugepage=madvise norandmaps"
   kernel_line+=" no_timer_check cryptomgr.notests guest_devices=$devices guest_slots=$SLOTS"
   local options=("${accelerator[@]}" -smp 2 -m 4G -nodefaults -display none -no-reboot -nic none
     -kernel "$state/vmlinuz" -initrd "$state/initrd" -append "$kernel_line"
