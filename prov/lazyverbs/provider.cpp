@@ -7,7 +7,6 @@
 #include "base/settings.hpp"
 #include "fabric/info/getinfo.hpp"
 #include "fabric/open.hpp"
-#include "fabric/runtime.hpp"
 
 extern "C" __attribute__((visibility("default"))) fi_provider* fi_prov_ini() {
   using namespace lazyverbs;
@@ -18,7 +17,8 @@ extern "C" __attribute__((visibility("default"))) fi_provider* fi_prov_ini() {
   self.fi_version = std::max(self.fi_version, std::min(fi_version(), kNewestKnownApi));
   self.getinfo = get_info;
   self.fabric = open_fabric;
-  self.cleanup = Runtime::halt;
+  // No cleanup: libfabric calls it only at exit, where waiting for our threads could hang. The
+  // plugin is linked so that it stays mapped, for them and for the application's.
   define_settings();
   return &self;
 }

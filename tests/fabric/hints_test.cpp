@@ -122,6 +122,12 @@ Test(hints, unmet_give_no_data_and_a_reason) {
   refusals.expect("protocol", [](fi_info& hints) { hints.ep_attr->protocol = FI_PROTO_UDP; });
   refusals.expect("domain", [](fi_info& hints) { hints.domain_attr->name = strdup("absent0"); });
   refusals.expect("CQ data", [](fi_info& hints) { hints.domain_attr->cq_data_size = 9; });
+  refusals.expect("error data", [](fi_info& hints) { hints.domain_attr->max_err_data = 256; });
+  refusals.expect("key size", [](fi_info& hints) { hints.domain_attr->mr_key_size = 9; });
+  refusals.expect("contexts", [](fi_info& hints) { hints.domain_attr->tx_ctx_cnt = SIZE_MAX; });
+  refusals.expect("threading", [](fi_info& hints) {
+    hints.domain_attr->threading = static_cast<fi_threading>(FI_THREAD_ENDPOINT + 1);
+  });
   refusals.expect("inject size", [](fi_info& hints) { hints.tx_attr->inject_size = 1U << 30U; });
   refusals.expect("transmit iovecs", [&](fi_info& hints) {
     hints.tx_attr->iov_limit = offer->tx_attr->iov_limit + 1;

@@ -66,7 +66,7 @@ void refuse_a_context(const Setting& setting) {
   Site refused({.host = host_of(1)});
   Site other;
   const Target target(refused, peer);
-  expect_refusal(target, "refused a context", "rdma.max");
+  expect_refusal(target, "refused a context", "hca_handle from 0 in");
   expect_success(Target(other, peer), kRendezvous);
   CHECK_EQ(open_contexts(), 1);
   setting.group->allow_contexts(full_device);
@@ -82,7 +82,7 @@ void refuse_a_queue_pair(const Setting& setting) {
   // Nothing can be registered, so this is copied.
   expect_success(connected, kRendezvous);
   // Not even giving the other connection back makes room.
-  expect_refusal(refused, "refused a queue pair", "rdma.max");
+  expect_refusal(refused, "refused a queue pair", "hca_object from 0 in");
   setting.group->allow_objects(test_port(0).device);
   for (const Target* target : {&refused, &connected}) expect_success(*target, kRendezvous);
 }
@@ -106,7 +106,8 @@ void refuse_locked_memory(const Setting& setting) {
   const Target target(site, setting.next_peer());
   for (const rlim_t bytes : {0U, 65536U}) {
     set_soft_limit(RLIMIT_MEMLOCK, bytes);
-    expect_refusal(target, "refused", "ulimit -l");
+    expect_refusal(target, "refused",
+                   bytes == 0 ? "ulimit -l from 0 KiB" : "ulimit -l from 64 KiB");
   }
   set_soft_limit(RLIMIT_MEMLOCK, rlim_t{8} << 20U);
   expect_success(target, kEager);

@@ -121,13 +121,20 @@ void fail_device(Board& /*board*/) {
   ScratchDevices::repair();
 }
 
-// Soft-RoCE goes on for as long as a context is open, unless the connection manager is told first.
+// Soft-RoCE raises no event, and goes on for as long as a context is open, unless the connection
+// manager is told first.
 void outlive_device(Board& board) {
   Cable cable;
+  Site far({.host = ScratchDevices::kFarHost});
+  const Echo near({.host = ScratchDevices::kNearHost});
+  expect_success(Target(far, near.contact()), kInline);
   const auto start_deletion = [&] { board.stage = 1; };
   const double end = seconds_now() + (is_full_run() ? 10 : 2);
   while (cable.errands_through(start_deletion) == 0 && seconds_now() < end) continue;
   CHECK_EQ(cable.client.completed, cable.client.posted);
+  const Event event = far.await_event(far.domain.fid());
+  CHECK_EQ(event.error, FI_ENODEV);
+  expect_logged("is being removed");
 }
 
 }  // namespace

@@ -107,6 +107,20 @@ Test(requests, a_write_to_a_region_that_cannot_be_read_is_in_order_and_refused_w
   CHECK_EQ(link.finish(&context), 0);
 }
 
+Test(requests, no_peer_can_reach_a_receive_buffer_or_one_of_the_providers) {
+  require_device();
+  Pair pair;
+  transfer(pair, {.size = kEagerSize});
+  CHECK_EQ(wrapper::take_registered_access(), IBV_ACCESS_LOCAL_WRITE);
+  // The sender registers as it offers, and the receiver only afterwards.
+  const Send send(pair.a, pair.to_b, {.size = kRendezvousSize});
+  pair.flush();
+  CHECK_EQ(wrapper::take_registered_access() & ~unsigned{IBV_ACCESS_LOCAL_WRITE},
+           IBV_ACCESS_REMOTE_READ);
+  Receive(pair.b, {.size = kRendezvousSize}).expect(send);
+  CHECK_EQ(wrapper::take_registered_access(), IBV_ACCESS_LOCAL_WRITE);
+}
+
 Test(requests, a_receive_from_any_source_ends_a_batch) {
   require_device();
   Pair pair;

@@ -92,8 +92,45 @@ bool filter_admits(const char* name) {
   return names.empty() || is_listed != is_negated;
 }
 
+bool is_verbs_disabled() { return std::atoi(variable("FI_VERBS_TX_SIZE").c_str()) < 0; }
+
+// The verbs provider is left out, because it would open devices.
+std::string first_provider() {
+  setenv("FI_VERBS_TX_SIZE", "-1", 1);
+  const Owned<fi_info, fi_freeinfo> hints(fi_allocinfo());
+  if (!hints) throw std::bad_alloc();
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->caps = FI_TAGGED;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  fi_info* first = nullptr;
+  if (fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints.get(), &first) != 0) return {};
+  const Owned<fi_info, fi_freeinfo> owner(first);
+  return first->fabric_attr->prov_name;
+}
+
+// libfabric asks its own providers before any plugin.
+void check_default_provider(bool has_verbs, Report& report) {
+  const auto has_port = [](const Adapter& adapter) {
+    return std::ranges::any_of(adapter.ports, [](const Port& port) {
+      return port.active && port.routable_address() != nullptr;
+    });
+  };
+  if (has_verbs && !is_verbs_disabled() && filter_admits("verbs") &&
+      std::ranges::any_of(report.adapters, has_port)) {
+    report.default_provider = "verbs;ofi_rxm";
+  } else if (const Outcome first = run_in_child(first_provider); first.succeeded) {
+    report.default_provider = first.text;
+  }
+  if (!filter_admits("lazyverbs") || report.default_provider.empty() ||
+      report.default_provider.starts_with("lazyverbs"))
+    return;
+  report.add(Severity::Warning, "other-provider-first",
+             "a program that names no provider gets " + report.default_provider + ", not lazyverbs",
+             "export FI_PROVIDER=lazyverbs");
+}
+
 void check_built_in_verbs(Report& report) {
-  if (std::atoi(variable("FI_VERBS_TX_SIZE").c_str()) < 0) return;
+  if (is_verbs_disabled()) return;
   std::array<int, 3> version{};
   std::sscanf(report.libfabric_version.c_str(), "%d.%d.%d", &version[0], &version[1], &version[2]);
   if (version < std::array{1, 18, 1}) {
@@ -127,6 +164,7 @@ void check_libfabric(Report& report) {
   report.plugin = loading.text.substr(1);
   if (report.plugin.empty()) explain_missing_plugin(report);
   if (loading.text.front() == 'v') check_built_in_verbs(report);
+  check_default_provider(loading.text.front() == 'v', report);
 }
 
 }  // namespace lazyverbs::doctor

@@ -93,6 +93,7 @@ void print_json(std::ostream& out, const Report& report, bool is_healthy) {
   out << json_object({{"healthy", is_healthy ? "true" : "false"},
                       {"libfabric", json_string(report.libfabric_version)},
                       {"plugin", json_string_or_null(report.plugin)},
+                      {"default_provider", json_string_or_null(report.default_provider)},
                       {"devices", json_array(report.adapters, adapter_json)},
                       {"network", network_json(report.network)},
                       {"hidden_processes", std::to_string(report.hidden_processes)},

@@ -57,7 +57,9 @@ void print_adapter(std::ostream& out, const Adapter& adapter) {
 
 void print_text(std::ostream& out, const Report& report, bool is_healthy) {
   out << "libfabric " << report.libfabric_version << "\nplugin "
-      << (report.plugin.empty() ? "not loaded" : printable(report.plugin)) << '\n';
+      << (report.plugin.empty() ? "not loaded" : printable(report.plugin))
+      << "\nprovider of a program that names none: "
+      << (report.default_provider.empty() ? "none" : printable(report.default_provider)) << '\n';
   for (const Adapter& adapter : report.adapters) print_adapter(out, adapter);
   out << '\n';
   print_network(out, report.network);

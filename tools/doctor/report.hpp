@@ -58,6 +58,8 @@ struct Report {
   std::string libfabric_version;
   // Empty if libfabric does not load it.
   std::string plugin;
+  // What a program gets that asks for tagged RDM endpoints and names no provider. Empty if nothing.
+  std::string default_provider;
   std::vector<Adapter> adapters;
   // Those whose descriptors this user cannot see, so that they may hold contexts too.
   size_t hidden_processes = 0;

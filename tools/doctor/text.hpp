@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/files.hpp"
 
 namespace lazyverbs::doctor {
 
@@ -18,22 +18,6 @@ inline std::vector<std::string> split(std::string_view text, std::string_view se
     text.remove_prefix(std::min(item.size() + 1, text.size()));
   }
   return items;
-}
-
-// None if the file is missing or unreadable.
-inline std::vector<std::string> lines_of(const std::string& path) {
-  std::vector<std::string> lines;
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) lines.push_back(line);
-  return lines;
-}
-
-// The rest of the first line that has this prefix.
-inline std::string line_after(const std::string& path, const std::string& prefix) {
-  for (const std::string& line : lines_of(path)) {
-    if (line.starts_with(prefix)) return line.substr(prefix.size());
-  }
-  return {};
 }
 
 inline std::string variable(const char* name) {

@@ -44,6 +44,16 @@ Address Address::with_port(uint16_t port) const {
   return result;
 }
 
+std::optional<Address> Address::plus(size_t count) const {
+  Address result = *this;
+  for (size_t byte = family_ == AF_INET6 ? 16 : 4; byte-- != 0;) {
+    const size_t sum = result.ip_[byte] + (count & 0xff);
+    result.ip_[byte] = static_cast<uint8_t>(sum);
+    count = (count >> 8) + (sum >> 8);
+  }
+  return count == 0 ? std::optional(result) : std::nullopt;
+}
+
 Address Address::with_scope(uint32_t scope) const {
   Address result = *this;
   if (is_link_local()) result.scope_ = scope;

@@ -54,6 +54,8 @@ class Address {
   }
 
   Address with_port(uint16_t port) const;
+  // The address so many further on, as a number. Nothing past the last.
+  std::optional<Address> plus(size_t count) const;
   // It changes only a link-local address.
   Address with_scope(uint32_t scope) const;
   // The first `prefix_bits` of the address, without the port: 0 gives the wildcard.

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <sys/syscall.h>
 #include <cstdint>
 #include <utility>
 
+#include "base/cancellation.hpp"
 #include "base/result.hpp"
 
 namespace lazyverbs {
@@ -21,7 +23,9 @@ class Descriptor {
     return *this;
   }
   ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
+    if (fd_ < 0) return;
+    const DeferCancellation defer;
+    close(fd_);
   }
 
   explicit operator bool() const { return fd_ >= 0; }
@@ -36,15 +40,16 @@ inline int make_nonblocking(int fd) {
   return flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0 ? last_error() : 0;
 }
 
-// Both take a non-blocking eventfd, and fail only if it is already in the wanted state.
+// Both take a non-blocking eventfd, and fail only if it is already in the wanted state. Unlike
+// libc's read and write, they are no cancellation points.
 inline void raise_event(const Descriptor& event) {
   const uint64_t one = 1;
-  [[maybe_unused]] const ssize_t written = write(event.get(), &one, sizeof one);
+  syscall(SYS_write, event.get(), &one, sizeof one);
 }
 
 inline void clear_event(const Descriptor& event) {
   uint64_t count = 0;
-  [[maybe_unused]] const ssize_t taken = read(event.get(), &count, sizeof count);
+  syscall(SYS_read, event.get(), &count, sizeof count);
 }
 
 }  // namespace lazyverbs

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/cancellation.hpp"
 #include "base/immovable.hpp"
 #include "base/lock.hpp"
 
@@ -68,6 +69,7 @@ class Gate : Immovable {
     ~Hold() { gate_.release(); }
 
    private:
+    DeferCancellation defer_;
     Gate& gate_;
   };
 

@@ -3,6 +3,8 @@
 
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
+#include <cerrno>
+#include "base/cancellation.hpp"
 
 namespace lazyverbs {
 
@@ -14,11 +16,29 @@ inline const char* describe(int error) { return fi_strerror(error < 0 ? -error :
 
 }  // namespace lazyverbs
 
-#define LV_WARN(subsystem, format, ...) \
-  FI_WARN(&::lazyverbs::provider(), FI_LOG_##subsystem, format "\n" __VA_OPT__(, ) __VA_ARGS__)
+// Writing the line is a cancellation point.
+#define LV_LOG_IF(condition, level, subsystem, format, ...)                           \
+  do {                                                                                \
+    if (condition) {                                                                  \
+      const ::lazyverbs::DeferCancellation while_logging;                             \
+      const int errno_before_logging = errno;                                         \
+      fi_log(&::lazyverbs::provider(), level, FI_LOG_##subsystem, __func__, __LINE__, \
+             format "\n" __VA_OPT__(, ) __VA_ARGS__);                                 \
+      errno = errno_before_logging;                                                   \
+    }                                                                                 \
+  } while (false)
+#define LV_LOG(level, subsystem, ...)                                                              \
+  LV_LOG_IF(fi_log_enabled(&::lazyverbs::provider(), level, FI_LOG_##subsystem), level, subsystem, \
+            __VA_ARGS__)
+
+#define LV_WARN(subsystem, ...) LV_LOG(FI_LOG_WARN, subsystem, __VA_ARGS__)
+// For what may happen in every call.
+#define LV_WARN_SPARSE(subsystem, ...)                                                             \
+  do {                                                                                             \
+    static uint64_t next_time;                                                                     \
+    LV_LOG_IF(fi_log_ready(&::lazyverbs::provider(), FI_LOG_WARN, FI_LOG_##subsystem, &next_time), \
+              FI_LOG_WARN, subsystem, __VA_ARGS__);                                                \
+  } while (false)
 // Whatever FI_LOG_LEVEL says: for what the user has asked for, or has typed in vain.
-#define LV_NOTICE(subsystem, format, ...)                                               \
-  fi_log(&::lazyverbs::provider(), FI_LOG_WARN, FI_LOG_##subsystem, __func__, __LINE__, \
-         format "\n" __VA_OPT__(, ) __VA_ARGS__)
-#define LV_INFO(subsystem, format, ...) \
-  FI_INFO(&::lazyverbs::provider(), FI_LOG_##subsystem, format "\n" __VA_OPT__(, ) __VA_ARGS__)
+#define LV_NOTICE(subsystem, ...) LV_LOG_IF(true, FI_LOG_WARN, subsystem, __VA_ARGS__)
+#define LV_INFO(subsystem, ...) LV_LOG(FI_LOG_INFO, subsystem, __VA_ARGS__)

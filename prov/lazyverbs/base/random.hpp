@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include "base/cancellation.hpp"
 
 namespace lazyverbs {
 
 inline uint64_t random_word() {
+  const DeferCancellation defer;
   // The clock stands in where the kernel has no entropy yet: it too differs from call to call.
   auto value = static_cast<uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
   [[maybe_unused]] const ssize_t size = getrandom(&value, sizeof value, GRND_NONBLOCK);

@@ -27,16 +27,17 @@ int Reactor::start() {
   epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
   if (epoll_) wakeup_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   const int error = epoll_ && wakeup_ ? add_to_epoll(epoll_, wakeup_.get()) : last_error();
+  if (error != 0) {
+    LV_WARN(FABRIC, "cannot start the service thread: %s; %s", describe(error),
+            remedy_for_resource(error).c_str());
+    return error;
+  }
   const auto body = [](void* reactor) -> void* {
     static_cast<Reactor*>(reactor)->run();
     return nullptr;
   };
-  auto thread = error == 0 ? spawn_thread("lazyverbs", body, this) : Failure{error};
-  if (!thread) {
-    LV_WARN(FABRIC, "cannot start the service thread: %s; check ulimit -n and ulimit -u",
-            describe(thread.error()));
-    return thread.error();
-  }
+  auto thread = spawn_thread("lazyverbs", body, this);
+  if (!thread) return thread.error();
   thread_ = *thread;
   return 0;
 }

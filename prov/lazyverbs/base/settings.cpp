@@ -66,7 +66,8 @@ struct Definition {
 
 constexpr std::array kDefinitions = {
     Definition{"devices", "Devices to offer",
-               "device or domain names, separated by commas; or none, for one domain that reaches "
+               "device or domain names, separated by commas; or none or local, for one domain that "
+               "reaches "
                "only this node",
                "all", read_text<&Settings::devices>},
     Definition{"connect_timeout",
@@ -166,7 +167,9 @@ Settings load_settings() {
 
 }  // namespace
 
-bool Settings::selects_no_device() const { return same_word(devices, "none"); }
+bool Settings::selects_no_device() const {
+  return same_word(devices, "none") || same_word(devices, "local");
+}
 
 bool Settings::selects(std::string_view device, std::string_view domain) const {
   if (devices.empty() || same_word(devices, "all")) return true;

@@ -33,6 +33,7 @@ struct Settings {
   bool stats = false;
   bool layering = false;
 
+  double connect_seconds() const { return std::chrono::duration<double>(connect_timeout).count(); }
   // Whether to offer a node-local domain in place of the devices.
   bool selects_no_device() const;
   bool selects(std::string_view device, std::string_view domain) const;

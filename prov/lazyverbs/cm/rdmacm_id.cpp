@@ -20,6 +20,7 @@ uint8_t at_most(uint8_t value, int limit) {
 
 RdmacmId::~RdmacmId() {
   if (id_ == nullptr) return;
+  const DeferCancellation defer;
   const std::lock_guard lock(channel_.mutex);
   rdma_destroy_id(id_);
 }

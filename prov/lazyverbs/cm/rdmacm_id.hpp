@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "base/cancellation.hpp"
 #include "base/result.hpp"
 #include "cm/cm_id.hpp"
 #include "cm/path_cache.hpp"
@@ -49,6 +50,7 @@ class RdmacmId final : public CmId {
  private:
   template <class Call>
   int locked(Call call) {
+    const DeferCancellation defer;
     const std::lock_guard lock(channel_.mutex);
     return call() == 0 ? 0 : last_error();
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/limits.hpp"
 #include "base/log.hpp"
 
 namespace lazyverbs {
@@ -25,7 +26,8 @@ int Waiter::open() {
   if (epoll_) event_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!event_) {
     const int error = last_error();
-    LV_WARN(CQ, "cannot create a wait object: %s; raise ulimit -n", describe(error));
+    LV_WARN(CQ, "cannot create a wait object: %s; %s", describe(error),
+            remedy_for_resource(error).c_str());
     return error;
   }
   // A caller may poll the descriptor without asking fi_trywait the first time.
@@ -38,7 +40,8 @@ int Waiter::watch(int fd) {
   epoll_event event{.events = EPOLLIN, .data = {}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0 || errno == EEXIST) return 0;
   const int error = last_error();
-  LV_WARN(CQ, "cannot add to a wait object: %s; raise fs.epoll.max_user_watches", describe(error));
+  LV_WARN(CQ, "cannot add to a wait object: %s; %s", describe(error),
+          remedy_for_resource(error).c_str());
   return error;
 }
 
@@ -67,20 +70,28 @@ void Waiter::keep_awake() {
   stays_raised_ = true;
 }
 
-uint64_t Waiter::begin_sleep() {
-  arm();
-  ++sleepers_;
-  return wakes_;
+Waiter::Sleeper::~Sleeper() {
+  if (!since_) return;
+  const Gate::Hold hold(gate_);
+  end();
 }
 
-void Waiter::end_sleep(uint64_t since) {
-  --sleepers_;
-  if (since != wakes_) --sleepers_to_wake_;
+void Waiter::Sleeper::begin() {
+  waiter_.arm();
+  ++waiter_.sleepers_;
+  since_ = waiter_.wakes_;
 }
 
-void Waiter::sleep(int milliseconds) const {
+void Waiter::Sleeper::end() {
+  const std::optional<uint64_t> since = std::exchange(since_, std::nullopt);
+  if (!since) return;
+  --waiter_.sleepers_;
+  if (*since != waiter_.wakes_) --waiter_.sleepers_to_wake_;
+}
+
+bool Waiter::sleep(int milliseconds) const {
   pollfd readable{.fd = epoll_.get(), .events = POLLIN, .revents = 0};
-  poll(&readable, 1, milliseconds);
+  return poll(&readable, 1, milliseconds) >= 0 || errno != EINTR;
 }
 
 }  // namespace lazyverbs

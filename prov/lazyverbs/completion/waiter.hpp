@@ -43,26 +43,46 @@ class Waiter : Immovable {
   // short.
   void keep_awake();
 
+  enum class OnSignal : uint8_t { Return, SleepOn };
   // Blocks until `poll` gives a result, or the deadline passes. `poll` runs under the gate, and
-  // must leave every watched descriptor ready to report the next event.
+  // must leave every watched descriptor ready to report the next event. The sleep is a cancellation
+  // point, so no caller may be noexcept.
   template <class Guard, class Poll>
-  auto block(Gate& gate, const Deadline& deadline, Poll poll) -> decltype(poll()) {
-    for (std::optional<uint64_t> slept_since;;) {
-      const int timeout = deadline.milliseconds_left();
+  auto block(Gate& gate, const Deadline& deadline, OnSignal on_signal, Poll poll)
+      -> decltype(poll()) {
+    const DeferCancellation defer;
+    Sleeper sleeper(*this, gate);
+    for (bool was_signalled = false;;) {
+      const int timeout =
+          was_signalled && on_signal == OnSignal::Return ? 0 : deadline.milliseconds_left();
       {
         const Guard guard(gate);
-        if (slept_since) end_sleep(*slept_since);
+        sleeper.end();
         if (auto result = poll(); result || timeout == 0) return result;
-        slept_since = begin_sleep();
+        sleeper.begin();
       }
-      sleep(timeout);
+      was_signalled = !defer.except_in([&] { return sleep(timeout); });
     }
   }
 
  private:
-  uint64_t begin_sleep();
-  void end_sleep(uint64_t since);
-  void sleep(int milliseconds) const;
+  // Counts a thread among those that sleep, until it wakes or is cancelled.
+  class Sleeper : Immovable {
+   public:
+    Sleeper(Waiter& waiter, Gate& gate) : waiter_(waiter), gate_(gate) {}
+    ~Sleeper();
+    // Both need the gate.
+    void begin();
+    void end();
+
+   private:
+    Waiter& waiter_;
+    Gate& gate_;
+    std::optional<uint64_t> since_;
+  };
+
+  // False if a signal ended it.
+  bool sleep(int milliseconds) const;
 
   Descriptor epoll_;
   Descriptor event_;

@@ -56,6 +56,7 @@ class Context : Immovable {
   ibv_context* verbs() const { return verbs_; }
   const char* name() const { return name_.c_str(); }
   const ibv_device_attr& limits() const { return limits_; }
+  bool is_present() const { return access(verbs_->device->dev_path, F_OK) == 0; }
   bool has_events() const { return has_events_; }
 
   // Hold one for each CQ, from before it is created until it is destroyed. Any further CQ is

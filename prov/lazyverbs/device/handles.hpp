@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <memory>
+#include "base/limits.hpp"
 
 namespace lazyverbs {
 
@@ -20,8 +21,13 @@ using Owned = std::unique_ptr<T, DestroyWith<Destroy>>;
 
 using DeviceList = Owned<ibv_device*, ibv_free_device_list>;
 
-// Logs why the kernel would not give `what`, and the limit to raise. `error` is an errno.
-// The result is never -FI_EAGAIN, which would tell an application to spin.
-int report_refusal(const char* device, const char* what, int error);
+// The most that an adapter's driver pins for one of our queues.
+inline constexpr size_t kPinnedByQueue = size_t{4} << 20;
+
+// `error` is an errno, from a call that would have pinned so many bytes.
+Remedy remedy_for_device(const char* device, int error, size_t pinned) noexcept;
+// Logs why the kernel would not give `what`, and the limit to raise. The result is never
+// -FI_EAGAIN, which would tell an application to spin.
+int report_refusal(const char* device, const char* what, int error, size_t pinned = kPinnedByQueue);
 
 }  // namespace lazyverbs

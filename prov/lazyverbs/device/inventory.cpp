@@ -82,6 +82,19 @@ void append_ports(const Node& node, const Node::Adapter& adapter, std::vector<Po
   }
 }
 
+std::vector<Address> aliases_among(const std::vector<PortAddress>& addresses,
+                                   const std::vector<Port>& ports) {
+  std::vector<Address> aliases;
+  for (const PortAddress& each : addresses) {
+    const auto has_it = [&](const Port& port) {
+      return std::ranges::count(port.addresses, each.address, &PortAddress::address) != 0;
+    };
+    if (!each.address.is_link_local() && std::ranges::none_of(ports, has_it))
+      aliases.push_back(each.address);
+  }
+  return aliases;
+}
+
 }  // namespace
 
 Port node_local_port() {
@@ -91,12 +104,15 @@ Port node_local_port() {
   port.active = port.node_local = true;
   port.addresses = {{Address::loopback(AF_INET), 8, "lo"},
                     {Address::loopback(AF_INET6), 128, "lo"}};
+  port.aliases = aliases_among(list_addresses(), {});
   return port;
 }
 
 std::vector<Port> list_ports(const Node& node, const Locality& here) {
   std::vector<Port> ports;
   for (const Node::Adapter& adapter : node.adapters) append_ports(node, adapter, ports);
+  const std::vector<Address> aliases = aliases_among(node.addresses, ports);
+  for (Port& port : ports) port.aliases = aliases;
   sort_by_network(ports, here);
   return ports;
 }

@@ -39,6 +39,8 @@ struct Port {
   size_t bits_per_second = 0;
   size_t mtu = 0;
   std::vector<PortAddress> addresses;
+  // The node's addresses that no RDMA port has. No endpoint does either, so they mean the node.
+  std::vector<Address> aliases;
   // Any address on any port of the device: binding it makes librdmacm open the device.
   Address device_address;
 
@@ -51,6 +53,13 @@ struct Port {
   // -1 if it is not known.
   int numa_node = -1;
 
+  // The wildcard in place of an alias or a loopback address.
+  Address without_alias(const Address& address) const {
+    const auto is_it = [&](const Address& alias) { return alias.same_host(address); };
+    const bool is_alias =
+        address.is_set() && (address.is_loopback() || std::ranges::any_of(aliases, is_it));
+    return is_alias ? address.network(0).with_port(address.port()) : address;
+  }
   bool is_infiniband() const { return link_layer == "InfiniBand"; }
   // Every interface has a link-local address, and few peers can use it.
   const PortAddress* routable_address() const {

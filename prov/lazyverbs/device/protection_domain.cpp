@@ -1,9 +1,14 @@
 #include "device/protection_domain.hpp"
+#include "base/cancellation.hpp"
+#include "base/log.hpp"
 
 namespace lazyverbs {
 
+constexpr auto kTimeBetweenLooks = std::chrono::seconds(1);
+
 Result<PdRef> ProtectionDomain::acquire() {
   if (references_ == 0) {
+    const DeferCancellation defer;
     auto lease = device_.lease(port_);
     if (!lease) return lease.failure();
     auto watch = std::make_unique<PortWatch>(*this, **lease);
@@ -12,6 +17,7 @@ Result<PdRef> ProtectionDomain::acquire() {
     context_ = lease.take();
     port_watch_ = std::move(watch);
     ++openings_;
+    if (looks_out_for_removal_) look_out_for_removal();
   }
   return Ref(this);
 }
@@ -22,6 +28,13 @@ Result<ibv_port_attr> PdRef::query_port() const {
     return Failure{report_refusal(context().name(), "to describe its port", error)};
   }
   return attributes;
+}
+
+void ProtectionDomain::look_out_for_removal() {
+  looks_out_for_removal_ = true;
+  if (!port_watch_) return;
+  port_watch_->was_present = context_->is_present();
+  port_watch_->timer.arm(kTimeBetweenLooks);
 }
 
 void ProtectionDomain::release() {
@@ -46,7 +59,17 @@ void ProtectionDomain::report_port_changes() {
   if (came_up && !ends_up) owner_.on_port_change(0);
   if (went_down) owner_.on_port_change(-FI_ENETDOWN);
   if (came_up && ends_up) owner_.on_port_change(0);
-  if (events.take(IBV_EVENT_DEVICE_FATAL)) owner_.on_port_change(-FI_ENODEV);
+
+  PortWatch& watch = *port_watch_;
+  if (watch.has_failed) return;
+  const bool is_removed = watch.was_present && !context_->is_present();
+  if (is_removed) {
+    LV_WARN(DOMAIN, "%s is being removed; close the endpoints and regions on this device",
+            context_->name());
+  }
+  watch.has_failed = is_removed || events.take(IBV_EVENT_DEVICE_FATAL);
+  if (watch.has_failed) return owner_.on_port_change(-FI_ENODEV);
+  if (watch.was_present) watch.timer.arm(kTimeBetweenLooks);
 }
 
 }  // namespace lazyverbs

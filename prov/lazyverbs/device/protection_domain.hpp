@@ -58,6 +58,8 @@ class ProtectionDomain : Immovable {
       : device_(device), port_(std::move(port)), executor_(std::move(executor)), owner_(owner) {}
 
   Result<Ref> acquire();
+  // A software device raises no event when it is deleted, so this looks once a second.
+  void look_out_for_removal();
   size_t references() const { return references_; }
   size_t openings() const { return openings_; }
   size_t pinned_bytes() const { return pinned_bytes_; }
@@ -69,6 +71,8 @@ class ProtectionDomain : Immovable {
     PortWatch(ProtectionDomain& domain, Context& context);
     Timer timer;
     AsyncEvents events;
+    bool was_present = false;
+    bool has_failed = false;
   };
 
   void release();
@@ -78,6 +82,7 @@ class ProtectionDomain : Immovable {
   Port port_;
   Executor executor_;
   Owner& owner_;
+  bool looks_out_for_removal_ = false;
   size_t references_ = 0;
   size_t openings_ = 0;
   size_t pinned_bytes_ = 0;

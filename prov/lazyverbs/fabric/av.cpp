@@ -5,15 +5,32 @@
 namespace lazyverbs {
 namespace {
 
-// "node9" and 2 give "node11", and "192.0.2.1" gives "192.0.2.3". Null stays empty.
-std::string nth_name(const char* first, size_t offset) {
-  std::string name = first != nullptr ? first : "";
+// "node09" and 2 give "node11".
+std::string nth_name(const std::string& name, size_t offset) {
   const size_t digits = name.find_last_not_of("0123456789") + 1;
   if (offset == 0) return name;
   if (digits == name.size()) return "(no number to count from)";
   std::string number = std::to_string(std::strtoull(&name[digits], nullptr, 10) + offset);
   number.insert(0, name.size() - digits - std::min(number.size(), name.size() - digits), '0');
   return name.substr(0, digits) + number;
+}
+
+// For each node of a range, the addresses that it may have.
+std::vector<std::vector<Address>> resolve_nodes(const char* first, size_t count,
+                                                const char* service) {
+  const DeferCancellation defer;
+  const std::string name = first != nullptr ? first : "";
+  const std::vector<Address> numeric =
+      count > 1 && !name.empty() ? resolve(first, service, true) : std::vector<Address>();
+  std::vector<std::vector<Address>> nodes(count);
+  for (size_t n = 0; n < count; ++n) {
+    if (numeric.empty()) {
+      nodes[n] = resolve(nth_name(name, n).c_str(), service, false);
+    } else if (const std::optional<Address> address = numeric.front().plus(n)) {
+      nodes[n] = {*address};
+    }
+  }
+  return nodes;
 }
 
 }  // namespace
@@ -33,10 +50,6 @@ Av::Av(Domain& domain, const fi_av_attr& attributes, void* context)
     };
   });
   ops = &operations;
-}
-
-Av::~Av() {
-  if (events_) events_->forget(&fid);
 }
 
 int Av::check(fi_av_attr& attributes) {
@@ -116,17 +129,20 @@ int Av::insert_named(const char* node, const char* service, fi_addr_t* index, ui
 
 int Av::insert_range(const char* node, size_t nodes, const char* service, size_t services,
                      fi_addr_t* indices, uint64_t flags, void* context) {
-  // Looked up first, since that may take long.
-  std::vector<std::vector<Address>> found;
-  for (size_t n = 0; n < nodes; ++n) {
-    for (size_t s = 0; s < services; ++s) {
-      found.push_back(resolve(nth_name(node, n).c_str(), nth_name(service, s).c_str(), false));
-    }
+  if (nodes != 0 && services > INT32_MAX / nodes) {
+    LV_WARN(AV, "%zu nodes with %zu services each are too many; give at most %d in all", nodes,
+            services, INT32_MAX);
+    return -FI_EINVAL;
   }
-  return insert_each(found.size(), indices, flags, context, [&](size_t i) {
+  // Looked up first, since that may take long.
+  const std::vector<std::vector<Address>> found =
+      resolve_nodes(node, services != 0 ? nodes : 0, service);
+  return insert_each(nodes * services, indices, flags, context, [&](size_t i) {
     fi_addr_t index = FI_ADDR_NOTAVAIL;
-    for (const Address& address : found[i]) {
-      if (index == FI_ADDR_NOTAVAIL) index = insert_service(address);
+    for (const Address& address : found[i / services]) {
+      const size_t port = address.port() + (i % services);
+      if (index == FI_ADDR_NOTAVAIL && port <= UINT16_MAX)
+        index = insert_service(address.with_port(static_cast<uint16_t>(port)));
     }
     return index;
   });

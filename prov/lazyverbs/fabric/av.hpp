@@ -10,8 +10,6 @@ namespace lazyverbs {
 // The calls of an address vector, over whatever kind of address its subclass keeps.
 class Av : public ObjectWith<fid_av> {
  public:
-  ~Av() override;
-
   Domain& domain() const { return *domain_; }
   // Also settles the attributes' type.
   static int check(fi_av_attr& attributes);

@@ -1,4 +1,5 @@
 #include "fabric/cntr.hpp"
+#include "fabric/endpoint.hpp"
 
 #include <thread>
 
@@ -10,7 +11,7 @@ Cntr::Cntr(Domain& domain, void* context) : ObjectWith(FI_CLASS_CNTR, context), 
     table.readerr = Entry<&Cntr::read_errors>::call;
     table.add = Entry<&Cntr::add>::call;
     table.set = Entry<&Cntr::set>::call;
-    table.wait = Entry<&Cntr::wait>::call;
+    table.wait = Entry<&Cntr::wait>::blocking_call;
     table.adderr = Entry<&Cntr::add_errors>::call;
     table.seterr = Entry<&Cntr::set_errors>::call;
   });
@@ -30,6 +31,12 @@ int Cntr::open(Domain& domain, const fi_cntr_attr& attributes, fid_cntr** result
 }
 
 int Cntr::control(int command, void* argument) {
+  // There are no default flags that a counter could have.
+  if ((command == FI_GETOPSFLAG || command == FI_SETOPSFLAG) && argument != nullptr) {
+    uint64_t& flags = *static_cast<uint64_t*>(argument);
+    if (command == FI_GETOPSFLAG) flags = 0;
+    return flags == 0 ? 0 : refuse_flags(flags);
+  }
   return describe_waiter(counter_.waiter(), command, argument);
 }
 
@@ -85,11 +92,12 @@ int Cntr::wait(uint64_t threshold, int timeout) {
   };
   const Deadline deadline(timeout);
   if (sleeps) {
+    // fi_cntr(3) has no result for a signal, and programs take any but 0 for a failure.
     return counter_.waiter()
-        .block<Gate::Pass>(domain_->gate(), deadline, poll)
+        .block<Gate::Pass>(domain_->gate(), deadline, Waiter::OnSignal::SleepOn, poll)
         .value_or(-FI_ETIMEDOUT);
   }
-  for (;; std::this_thread::yield()) {
+  for (;; std::this_thread::yield(), pthread_testcancel()) {
     const Gate::Pass pass(domain_->gate());
     if (const std::optional<int> result = poll()) return *result;
     if (timeout == 0 || deadline.milliseconds_left() == 0) return -FI_ETIMEDOUT;

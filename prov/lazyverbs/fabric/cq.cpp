@@ -44,8 +44,8 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
     };
     table.readfrom = Entry<&Cq::read_from>::call;
     table.readerr = Entry<&Cq::read_error>::call;
-    table.sread = Entry<&Cq::wait_and_read>::call;
-    table.sreadfrom = Entry<&Cq::wait_and_read_from>::call;
+    table.sread = Entry<&Cq::wait_and_read>::blocking_call;
+    table.sreadfrom = Entry<&Cq::wait_and_read_from>::blocking_call;
     table.signal = Entry<&Cq::signal>::call;
     // prov_errno is the device's status, or else the error again, negated.
     table.strerror = [](fid_cq*, int code, const void*, char* buffer, size_t room) {
@@ -116,7 +116,9 @@ ssize_t Cq::wait_and_read_from(void* entries, size_t count, fi_addr_t* sources,
     signals_before = signals_;
     return std::nullopt;
   };
-  return queue_.waiter().block<Gate::Pass>(gate_, Deadline(timeout), poll).value_or(-FI_EAGAIN);
+  return queue_.waiter()
+      .block<Gate::Pass>(gate_, Deadline(timeout), Waiter::OnSignal::Return, poll)
+      .value_or(-FI_EAGAIN);
 }
 
 int Cq::signal() {

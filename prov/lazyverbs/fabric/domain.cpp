@@ -1,6 +1,7 @@
 #include "fabric/domain.hpp"
 
 #include "base/settings.hpp"
+#include "fabric/endpoint.hpp"
 #include "fabric/info/placement.hpp"
 #include "fabric/statistics.hpp"
 
@@ -29,7 +30,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
       gate_(std::make_shared<Gate>(callers_for(info.domain_attr->threading))),
       protection_(fabric.runtime().devices().device(port.device), port, executor(), *this),
       pins_(std::make_unique<PinCache>(executor(), fabric.runtime().memory_watch())),
-      is_direct_(is_direct(info)),
+      is_direct_(lazyverbs::is_direct(info)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       has_allocated_regions_((info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0),
       address_format_(format_of(info)),
@@ -39,6 +40,10 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
   Bytes key = auth_key_in(fabric, info.domain_attr);
   if (key.empty()) key = std::as_bytes(std::span(settings().auth_key));
   auth_key_.assign(key.begin(), key.end());
+  const fi_domain_attr& attributes = *info.domain_attr;
+  listing_.emplace(OpenObject{&fabric, port.domain_name, this, is_direct_, address_format_,
+                              attributes.threading, attributes.data_progress, attributes.mr_mode,
+                              tclass_, auth_key_});
 }
 
 Domain::~Domain() {
@@ -60,7 +65,7 @@ void Domain::on_port_change(int error) {
 }
 
 Result<Address> Domain::local_address(const Address& wanted) const {
-  const bool is_open = wanted.is_wildcard();
+  const bool is_open = port().without_alias(wanted).is_wildcard();
   const int wanted_family = wanted.is_set() ? wanted.family() : family();
   const Address* chosen = nullptr;
   for (const PortAddress& interface : port().addresses) {
@@ -75,6 +80,13 @@ Result<Address> Domain::local_address(const Address& wanted) const {
   LV_WARN(EP_CTRL, "%s does not have the address %s; open the domain that fi_getinfo gives for it",
           port().domain_name.c_str(), wanted.host_text().c_str());
   return Failure{-FI_EADDRNOTAVAIL};
+}
+
+Address Domain::peer_address(const Address& given) const {
+  if (given.port() == 0 || !port().without_alias(given).is_wildcard()) return given;
+  auto own = local_address(
+      Address::wildcard(preferred_address_.is_set() ? preferred_address_.family() : family()));
+  return own ? own->with_port(given.port()) : Address();
 }
 
 Result<Address> parse_name(const void* name, size_t size) {
@@ -98,6 +110,21 @@ int Domain::open_extension(const char* name, uint64_t flags, void** operations) 
   return 0;
 }
 
+// A raw key is the key's own bytes.
+int Domain::control(int command, void* argument) {
+  if (command == FI_UNMAP_KEY) return 0;
+  if (command != FI_MAP_RAW_MR) return -FI_ENOSYS;
+  const auto& raw = *static_cast<struct fi_mr_map_raw*>(argument);
+  if (raw.flags != 0) return refuse_flags(raw.flags);
+  if (raw.key_size < key_size() || raw.key_size > sizeof *raw.key) {
+    LV_WARN(MR, "a raw key has %zu bytes; pass what fi_mr_raw_attr gave", key_size());
+    return -FI_EINVAL;
+  }
+  *raw.key = 0;
+  std::memcpy(raw.key, raw.raw_key, key_size());
+  return 0;
+}
+
 int Domain::bind(::fid* other, uint64_t flags) {
   Eq* queue = as<Eq>(other);
   const Gate::Hold hold(*gate_);
@@ -106,6 +133,7 @@ int Domain::bind(::fid* other, uint64_t flags) {
     return -FI_EINVAL;
   }
   events_ = Use(*queue);
+  protection_.look_out_for_removal();
   reports_registrations_ = (flags & kReportRegistrations) != 0;
   return 0;
 }

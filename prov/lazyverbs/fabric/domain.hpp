@@ -36,10 +36,7 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
 
   // Whether it is for MSG and DGRAM endpoints, whose keys and descriptors are the device's own.
   bool is_direct() const { return is_direct_; }
-  static bool is_direct(const fi_info& info) {
-    return info.ep_attr != nullptr &&
-           (info.ep_attr->type == FI_EP_MSG || info.ep_attr->type == FI_EP_DGRAM);
-  }
+  size_t key_size() const { return is_direct_ ? sizeof(uint32_t) : sizeof(uint64_t); }
   bool has_datagram_addresses() const { return address_format_ == FI_ADDR_IB_UD; }
   // FI_MR_ALLOCATED: a region's pages stay as they are until it is closed.
   bool has_allocated_regions() const { return has_allocated_regions_; }
@@ -56,6 +53,9 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   // The same for the argument of fi_setname.
   Result<Address> local_address(const void* name, size_t size) const;
 
+  // A peer's address, with the domain's own in place of one that only means this node.
+  Address peer_address(const Address& given) const;
+
   // Takes over a closed endpoint's memory, and frees it after a few more have come.
   void keep_remains(void* memory);
 
@@ -65,6 +65,7 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
 
  private:
   int bind(::fid* other, uint64_t flags) override;
+  int control(int command, void* argument) override;
   int open_extension(const char* name, uint64_t flags, void** operations) override;
   void on_port_change(int error) override;
   bool release_spare_regions() override { return pins_->drop_idle(); }
@@ -90,6 +91,7 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
     void operator()(void* memory) const { ::operator delete(memory); }
   };
   Ring<std::unique_ptr<void, Free>, 16> remains_;
+  std::optional<OpenObjectListing> listing_;
 };
 
 // Fails, and logs, unless it is an IP address.

@@ -4,6 +4,7 @@
 #include <cinttypes>
 #include <thread>
 
+#include "fabric/api_2.hpp"
 #include "fabric/cntr.hpp"
 #include "fabric/cq.hpp"
 #include "fabric/info/traffic_class.hpp"
@@ -93,6 +94,7 @@ int Endpoint::enable() {
     LV_WARN(EP_CTRL, "a direction of the endpoint has no completion queue; bind one for each");
     return -FI_ENOCQ;
   }
+  if (const uint64_t unkept = transmit_op_flags_ & unkept_flags()) return refuse_flags(unkept);
   if (const int error = on_enable()) return error;
   enabled_ = true;
   refresh_flags();
@@ -121,6 +123,8 @@ int Endpoint::exchange_flags(bool is_setting, uint64_t& flags) {
   }
   uint64_t& defaults = direction == FI_TRANSMIT ? transmit_op_flags_ : receive_op_flags_;
   if (is_setting) {
+    if (direction == FI_TRANSMIT && (flags & unkept_flags()) != 0)
+      return refuse_flags(flags & unkept_flags());
     defaults = flags & ~direction;
     refresh_flags();
   } else {
@@ -147,6 +151,11 @@ int Endpoint::get_option(int level, int name, void* value, size_t* room) {
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   const Gate::Hold hold(gate_);
+  if (level == FI_OPT_ENDPOINT && name == kSharedMemoryPermitted) {
+    if (size == sizeof(bool)) return permit_shared_memory(*static_cast<const uint8_t*>(value) != 0);
+    LV_WARN(EP_CTRL, "that option is a bool; give its size as the length");
+    return -FI_EINVAL;
+  }
   size_t* stored = level == FI_OPT_ENDPOINT && name != FI_OPT_CM_DATA_SIZE ? option(name) : nullptr;
   if (stored == nullptr) return -FI_ENOPROTOOPT;
   if (size != sizeof *stored) {
@@ -160,6 +169,7 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
 
 void Endpoint::pause(Clock::duration waited) {
   using namespace std::chrono_literals;
+  const DeferCancellation defer;
   std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 4, 20us, 10ms));
 }
 

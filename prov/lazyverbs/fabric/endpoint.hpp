@@ -42,6 +42,10 @@ class Endpoint : public ObjectWith<fid_ep> {
   virtual int bind_other(Object& other);
   virtual int cancel(void* context);
   virtual size_t* option(int name);
+  virtual int permit_shared_memory(bool /*is_permitted*/) { return 0; }
+  // Default flags whose promise this endpoint cannot keep. Any others that it has no use for are
+  // ignored, since programs give both directions the same.
+  virtual uint64_t unkept_flags() const { return FI_COMMIT_COMPLETE | FI_MULTICAST | FI_TRIGGER; }
 
   // For a bind_other() that takes one T of the same domain.
   template <class T>

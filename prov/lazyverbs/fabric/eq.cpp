@@ -34,7 +34,7 @@ Eq::Eq(Fabric& fabric, bool writable, void* context)
     table.read = Entry<&Eq::read>::call;
     table.readerr = Entry<&Eq::read_error>::call;
     table.write = Entry<&Eq::write>::call;
-    table.sread = Entry<&Eq::wait_and_read>::call;
+    table.sread = Entry<&Eq::wait_and_read>::blocking_call;
     table.strerror = [](fid_eq*, int code, const void*, char* buffer, size_t room) {
       return copy_text(describe(code), buffer, room);
     };
@@ -122,7 +122,8 @@ ssize_t Eq::wait_and_read(uint32_t* type, void* buffer, size_t room, int timeout
     if (events_.empty()) return std::nullopt;
     return take(type, buffer, room, flags);
   };
-  return waiter_.block<Gate::Hold>(gate_, Deadline(timeout), poll).value_or(-FI_EAGAIN);
+  return waiter_.block<Gate::Hold>(gate_, Deadline(timeout), Waiter::OnSignal::Return, poll)
+      .value_or(-FI_EAGAIN);
 }
 
 ssize_t Eq::read_error(fi_eq_err_entry* entry, uint64_t flags) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fabric/info/open_objects.hpp"
 #include "fabric/object.hpp"
 #include "fabric/requests.hpp"
 #include "fabric/runtime.hpp"
@@ -8,10 +9,11 @@ namespace lazyverbs {
 
 class Fabric final : public ObjectWith<fid_fabric> {
  public:
-  Fabric(fi_ops_fabric& operations, uint32_t version, void* context)
-      : ObjectWith(FI_CLASS_FABRIC, context) {
+  Fabric(fi_ops_fabric& operations, const fi_fabric_attr& attributes, void* context)
+      : ObjectWith(FI_CLASS_FABRIC, context),
+        listing_({this, attributes.name != nullptr ? attributes.name : ""}) {
     ops = &operations;
-    api_version = version;
+    api_version = attributes.api_version;
   }
 
   Runtime& runtime() const { return *runtime_; }
@@ -26,6 +28,7 @@ class Fabric final : public ObjectWith<fid_fabric> {
   Runtime::Ref runtime_ = Runtime::acquire();
   std::shared_ptr<Gate> gate_ = std::make_shared<Gate>(Gate::Callers::Concurrent);
   Requests requests_;
+  OpenObjectListing listing_;
 };
 
 }  // namespace lazyverbs

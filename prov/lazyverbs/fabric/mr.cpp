@@ -1,4 +1,6 @@
 #include "fabric/mr.hpp"
+#include "fabric/endpoint.hpp"
+#include "memory/memory_map.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -62,6 +64,7 @@ int Mr::open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_m
 int Mr::enrol(const iovec& range, uint64_t access) {
   const bool direct = domain_->is_direct();
   key = direct ? 0 : region_key::make(0, 0);
+  base_ = reinterpret_cast<uintptr_t>(range.iov_base);
   const bool is_for_device = direct || (access & kRemoteAccess) != 0;
   const bool is_for_cache =
       !direct && domain_->has_allocated_regions() && !domain_->port().node_local;
@@ -74,6 +77,9 @@ int Mr::enrol(const iovec& range, uint64_t access) {
   }
   if (!is_for_device) return 0;
   if (domain_->port().node_local) {
+    // A device would refuse this as it pins. Here a peer's access would end the process.
+    if (!is_accessible({base_, base_ + range.iov_len}, (access & FI_REMOTE_WRITE) != 0))
+      return report_refusal(domain_->port().device_name.c_str(), "a region", EFAULT);
     key = domain_->regions().unused_key(access);
     expose(range);
     return 0;
@@ -82,7 +88,8 @@ int Mr::enrol(const iovec& range, uint64_t access) {
   if (!pd) return pd.error();
   auto registration =
       register_memory(*pd, range.iov_base, range.iov_len, device_access(access, *pd, direct));
-  if (!registration) return report_refusal(pd->context().name(), "a region", -registration.error());
+  if (!registration)
+    return report_refusal(pd->context().name(), "a region", -registration.error(), range.iov_len);
   const ibv_mr& region = *registration->get();
   if (!is_described_) mem_desc = reinterpret_cast<void*>(uintptr_t{region.lkey});
   key = direct ? region.rkey : region_key::make(region.rkey, access);
@@ -110,6 +117,13 @@ int Mr::bind(::fid* other, uint64_t /*flags*/) {
   return other != nullptr && other->fclass == FI_CLASS_EP ? 0 : report_unsupported();
 }
 
-int Mr::control(int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
+int Mr::control(int command, void* argument) {
+  if (command == FI_ENABLE) return 0;
+  if (command != FI_GET_RAW_MR) return -FI_ENOSYS;
+  const auto& raw = *static_cast<struct fi_mr_raw_attr*>(argument);
+  if (raw.flags != 0) return refuse_flags(raw.flags);
+  if (raw.base_addr != nullptr) *raw.base_addr = base_;
+  return copy_out(&key, domain_->key_size(), raw.raw_key, raw.key_size);
+}
 
 }  // namespace lazyverbs

@@ -22,6 +22,7 @@ class Mr final : public ObjectWith<fid_mr> {
 
   Use<Domain> domain_;
   Registration registration_;
+  uintptr_t base_ = 0;
   // It is in the domain's table.
   bool is_exposed_ = false;
   // The domain's cache knows it by its descriptor.

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "base/bytes.hpp"
+#include "base/limits.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -17,7 +18,8 @@ int no_extension(Args... /*unused*/) {
 }  // namespace
 
 int report_exception(const std::exception& exception) noexcept {
-  LV_WARN(CORE, "out of memory (%s); free some, and call again", exception.what());
+  LV_WARN(CORE, "out of memory (%s); %s, and call again", exception.what(),
+          remedy_for_resource(ENOMEM).c_str());
   return -FI_ENOMEM;
 }
 
@@ -31,10 +33,10 @@ Object::Operations Object::operations_for(Object* (*object_of)(fid*)) {
   operations.size = sizeof(fi_ops);
   operations.close = close_entry;
   operations.bind = [](fid* object, fid* other, uint64_t flags) {
-    return guarded([&] { return behind(object)->bind(other, flags); });
+    return controlled([&] { return behind(object)->bind(other, flags); });
   };
   operations.control = [](fid* object, int command, void* argument) {
-    return guarded([&] { return behind(object)->control(command, argument); });
+    return controlled([&] { return behind(object)->control(command, argument); });
   };
   operations.ops_open = [](fid* object, const char* name, uint64_t flags, void** result, void*) {
     return behind(object)->open_extension(name, flags, result);
@@ -52,7 +54,7 @@ Object* Object::behind(fid* object) {
 }
 
 int Object::close_entry(fid* object) noexcept {
-  return guarded([&] { return behind(object)->close(); });
+  return controlled([&] { return behind(object)->close(); });
 }
 
 int Object::close() {

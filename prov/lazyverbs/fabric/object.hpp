@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/cancellation.hpp"
 #include "base/immovable.hpp"
 #include "base/log.hpp"
 #include "fabric/inheritance.hpp"
@@ -27,6 +28,13 @@ auto guarded(Call call) noexcept -> decltype(call()) {
   } catch (const std::exception& exception) {
     return report_exception(exception);
   }
+}
+
+// The same for a control call, which may reach libc's cancellation points outside any gate.
+template <class Call>
+auto controlled(Call call) noexcept -> decltype(call()) {
+  const DeferCancellation defer;
+  return guarded(call);
 }
 
 // These two fit any slot of an operation table.
@@ -65,6 +73,14 @@ struct Entry<Method> {
     } else {
       return (self.*Method)(arguments...);
     }
+  }
+
+  // For one in which the thread may be cancelled, which unwinds through it.
+  template <class Fid>
+  static R blocking_call(Fid* object, Args... arguments) try {
+    return (static_cast<T&>(*reinterpret_cast<typename T::Face*>(object)).*Method)(arguments...);
+  } catch (const std::exception& exception) {
+    return report_exception(exception);
   }
 };
 

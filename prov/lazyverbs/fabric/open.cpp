@@ -31,7 +31,7 @@ struct Opener<Open> {
   static int call(typename Parent::Face* parent, std::remove_const_t<Attributes>* attributes,
                   Child** result, void* context) noexcept {
     if (attributes == nullptr || result == nullptr) return refuse_null("an argument");
-    return guarded(
+    return controlled(
         [&] { return Open(static_cast<Parent&>(*parent), *attributes, result, context); });
   }
 };
@@ -94,7 +94,7 @@ int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr&
 
 int register_region(fid* domain, const fi_mr_attr* attributes, uint64_t flags, fid_mr** result) {
   if (attributes == nullptr || result == nullptr) return refuse_null("an argument");
-  return guarded([&] {
+  return controlled([&] {
     return Mr::open(static_cast<Domain&>(*reinterpret_cast<fid_domain*>(domain)), *attributes,
                     flags, result);
   });
@@ -127,19 +127,19 @@ constinit auto domain_operations = make_table<fi_ops_domain>([](fi_ops_domain& t
   table.cntr_open = Opener<Cntr::open>::call;
   table.endpoint = Opener<open_endpoint>::call;
   table.srx_ctx = [](fid_domain* domain, fi_rx_attr* attributes, fid_ep** result, void* context) {
-    return guarded([&] {
+    return controlled([&] {
       return SharedReceiveContext::open(static_cast<Domain&>(*domain), attributes, result, context);
     });
   };
   table.query_atomic = [](fid_domain* domain, fi_datatype datatype, fi_op op,
                           fi_atomic_attr* attributes, uint64_t flags) {
-    return guarded([&] {
+    return controlled([&] {
       return query_atomic(static_cast<Domain&>(*domain), datatype, op, *attributes, flags);
     });
   };
   table.scalable_ep = unsupported;
   table.poll_open = [](fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) {
-    return guarded([&] {
+    return controlled([&] {
       return PollSet::open(static_cast<Domain&>(*domain),
                            attributes != nullptr ? *attributes : fi_poll_attr{}, result);
     });
@@ -151,9 +151,8 @@ int open_domain(Fabric& fabric, const fi_info& info, fid_domain** result, void* 
   if (info.domain_attr == nullptr || info.domain_attr->name == nullptr) {
     return refuse_null("the domain's name");
   }
-  if (const int error =
-          check_class_and_key(info.domain_attr->tclass, auth_key_in(fabric, info.domain_attr),
-                              Domain::is_direct(info))) {
+  if (const int error = check_class_and_key(
+          info.domain_attr->tclass, auth_key_in(fabric, info.domain_attr), is_direct(info))) {
     return error;
   }
   std::vector<Port> ports = usable_ports();
@@ -192,9 +191,8 @@ constinit auto fabric_operations = make_table<fi_ops_fabric>([](fi_ops_fabric& t
 }  // namespace
 
 int open_fabric(fi_fabric_attr* attributes, fid_fabric** result, void* context) noexcept {
-  return guarded([&] {
-    *result =
-        std::make_unique<Fabric>(fabric_operations, attributes->api_version, context).release();
+  return controlled([&] {
+    *result = std::make_unique<Fabric>(fabric_operations, *attributes, context).release();
     return 0;
   });
 }

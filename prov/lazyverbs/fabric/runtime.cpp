@@ -9,7 +9,7 @@
 namespace lazyverbs {
 namespace {
 
-// Neither has a destructor: libfabric may unload us after static objects are gone.
+// Neither has a destructor: other threads go on while one runs exit().
 constinit std::mutex mutex;
 constinit Runtime* current = nullptr;
 
@@ -37,13 +37,6 @@ Runtime::Ref Runtime::acquire() {
 void Runtime::Release::operator()(Runtime* runtime) const {
   const std::lock_guard lock(mutex);
   if (runtime == current && --runtime->references_ == 0) delete std::exchange(current, nullptr);
-}
-
-void Runtime::halt() {
-  const std::lock_guard lock(mutex);
-  if (current == nullptr) return;
-  current->reactor_.stop();
-  current->memory_watch_.stop();
 }
 
 }  // namespace lazyverbs

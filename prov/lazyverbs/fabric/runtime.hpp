@@ -19,8 +19,6 @@ class Runtime : Immovable {
   using Ref = std::unique_ptr<Runtime, Release>;
 
   static Ref acquire();
-  // For unloading: joins the provider's threads, and leaves open objects to the kernel.
-  static void halt();
 
   Reactor& reactor() { return reactor_; }
   DeviceTable& devices() { return devices_; }

@@ -8,6 +8,7 @@
 #include "base/address.hpp"
 #include "base/bytes.hpp"
 #include "link/receipt.hpp"
+#include "memory/address_range.hpp"
 #include "memory/pin.hpp"
 
 namespace lazyverbs {
@@ -68,14 +69,20 @@ class Channel : Immovable {
   // Whether the peer can copy our memory as it reads a packet, without a pin.
   virtual bool can_lend() const { return false; }
   // Sends a packet that names such memory. The receipt comes when the peer has dealt with it.
-  [[nodiscard]] virtual bool lend(Bytes /*packet*/, size_t /*lent*/, Receipt /*receipt*/) {
+  [[nodiscard]] virtual bool lend(Bytes /*packet*/, Bytes /*lent*/, Receipt /*receipt*/) {
     return false;
   }
-  // The peer's side of that. On a link that has no such thing, it is unsupported. If it fails, so
-  // does the channel.
+  // The peer's side of that. On a link that has no such thing, it is unsupported. -FI_EPERM says
+  // that the bytes cannot be had at once. With any other error, the channel fails.
   [[nodiscard]] virtual int borrow(uint64_t /*address*/, MutableBytes /*into*/) {
     return -FI_EOPNOTSUPP;
   }
+
+  // After -FI_EPERM for the packet in hand: its bytes come through on_borrowed(), before any other.
+  virtual void borrow_slowly(uint64_t /*address*/, size_t /*size*/) {}
+
+  // Whether a read that has been posted may yet see what a later packet does to the peer's memory.
+  virtual bool is_reading() const { return false; }
 
   // There is work for this channel, so a failed attempt to connect is worth repeating.
   virtual void want() {}
@@ -123,6 +130,9 @@ class LinkEvents {
   // Once for each request_news(), before the poll ends.
   virtual void on_news(Route& route) noexcept = 0;
   virtual void on_packet(Route& route, Bytes packet) noexcept = 0;
+  virtual void on_borrowed(Route& route, Bytes bytes) noexcept = 0;
+  // Whether the peer has been told that it may read these bytes without a key.
+  virtual bool has_granted(Route& route, AddressRange range) const noexcept = 0;
   virtual void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept = 0;
   // Comes after the channel's last packet and receipt. The route then has no channel, or one that
   // is connecting afresh.

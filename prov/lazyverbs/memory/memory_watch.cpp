@@ -36,6 +36,7 @@ bool MemoryWatch::start() {
   if (state_ == State::Off) return false;
   const std::lock_guard lock(mutex_);
   if (state_ == State::Unused) {
+    const DeferCancellation defer;
     // Unless the kernel copies pinned pages for a child, a fork moves the parent off them.
     const int error = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED ? log_.start() : -FI_ENOSYS;
     state_ = error == 0 ? State::Running : State::Off;

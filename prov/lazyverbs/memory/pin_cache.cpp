@@ -87,10 +87,9 @@ Result<Pin> PinCache::pin(const PdRef& pd, Bytes bytes, PinFor purpose, MrDesc d
     created = register_range();
   }
   if (!created) {
-    FI_WARN_SPARSE(&provider(), FI_LOG_MR,
-                   "%s cannot register %zu bytes (%s), so they are copied; for full speed raise "
-                   "ulimit -l or lower FI_LAZYVERBS_RNDV_CHUNK\n",
-                   pd.context().name(), bytes.size(), describe(created.error()));
+    LV_WARN_SPARSE(MR, "%s cannot register %zu bytes (%s), so they are copied; for full speed, %s",
+                   pd.context().name(), bytes.size(), describe(created.error()),
+                   remedy_for_device(pd.context().name(), -created.error(), bytes.size()).c_str());
     return created.failure();
   }
   auto registration = std::make_shared<const Registration>(created.take());

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <sys/resource.h>
-
+#include "base/cancellation.hpp"
+#include "base/limits.hpp"
 #include "device/protection_domain.hpp"
 
 namespace lazyverbs {
@@ -37,16 +37,13 @@ inline unsigned read_target_access(const Port& port) {
   return IBV_ACCESS_LOCAL_WRITE | (port.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-inline size_t lockable_memory() {
-  rlimit lockable{};
-  getrlimit(RLIMIT_MEMLOCK, &lockable);
-  return lockable.rlim_cur;
-}
+inline size_t lockable_memory() { return soft_limit(RLIMIT_MEMLOCK); }
 
 // `access` is a set of ibv_access_flags. The error is -errno, and is not logged: callers that can
 // do without a registration should stay quiet.
 inline Result<Registration> register_memory(const PdRef& pd, const void* base, size_t size,
                                             unsigned access) {
+  const DeferCancellation defer;
   for (;;) {
     ibv_mr* region = ibv_reg_mr(pd.get(), const_cast<void*>(base), size, access);
     if (region != nullptr) return Registration(pd, region);

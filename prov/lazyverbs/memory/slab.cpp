@@ -1,18 +1,23 @@
 #include "memory/slab.hpp"
+#include "base/log.hpp"
 
 namespace lazyverbs {
 
 Result<Slab> Slab::create(const PdRef& pd, size_t size, Use use) {
   const char* device = pd.context().name();
   auto memory = Mapping::create(size);
-  if (!memory) return Failure{report_refusal(device, "memory for buffers", -memory.error())};
+  if (!memory) {
+    LV_WARN(DOMAIN, "cannot map buffers for %s: %s; %s", device, describe(memory.error()),
+            remedy_for_resource(memory.error()).c_str());
+    return Failure{-FI_ENOMEM};
+  }
   Slab slab;
   slab.memory_ = memory.take();
   auto registration = register_memory(
       pd, slab.data(), size,
       use == Use::ReadTarget ? read_target_access(pd.port()) : unsigned{IBV_ACCESS_LOCAL_WRITE});
   if (!registration) {
-    return Failure{report_refusal(device, "to pin buffers", -registration.error())};
+    return Failure{report_refusal(device, "to pin buffers", -registration.error(), size)};
   }
   slab.registration_ = registration.take();
   return slab;

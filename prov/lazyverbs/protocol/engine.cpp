@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "base/limits.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "protocol/fence.hpp"
@@ -19,7 +20,9 @@ Engine::Engine(const EngineParts& parts)
       outbox_(parts.executor, parts.reporter, *this),
       acks_(outbox_),
       receiver_(outbox_, acks_, parts.report_unknown_sources),
-      regions_(parts.regions) {}
+      regions_(parts.regions),
+      orders_rma_with_atomics_(parts.orders_rma_with_atomics),
+      may_share_memory_(parts.may_share_memory && settings().shared_memory) {}
 
 Engine::~Engine() {
   peers_.for_each([this](Peer& peer) {
@@ -32,17 +35,18 @@ Engine::~Engine() {
 int Engine::listen(const Address& local) {
   if (const int error = has_verbs() ? rc_.listen(local) : 0) return error;
   const Address& wanted = has_verbs() ? name() : local;
-  const int error = settings().shared_memory ? shm_.listen(wanted) : 0;
+  const int error = may_share_memory_ ? shm_.listen(wanted) : 0;
   if (error == 0) return 0;
-  LV_WARN(EP_CTRL,
-          "%s cannot listen for peers on this node: %s; choose a free port, widen "
-          "FI_LAZYVERBS_PORT_RANGE, or raise ulimit -n",
-          wanted.text().c_str(), describe(error));
+  LV_WARN(
+      EP_CTRL, "%s cannot listen for peers on this node: %s; %s", wanted.text().c_str(),
+      describe(error),
+      remedy_for_resource(error, "choose a free port, or widen FI_LAZYVERBS_PORT_RANGE").c_str());
   // They can still come through the device.
   return has_verbs() ? 0 : error;
 }
 
 void Engine::dial(Peer& peer) {
+  const DeferCancellation defer;
   if (peer.address == name()) {
     auto channel = std::make_unique<Loopback>(peer, *this, regions_);
     loopback_ = channel.get();
@@ -89,23 +93,30 @@ int Engine::send(fi_addr_t destination, const Outgoing& message) {
 
 int Engine::move(fi_addr_t target, const RmaRequest& request) {
   return transmit(target, request.flags, request.local.size(), [&](Peer& peer) {
-    return if_accepted(start_rma(outbox_, peer, request), Protocol::Rma);
+    const bool has_turn = !orders_rma_with_atomics_ || Fence::order_one_sided(outbox_, peer, false);
+    return if_accepted(has_turn && start_rma(outbox_, peer, request), Protocol::Rma);
   });
 }
 
 int Engine::update(fi_addr_t target, const AtomicRequest& request) {
   return transmit(target, request.flags, std::max(request.operand.size(), request.result.size()),
                   [&](Peer& peer) {
-                    return if_accepted(start_atomic(outbox_, peer, request), Protocol::Atomic);
+                    const bool has_turn =
+                        !orders_rma_with_atomics_ || Fence::order_one_sided(outbox_, peer, true);
+                    return if_accepted(has_turn && start_atomic(outbox_, peer, request),
+                                       Protocol::Atomic);
                   });
 }
 
 int Engine::receive(const Incoming& incoming) {
   end_batch();
-  if ((incoming.flags & FI_PEEK) != 0) progress();
+
   const int result = (incoming.flags & (FI_PEEK | FI_CLAIM)) != 0
                          ? receiver_.peek_or_claim(incoming)
                          : receiver_.post(incoming);
+  // Only afterwards. MPICH probes its own queue and then ours, and its next receive from any source
+  // goes wrong if we find a message before it has polled for itself.
+  if ((incoming.flags & FI_PEEK) != 0) progress();
   settle();
   return result;
 }
@@ -244,7 +255,23 @@ void Engine::on_restarted(Route& route) noexcept {
 void Engine::on_other_packet(Peer& peer, Bytes bytes) noexcept {
   if (receiver_.has_unusual_receives() && receiver_.on_plain_message<false>(peer, bytes)) return;
   if (bytes.size() < sizeof(Header) && peer.channel->on_signal(bytes)) return;
-  std::optional<Packet> packet = Packet::parse(bytes);
+  handle_packet(peer, Packet::parse(bytes));
+}
+
+void Engine::on_borrowed(Route& route, Bytes bytes) noexcept {
+  handle_packet(static_cast<Peer&>(route),
+                Packet{.header = {.type = PacketType::More}, .body = bytes});
+}
+
+bool Engine::has_granted(Route& route, AddressRange range) const noexcept {
+  // NOLINTNEXTLINE(readability-use-anyofallof): the list has no standard iterator.
+  for (const Operation& operation : static_cast<Peer&>(route).operations) {
+    if (operation.has_granted(range)) return true;
+  }
+  return false;
+}
+
+inline void Engine::handle_packet(Peer& peer, std::optional<Packet> packet) noexcept {
   try {
     if (packet && dispatch(peer, *packet)) return;
     LV_WARN(EP_DATA, "%s sent a malformed packet and is disconnected; run one release on all nodes",

@@ -26,6 +26,8 @@ struct EngineParts {
   bool report_unknown_sources;
   AuthKey key{};
   std::optional<uint8_t> traffic_class{};
+  bool orders_rma_with_atomics = false;
+  bool may_share_memory = true;
 };
 
 // An RDM endpoint's protocol: it joins the links below to the outbox and the receiver.
@@ -80,6 +82,8 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
       on_other_packet(peer, packet);
     }
   }
+  void on_borrowed(Route& route, Bytes bytes) noexcept override;
+  bool has_granted(Route& route, AddressRange range) const noexcept override;
   void on_receipt(Route& route, Receipt receipt, int error, int device_status) noexcept override {
     outbox_.on_receipt(static_cast<Peer&>(route), receipt, error, device_status);
   }
@@ -94,6 +98,7 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   [[gnu::noinline]] void handle_records() noexcept;
   bool is_unsettled();
   void on_other_packet(Peer& peer, Bytes bytes) noexcept;
+  void handle_packet(Peer& peer, std::optional<Packet> packet) noexcept;
   void forget_idle_peers();
   bool dispatch(Peer& peer, Packet& packet);
   // Does the work that the last calls have made possible.
@@ -114,6 +119,8 @@ class Engine final : public ProgressSource, public LinkEvents, Outbox::Host, Imm
   Receiver receiver_;
   const RegionTable& regions_;
   Loopback* loopback_ = nullptr;
+  const bool orders_rma_with_atomics_;
+  const bool may_share_memory_;
   bool closing_ = false;
   bool was_flushed_ = false;
 };

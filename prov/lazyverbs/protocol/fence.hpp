@@ -7,27 +7,42 @@ namespace lazyverbs {
 // Holds up a peer's later operations until all its earlier ones are complete.
 class Fence final : public Operation {
  public:
-  // False if there is no room until after some progress.
-  static bool raise(Outbox& outbox, Peer& peer) {
+  enum class Scope : uint8_t { Everything, OneSided };
+
+  // Both give false if there is no room until after some progress.
+  static bool raise(Outbox& outbox, Peer& peer, Scope scope = Scope::Everything) {
     if (!peer.channel) return true;
     if (!Outbox::takes_more(peer, false)) return false;
-    outbox.submit(std::make_unique<Fence>(outbox, peer));
+    outbox.submit(std::make_unique<Fence>(outbox, peer, scope));
+    return true;
+  }
+  // The adapter serves RMA and the target's processor atomics, so neither waits for the other.
+  static bool order_one_sided(Outbox& outbox, Peer& peer, bool is_atomic) {
+    if (peer.follows_atomic == is_atomic) return true;
+    const bool may_overtake =
+        peer.has_work() || (is_atomic && peer.channel && peer.channel->is_reading());
+    if (may_overtake && !raise(outbox, peer, Scope::OneSided)) return false;
+    peer.follows_atomic = is_atomic;
     return true;
   }
 
-  using Operation::Operation;
+  Fence(Outbox& outbox, Peer& peer, Scope scope) : Operation(outbox, peer), scope_(scope) {}
 
   Step issue(Channel& channel) override {
     for (const Operation& earlier : peer().operations) {
       if (&earlier == this) break;
-      if (earlier.holds_up_fence()) return Step::Blocked;
+      if (scope_ == Scope::Everything ? earlier.holds_up_fence() : earlier.is_rma())
+        return Step::Blocked;
     }
-    return peer().awaited_acks.empty() && channel.flush(mark_) ? Step::Finished : Step::Blocked;
+    if (!peer().awaited_acks.empty()) return Step::Blocked;
+    const bool needs_flush = scope_ == Scope::Everything || channel.is_reading();
+    return !needs_flush || channel.flush(mark_) ? Step::Finished : Step::Blocked;
   }
   void fail(int /*error*/, int /*device_status*/) noexcept override {}
   bool is_unstarted() const override { return true; }
 
  private:
+  const Scope scope_;
   FlushMark mark_;
 };
 

@@ -42,6 +42,9 @@ class Operation : public ListNode<OfPeer>, public ListNode<InLane>, public ListN
   virtual bool must_outlast_close() const { return false; }
   // The application began it, and it outlasts its turn in the ordered lane.
   virtual bool holds_up_fence() const { return false; }
+  virtual bool is_rma() const { return false; }
+  // The peer may read these bytes of its buffer.
+  virtual bool has_granted(AddressRange /*range*/) const { return false; }
   // In the ordered or the RMA lane: nothing of it has left yet.
   virtual bool is_unstarted() const { return false; }
   // The application's, for fi_cancel.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "base/limits.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "protocol/queued_packet.hpp"
@@ -30,26 +31,31 @@ ssize_t share_of_lockable_memory() {
   return static_cast<ssize_t>(std::min(lockable_memory() / 4, size_t{256} << 20));
 }
 
-const char* remedy_for(int error) {
+Remedy remedy_for(int error) {
   switch (error) {
     case -FI_ECONNREFUSED:
-      return "check that the address is current, and that the peer can open its device";
+      return Remedy::of(
+          "check that the address is current, and that the peer can open its device or is this "
+          "user's");
     case -FI_ECONNRESET:
-      return "the peer closed its endpoint or ended, so see its log";
+      return Remedy::of("the peer closed its endpoint or ended, so see its log");
     case -FI_ETIMEDOUT:
     case -FI_EHOSTUNREACH:
     case -FI_ENETUNREACH:
-      return "check that its node is up and routed, or raise FI_LAZYVERBS_CONNECT_TIMEOUT";
+      return Remedy::of(
+          "check that its node is up and routed, or raise FI_LAZYVERBS_CONNECT_TIMEOUT from %g s",
+          settings().connect_seconds());
     case -FI_EACCES:
-      return "check the key, the range and the region's access";
+      return Remedy::of("check the key, the range and the region's access");
     case -FI_EKEYREJECTED:
-      return "give both endpoints the same auth_key";
+      return Remedy::of("give both endpoints the same auth_key");
     case -FI_EMFILE:
-      return "raise ulimit -n";
+    case -EFBIG:
+      return remedy_for_resource(error);
     case -FI_EREMOTEIO:
-      return "see the peer's log";
+      return Remedy::of("see the peer's log");
     default:
-      return "see the lines above; the next operation connects afresh";
+      return Remedy::of("see the lines above; the next operation connects afresh");
   }
 }
 
@@ -87,7 +93,7 @@ void Outbox::report_failure(Peer& peer, Receipt receipt, int error, int device_s
   if (error != -FI_ECANCELED && !peer.failure_logged) {
     peer.failure_logged = true;
     LV_WARN(EP_DATA, "an operation to %s failed: %s; %s", peer.address.text().c_str(),
-            describe(error), remedy_for(error));
+            describe(error), remedy_for(error).c_str());
   }
   reporter_.transmit_failed(receipt.context, receipt.unmarked_flags(), error, device_status);
 }

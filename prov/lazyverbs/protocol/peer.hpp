@@ -84,6 +84,8 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
   uint8_t bulk_load = 0;
   bool transfers_have_turn : 1 = false;
   bool failure_logged : 1 = false;
+  // Of its RMA and atomics, an atomic was the last. Kept only where the two must stay in order.
+  bool follows_atomic : 1 = false;
   // Counts lost channels. What the peer offered on an earlier one can no longer be fetched.
   uint32_t session = 0;
   fi_addr_t index = FI_ADDR_NOTAVAIL;

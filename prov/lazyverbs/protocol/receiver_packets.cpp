@@ -86,6 +86,11 @@ bool Receiver::on_loan(Peer& peer, Packet& packet) {
     const MutableBytes run = into.run_at(done, size - done);
     if (const int error = peer.channel->borrow(address + done, run)) {
       if (error == -FI_EOPNOTSUPP) return false;
+      if (error == -FI_EPERM) {
+        peer.channel->borrow_slowly(address, size);
+        outbox_.watch(peer);
+        return true;
+      }
       // The message ends with the channel, and no later one may overtake it.
       peer.channel->abort(error);
       return true;

@@ -23,7 +23,7 @@ bool RendezvousReceive::finish_at_once(Outbox& outbox, PostedReceives& receives,
     return false;
   }
   const int error = peer.channel->borrow(first.address, receive.buffer.run_at(0, first.size));
-  if (error == -FI_EOPNOTSUPP) return false;
+  if (error == -FI_EOPNOTSUPP || error == -FI_EPERM) return false;
   if (error == 0) outbox.send_control(peer, Preamble({.type = PacketType::Done, .id = sender_id}));
   receives.finish(receive, arrival, error);
   return true;

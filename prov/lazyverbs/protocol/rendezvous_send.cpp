@@ -138,6 +138,15 @@ Operation::Step RendezvousSend::on_packet(Packet& packet) {
   return Step::Waiting;
 }
 
+bool RendezvousSend::has_granted(AddressRange range) const {
+  for (size_t offset = 0; offset < supplied_;) {
+    const Bytes run = payload_.run_at(offset, supplied_ - offset);
+    if (AddressRange::of(run).contains(range)) return true;
+    offset += run.size();
+  }
+  return false;
+}
+
 void RendezvousSend::fail(int error, int device_status) noexcept {
   outbox().report_failure(peer(), receipt_, error, device_status);
 }

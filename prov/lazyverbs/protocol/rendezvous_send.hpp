@@ -26,6 +26,7 @@ class RendezvousSend final : public Operation {
     return copied_ && (receipt_.flags & FI_COMPLETION) == 0;
   }
   bool holds_up_fence() const override { return true; }
+  bool has_granted(AddressRange range) const override;
   bool is_unstarted() const override { return state_ == State::New; }
   const void* context() const override { return receipt_.context; }
 

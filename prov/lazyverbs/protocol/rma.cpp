@@ -54,6 +54,7 @@ class RmaTransfer final : public Operation {
     return is_write_ && (receipt_.flags & FI_COMPLETION) == 0;
   }
   bool holds_up_fence() const override { return true; }
+  bool is_rma() const override { return true; }
   bool is_unstarted() const override { return !started_; }
   const void* context() const override { return receipt_.context; }
 

@@ -51,7 +51,8 @@ class StreamSend final : public Operation {
 
   Step lend(Channel& channel) {
     Preamble loan(PacketType::Loan, label_, static_cast<uint32_t>(payload_.size()));
-    return channel.lend(loan.append(payload_.base()).bytes(), payload_.size(), receipt_)
+    return channel.lend(loan.append(payload_.base()).bytes(), payload_.run_at(0, payload_.size()),
+                        receipt_)
                ? Step::Finished
                : Step::Blocked;
   }

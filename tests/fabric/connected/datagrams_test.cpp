@@ -183,6 +183,21 @@ Test(datagrams, a_service_is_found_by_node_and_port) {
   fi_addr_t address = FI_ADDR_NOTAVAIL;
   CHECK_EQ(fi_av_insertsvc(other.av.get(), node.c_str(), service.c_str(), &address, 0, nullptr), 1);
   expect_datagram(other, address, server, 64);
+  Unconnected neighbour(kSecond);
+  CHECK_EQ(fi_av_insertsvc(neighbour.av.get(), "localhost", service.c_str(), &address, 0, nullptr),
+           1);
+  expect_datagram(neighbour, address, server, 64);
+}
+
+Test(datagrams, a_level_that_nothing_could_confirm_is_refused) {
+  Unconnected a(kFirst);
+  const fi_msg empty{nullptr, nullptr, 0, a.insert(a.name()), nullptr, 0};
+  for (const uint64_t level : {FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE}) {
+    CHECK_EQ(fi_sendmsg(a.ep(), &empty, level), -FI_EBADFLAGS);
+    uint64_t flags = FI_TRANSMIT | level;
+    CHECK_EQ(fi_control(&a.ep()->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
+  }
+  CHECK_EQ(fi_recvmsg(a.ep(), &empty, FI_TRANSMIT_COMPLETE), 0);
 }
 
 // In a network namespace of its own, a process still has the devices but sees no IP address on

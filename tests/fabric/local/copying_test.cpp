@@ -1,8 +1,6 @@
 // Large transfers are copied once where the kernel allows it, and still arrive where it does not.
 #include <criterion/criterion.h>
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -16,6 +14,7 @@
 #include "fabric/local/dialogue.hpp"
 #include "fabric/onesided/support/pacing.hpp"
 #include "fabric/onesided/support/rma.hpp"
+#include "fabric/scale/confinement.hpp"
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
 
@@ -27,19 +26,6 @@ namespace {
 void allow_copying() {
   require_shared_memory();
   set_setting("FI_LAZYVERBS_CMA", "1");
-}
-
-// Threads that start later inherit the filter.
-void filter_copying(uint32_t verdict) {
-  sock_filter steps[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, verdict),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  const sock_fprog program{std::size(steps), steps};
-  CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-  CHECK_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
 
 void give_up_tracing_others() {
@@ -116,7 +102,7 @@ Test(shm_copying, a_large_message_needs_no_call_of_its_sender) {
 Test(shm_copying, falls_back_under_a_seccomp_filter) {
   allow_copying();
   PeerProcess filtered([](Channel& parent) {
-    filter_copying(SECCOMP_RET_ERRNO | EPERM);
+    scale::filter_copying(SECCOMP_RET_ERRNO | EPERM);
     talk_without_copying(parent);
   });
   talk(filtered);
@@ -126,7 +112,7 @@ Test(shm_copying, is_not_even_tried_when_it_is_off) {
   allow_copying();
   PeerProcess filtered([](Channel& parent) {
     set_setting("FI_LAZYVERBS_CMA", "0");
-    filter_copying(SECCOMP_RET_KILL_PROCESS);
+    scale::filter_copying(SECCOMP_RET_KILL_PROCESS);
     talk_without_copying(parent);
   });
   talk(filtered);

@@ -23,6 +23,12 @@ Test(shm_domain, is_the_only_one_and_has_loopback_names) {
   CHECK_EQ(hosts, "127.0.0.1 ::1 ");
 }
 
+Test(shm_domain, is_selected_by_its_name_too) {
+  require_shared_memory();
+  set_setting("FI_LAZYVERBS_DEVICES", "local");
+  CHECK_EQ(get_info(make_hints())->domain_attr->name, "local");
+}
+
 Test(shm_domain, offers_no_other_endpoint_and_no_other_node) {
   require_shared_memory();
   CHECK_EQ(get_info_status(make_hints(FI_EP_MSG)), -FI_ENODATA);

@@ -90,7 +90,10 @@ Test(shm_garbage, a_bad_record_is_the_last_that_is_read) {
       {"an empty loan", Record::Loan, ""},
       {"a loan from nowhere", Record::Loan,
        pack(Header{.type = Type::Loan, .flags = wire::kTagged, .id = 100}, uint64_t{0})},
-      {"an unknown kind", Record{8}, eight},
+      {"a borrowing larger than a record", Record::Borrow, pack(victim.request(0, 8193))},
+      {"half a borrowing", Record::Borrow, eight.substr(0, 16)},
+      {"bytes that nobody borrowed", Record::Borrowed, "12345678"},
+      {"an unknown kind", Record{10}, eight},
       {"the last kind", Record{255}, eight},
       {"a write too large", Record::Write, eight, kLargestRecord + 1},
       {"half a request", Record::Write, eight.substr(0, 16)},
@@ -125,7 +128,7 @@ Test(shm_garbage, random_records) {
     for (int i = 0; i < 4; ++i) {
       constexpr size_t kSizes[] = {0, sizeof(uint32_t), sizeof(Request), 200};
       const std::string body = pattern(random.next(), kSizes[random.below(std::size(kSizes))]);
-      peer.put(static_cast<Record>(random.below(9)), body,
+      peer.put(static_cast<Record>(random.below(11)), body,
                random.one_in(4) ? random.below(2 * kLargestRecord) : body.size());
     }
     // They may all be harmless. The node reads them before it lets go.

@@ -66,10 +66,8 @@ Files pulse_and_bell() {
   return files;
 }
 
-// The real user, so that a test can change the effective one.
 std::string socket_name(const Address& name) {
-  return "lazyverbs/" + std::to_string(getuid()) + "/" + name.host() + ":" +
-         std::to_string(name.port());
+  return "lazyverbs/" + name.host() + ":" + std::to_string(name.port());
 }
 
 RawSocket::RawSocket() : file_(socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0)) {}

@@ -37,7 +37,6 @@ struct Letter {
   Files files;
 };
 
-// Its names are those of the user who runs the test.
 class RawSocket {
  public:
   RawSocket();

@@ -1,11 +1,14 @@
 // Only the same user can attach.
 #include <criterion/criterion.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "fabric/local/dialogue.hpp"
 #include "fabric/local/raw_socket.hpp"
+#include "fabric/onesided/support/region.hpp"
+#include "support/files.hpp"
 #include "support/ports.hpp"
 #include "support/shared_memory.hpp"
 #include "support/transfer.hpp"
@@ -33,7 +36,52 @@ void fail_to_reach(Channel& other) {
   receive.cancel();
 }
 
+// As a rootless container does, this gives the user another id inside.
+void talk_from_a_namespace(Channel& other, uid_t inside) {
+  const std::string outside = std::to_string(geteuid());
+  // The plugin may be out of reach afterwards.
+  get_info(make_hints());
+  const bool is_inside = unshare(CLONE_NEWUSER) == 0;
+  if (is_inside) write_file("/proc/self/uid_map", std::to_string(inside) + " " + outside + " 1");
+  if (other.trade(is_inside) && is_inside) {
+    CHECK_EQ(geteuid(), inside);
+    Node node(onesided::with_rma());
+    hold_dialogue(node, other, Turn::AtOnce);
+  }
+  // LeakSanitizer may not trace it now.
+  _exit(EXIT_SUCCESS);
+}
+
 }  // namespace
+
+Test(shm_users, one_user_has_different_ids_in_two_namespaces) {
+  require_shared_memory();
+  PeerProcess contained([](Channel& parent) { talk_from_a_namespace(parent, 1234); });
+  if (!contained.trade(true)) skip("needs the right to make a user namespace");
+  Node node(onesided::with_rma());
+  hold_dialogue(node, contained, Turn::AtOnce);
+}
+
+// A namespace shows every user that it does not know as nobody.
+Test(shm_users, nobody_in_a_namespace_does_not_take_a_stranger_for_itself) {
+  require_shared_memory();
+  require_root();
+  PeerProcess contained([](Channel& parent) {
+    become_another_user();
+    CHECK_EQ(prctl(PR_SET_DUMPABLE, 1), 0);
+    const bool is_inside = unshare(CLONE_NEWUSER) == 0;
+    if (!parent.trade(is_inside) || !is_inside) _exit(EXIT_SUCCESS);
+    Node node;
+    parent.exchange(node.name());
+    parent.meet();
+    _exit(EXIT_SUCCESS);
+  });
+  if (!contained.trade(true)) skip("needs the right to make a user namespace");
+  const RawSocket stranger;
+  stranger.connect(contained.exchange({}));
+  if (stranger.try_send(pack(Greeting{.port = 1}))) CHECK(!stranger.receive());
+  contained.meet();
+}
 
 Test(shm_users, endpoints_of_two_users_do_not_reach_each_other) {
   require_shared_memory();

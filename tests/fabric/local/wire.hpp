@@ -31,11 +31,23 @@ struct Post {
   std::atomic<uint32_t> can_pull;
   std::atomic<uint64_t> refused;
   std::atomic<uint64_t> own_address;
+  std::atomic<uint32_t> deferring;
   alignas(128) std::atomic<uint64_t> read;
   std::atomic<uint32_t> room_wanted;
 };
 
-enum class Record : uint8_t { Packet, Write, Fetch, Read, Check, Served, Contents, Loan };
+enum class Record : uint8_t {
+  Packet,
+  Write,
+  Fetch,
+  Read,
+  Check,
+  Served,
+  Contents,
+  Loan,
+  Borrow,
+  Borrowed
+};
 
 constexpr size_t kLargestRecord = 128 + 8192;
 

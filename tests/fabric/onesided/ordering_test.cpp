@@ -90,6 +90,35 @@ Test(ordering, atomics_take_effect_in_the_order_of_posting) {
   region.await();
 }
 
+// As Chapel asks. A message that nobody receives must not hold them up.
+Test(ordering, rma_and_atomics_follow_each_other_on_request) {
+  constexpr uint64_t kOrders =
+      FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_RAS | FI_ORDER_WAS;
+  Pair pair(with_rma({.order = FI_ORDER_SAS | kOrders}));
+  CHECK_EQ(pair.a.info->tx_attr->msg_order & pair.b.info->rx_attr->msg_order & kOrders, kOrders);
+  Region region(pair.b, kMiB);
+  const Piece word = region.piece(kMiB - 8, 8);
+  const Send unmatched(pair.a, pair.to_b, {.size = kMiB, .tag = 1});
+  for (const size_t size : kSizes) {
+    const Note note("size", size);
+    const Piece tail = region.piece(kMiB - size, size);
+    // The target serves no atomic meanwhile, but its adapter would serve RMA.
+    pair.b.set_polling(Polling::Paused);
+    const Write first(pair.a, pair.to_b, tail);
+    const Atomic sum(pair.a, pair.to_b, word, add(3));
+    const Write write_after_atomic(pair.a, pair.to_b, region.piece(kMiB - 4, 4));
+    const Atomic fetch(pair.a, pair.to_b, word, fetch_add(5));
+    const Read read_after_atomic(pair.a, pair.to_b, tail);
+    const Atomic last(pair.a, pair.to_b, word, fetch_add(7));
+    pair.b.set_polling(Polling::Read);
+    for (const Atomic* each : {&sum, &fetch, &last}) each->expect_done();
+    for (const Write* each : {&first, &write_after_atomic}) each->expect_done();
+    read_after_atomic.expect_done();
+    region.expect();
+  }
+  Receive(pair.b, {.size = kMiB, .tag = 1}).expect(unmatched);
+}
+
 Test(ordering, a_fence_puts_any_operation_after_any_other) {
   Pair pair(with_fence());
   Region region(pair.b, kMiB);

@@ -104,6 +104,15 @@ Test(batches, end_with_any_later_operation_or_a_poll) {
     });
     write.front().expect_done();
   }
+  expect_ended_by("a refused send", [&] {
+    const fi_msg message{};
+    CHECK_EQ(fi_sendmsg(pair.a.ep(), &message, FI_PEEK), -FI_EBADFLAGS);
+  });
+  expect_ended_by("a refused inject",
+                  [&] { CHECK_EQ(fi_inject(pair.a.ep(), "", kMiB, pair.to_b), -FI_EMSGSIZE); });
+  expect_ended_by("a refused write", [&] {
+    CHECK_EQ(fi_inject_write(pair.a.ep(), "", kMiB, pair.to_b, 0, 0), -FI_EMSGSIZE);
+  });
   expect_ended_by("a poll", [&] { fi_cq_read(pair.a.tx().handle().get(), nullptr, 0); });
 }
 

@@ -46,7 +46,7 @@ fi_addr_t DatagramAv::insert_one(const void* address) {
 }
 
 fi_addr_t DatagramAv::insert_service(const Address& address) {
-  const DatagramName name = DatagramName::of_service(address);
+  const DatagramName name = DatagramName::of_service(domain().peer_address(address));
   return insert_one(&name);
 }
 

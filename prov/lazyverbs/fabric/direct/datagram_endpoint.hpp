@@ -29,6 +29,10 @@ class DatagramEndpoint final : public DirectEndpoint {
   DatagramEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
 
   int on_enable() override;
+  // Nothing tells a sender of a datagram's fate.
+  uint64_t unkept_flags() const override {
+    return DirectEndpoint::unkept_flags() | FI_DELIVERY_COMPLETE | FI_FENCE;
+  }
   int bind_other(Object& other) override;
   int get_name(void* buffer, size_t* room);
   int send(ibv_send_wr& request, const direct::Buffer& buffer, fi_addr_t destination,

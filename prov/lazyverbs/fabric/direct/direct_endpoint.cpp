@@ -65,6 +65,7 @@ int DirectEndpoint::receive_on(direct::Pipe& pipe, const direct::Buffer& buffer,
 }
 
 ssize_t DirectEndpoint::send_general(const fi_msg& message, uint64_t flags) noexcept {
+  if (const uint64_t unkept = flags & unkept_flags()) return refuse_flags(unkept);
   direct::Buffer buffer;
   if (const int error =
           prepare(buffer, {message.msg_iov, message.iov_count}, message.desc, flags)) {
@@ -79,7 +80,8 @@ ssize_t DirectEndpoint::send_general(const fi_msg& message, uint64_t flags) noex
 }
 
 ssize_t DirectEndpoint::receive_general(const fi_msg& message, uint64_t flags) noexcept {
-  if ((flags & ~(FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kIgnoredFlags)) != 0) {
+  if ((flags & ~(FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kReceiveLevels | kIgnoredFlags)) !=
+      0) {
     return refuse_flags(flags);
   }
   direct::Buffer buffer;

@@ -15,6 +15,8 @@ class DirectEndpoint : public Endpoint {
   void install_message_calls();
   // Logs, and fails unless the domain's keys and descriptors are the device's own.
   static int check_domain(const Domain& domain, bool for_datagrams);
+  uint64_t unkept_flags() const override { return Endpoint::unkept_flags() | FI_MATCH_COMPLETE; }
+
   size_t send_depth() const { return send_depth_; }
   size_t receive_depth() const { return receive_depth_; }
 

@@ -163,7 +163,8 @@ int MsgEndpoint::connect(const void* address, const void* data, size_t size) {
   auto connection = domain().fabric().runtime().connections().create(domain().executor(), *this);
   if (!connection) return connection.error();
   // A wildcard listener's name leads to this node.
-  remote_ = remote.is_wildcard() || remote.is_loopback() ? local->with_port(remote.port()) : remote;
+  remote_ = domain().port().without_alias(remote).is_wildcard() ? local->with_port(remote.port())
+                                                                : remote;
   connection_ = connection.take();
   connection_->set_traffic_class(traffic_class());
   linked_qp_ = connection_->link(pipe_->qp());

@@ -129,6 +129,8 @@ int PassiveEndpoint::listen() {
     LV_WARN(EP_CTRL, "requests have nowhere to go; bind an event queue before fi_listen");
     return -FI_ENOEQ;
   }
+  if (!name_.is_wildcard() && !placement_of(name_) && !ports_.empty())
+    name_ = ports_.front().without_alias(name_);
   if (!name_.is_wildcard() && !placement_of(name_)) {
     LV_WARN(EP_CTRL, "no active RDMA port has the address %s; see fi_info -p lazyverbs -v",
             name_.host_text().c_str());

@@ -73,10 +73,12 @@ OwnedInfo relocate(const fi_info& info, const Placement& placement) {
   std::string domain_name = placement.port->domain_name;
   fi_domain_attr domain = *info.domain_attr;
   domain.name = domain_name.data();
+  domain.domain = nullptr;
   view.domain_attr = &domain;
   std::string subnet = fabric_name(placement);
   fi_fabric_attr fabric = *info.fabric_attr;
   fabric.name = subnet.data();
+  fabric.fabric = nullptr;
   view.fabric_attr = &fabric;
   NicView nic(*placement.port);
   view.nic = nic.get();

@@ -6,6 +6,7 @@
 #include "base/settings.hpp"
 #include "device/network.hpp"
 #include "fabric/info/hints.hpp"
+#include "fabric/info/open_objects.hpp"
 #include "fabric/info/placement.hpp"
 #include "fabric/object.hpp"
 
@@ -28,7 +29,8 @@ class Answer {
   Answer(const fi_info* hints, AddressQuery addresses, std::vector<Port> ports)
       : hints_(hints != nullptr ? *hints : fi_info{}),
         addresses_(std::move(addresses)),
-        ports_(std::move(ports)) {}
+        ports_(std::move(ports)),
+        handles_(hints_) {}
 
   void add(const Offer& offer) {
     std::vector<Placement> placements = find_placements(ports_, addresses_, offer.endpoint.type);
@@ -60,13 +62,20 @@ class Answer {
     for (const Placement& placement : placements) append(offer, placement);
   }
 
-  fi_info* release() { return first_.release(); }
+  fi_info* release() {
+    if (!first_ && handles_.are_required()) {
+      LV_INFO(CORE,
+              "the open fabric or domain of the hints does not meet the others; leave it out");
+    }
+    return first_.release();
+  }
 
  private:
   // MPI libraries deal their ranks out over all entries, so they must see only one kind of port.
   bool leaves_network_open() const {
-    return hints_.ep_attr != nullptr && hints_.ep_attr->type == FI_EP_RDM &&
-           settings().devices.empty() && addresses_.destinations.empty() &&
+    return !handles_.are_required() && hints_.ep_attr != nullptr &&
+           hints_.ep_attr->type == FI_EP_RDM && settings().devices.empty() &&
+           addresses_.destinations.empty() &&
            std::ranges::all_of(addresses_.sources, &Address::is_wildcard);
   }
 
@@ -98,7 +107,9 @@ class Answer {
   void append(Offer offer, const Placement& placement) {
     if (placement.port->node_local) keep_to_this_node(offer);
     const uint32_t format = format_for(offer.endpoint.type, hints_.addr_format, placement.source);
+    handles_.adopt_models(offer.domain);
     OwnedInfo entry = make_entry(offer, placement, format);
+    if (!handles_.fill_in(*entry)) return;
     entry->handle = hints_.handle;
     if (is_whole_datagram_name(hints_.dest_addr, hints_.dest_addrlen, hints_.addr_format)) {
       fi_info view = *entry;
@@ -114,6 +125,7 @@ class Answer {
   const fi_info hints_;
   const AddressQuery addresses_;
   const std::vector<Port> ports_;
+  const Handles handles_;
   OwnedInfo first_;
   fi_info* last_ = nullptr;
 };
@@ -136,12 +148,14 @@ std::vector<Offer> offers_for(uint32_t version, const fi_info* hints) {
 
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** result) noexcept try {
+  const DeferCancellation defer;
   *result = nullptr;
   if ((flags & kAskedByUtilityProvider) != 0 && !settings().layering) return -FI_ENODATA;
   const std::vector<Offer> offers = offers_for(version, hints);
   std::vector<Port> ports = offers.empty() ? std::vector<Port>() : usable_ports();
   if (ports.empty()) return -FI_ENODATA;
-  std::optional<AddressQuery> addresses = read_addresses(node, service, flags, hints);
+  std::optional<AddressQuery> addresses =
+      read_addresses(node, service, flags, hints, ports.front());
   if (!addresses) return -FI_ENODATA;
 
   Answer answer(hints, std::move(*addresses), std::move(ports));

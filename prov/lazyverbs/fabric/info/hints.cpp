@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "fabric/api_2.hpp"
 #include "fabric/info/traffic_class.hpp"
 
 namespace lazyverbs {
@@ -17,7 +18,8 @@ constexpr uint64_t kOneSidedDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | F
 constexpr uint64_t kFreeCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_MULTI_RECV | FI_FENCE;
 constexpr uint64_t kTransmitCaps = kKinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
 constexpr uint64_t kReceiveCaps = kKinds | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
-                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR;
+                                  FI_DIRECTED_RECV | kTaggedDirectedReceive | FI_MULTI_RECV |
+                                  FI_SOURCE | FI_SOURCE_ERR;
 
 // From before API 1.5. libfabric 2 deprecates their names.
 constexpr int kBasicMrMode = 1;
@@ -35,7 +37,8 @@ class Negotiation {
       : offer_(full_offer(type)),
         is_old_api_(FI_VERSION_LT(api_version, FI_VERSION(1, 5))),
         has_hints_(hints != nullptr),
-        hints_(or_blank(hints)) {}
+        hints_(or_blank(hints)),
+        tail_(DomainTail::of(hints_.domain_attr, api_version)) {}
 
   std::optional<Offer> conclude() {
     const fi_domain_attr domain = or_blank(hints_.domain_attr);
@@ -43,6 +46,8 @@ class Negotiation {
     const fi_rx_attr receive = or_blank(hints_.rx_attr);
     choose_caps(transmit.caps | receive.caps, domain.mr_mode);
     choose_modes(domain, receive);
+    offer_.transmit.msg_order |= (transmit.msg_order | receive.msg_order) & offer_.further_orders;
+    offer_.receive.msg_order = offer_.transmit.msg_order;
     choose_transmit(transmit);
     choose_receive(receive);
     choose_endpoint(or_blank(hints_.ep_attr));
@@ -86,7 +91,7 @@ class Negotiation {
   void choose_caps(uint64_t of_contexts, int mr_mode) {
     const uint64_t offered = offer_.caps;
     const uint64_t wanted = hints_.caps;
-    within("caps", wanted | of_contexts, offered, FI_TYPE_CAPS);
+    within("caps", wanted | of_contexts, offered | offer_.further_caps, FI_TYPE_CAPS);
     require((wanted & FI_SOURCE_ERR) == 0 || (wanted & FI_SOURCE) != 0,
             "gives FI_SOURCE_ERR only with FI_SOURCE; ask for both");
     uint64_t caps = wanted != 0 ? wanted | (offered & kFreeCaps) : offered & ~FI_SOURCE_ERR;
@@ -205,6 +210,13 @@ class Negotiation {
     fi_domain_attr& offered = offer_.domain;
     within("domain caps", wanted.caps, offered.caps, FI_TYPE_CAPS);
     at_most("cq_data_size", wanted.cq_data_size, offered.cq_data_size);
+    at_most("mr_key_size", wanted.mr_key_size, sizeof(uint64_t));
+    offered.mr_key_size = std::max(offered.mr_key_size, wanted.mr_key_size);
+    at_most("max_err_data", wanted.max_err_data, offered.max_err_data);
+    at_most("domain tx_ctx_cnt", wanted.tx_ctx_cnt, offered.tx_ctx_cnt);
+    at_most("domain rx_ctx_cnt", wanted.rx_ctx_cnt, offered.rx_ctx_cnt);
+    at_most("max_ep_auth_key", tail_.max_ep_auth_key, offer_.max_auth_key_size != 0 ? 1 : 0);
+    at_most("max_group_id", tail_.max_group_id, 0);
     at_most("cq_cnt", wanted.cq_cnt, offered.cq_cnt);
     at_most("ep_cnt", wanted.ep_cnt, offered.ep_cnt);
     at_most("cntr_cnt", wanted.cntr_cnt, offered.cntr_cnt);
@@ -216,7 +228,12 @@ class Negotiation {
     at_most("max_ep_srx_ctx", wanted.max_ep_srx_ctx, offered.max_ep_srx_ctx);
     choose_auth_key(wanted, offered);
     offered.tclass = checked_class(wanted.tclass);
-    // Every value of these is served.
+    // Every value that these can have is served.
+    at_most("threading", wanted.threading, FI_THREAD_ENDPOINT);
+    at_most("control_progress", wanted.control_progress, kUnifiedProgress);
+    at_most("data_progress", wanted.data_progress, kUnifiedProgress);
+    at_most("resource_mgmt", wanted.resource_mgmt, FI_RM_ENABLED);
+    at_most("av_type", wanted.av_type, FI_AV_TABLE);
     if (wanted.threading != 0) offered.threading = wanted.threading;
     if (wanted.control_progress != 0) offered.control_progress = wanted.control_progress;
     if (wanted.data_progress != 0) offered.data_progress = wanted.data_progress;
@@ -228,6 +245,7 @@ class Negotiation {
   const bool is_old_api_;
   const bool has_hints_;
   const fi_info hints_;
+  const DomainTail tail_;
   bool met_ = true;
 };
 

@@ -1,5 +1,6 @@
 #include "fabric/info/offer.hpp"
 
+#include "fabric/api_2.hpp"
 #include "link/auth_key.hpp"
 #include "link/channel.hpp"
 #include "link/wire_version.hpp"
@@ -21,7 +22,7 @@ constexpr uint64_t kOrderOfWritesAndSends =
 Offer common_offer(fi_ep_type type) {
   Offer offer;
   offer.transmit.op_flags = kTransmitFlags;
-  offer.receive.op_flags = FI_COMPLETION;
+  offer.receive.op_flags = FI_COMPLETION | kReceiveLevels;
   offer.transmit.iov_limit = offer.receive.iov_limit = IoList::kMaxParts;
   offer.endpoint.type = type;
   offer.endpoint.protocol_version = 1;
@@ -46,6 +47,8 @@ void describe_rdm(Offer& offer) {
   offer.transmit.op_flags |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
   offer.receive.op_flags |= FI_MULTI_RECV;
   offer.transmit.msg_order = kOrderOfWritesAndSends | FI_ORDER_ATOMIC_WAR;
+  offer.further_caps = kTaggedDirectedReceive;
+  offer.further_orders = kOrderOfRmaWithAtomics | FI_ORDER_RAS | FI_ORDER_WAS;
   offer.transmit.inject_size = kMaxPacketPayload;
   offer.transmit.rma_iov_limit = IoList::kMaxParts;
   offer.transmit.size = offer.receive.size = 2048;

@@ -14,6 +14,11 @@ inline constexpr size_t kMaxDatagram = 4096;
 
 inline constexpr uint64_t kOneSidedCaps =
     FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+// They hold between RMA and atomics too, which can cost an RDM endpoint a round trip.
+inline constexpr uint64_t kOrderOfRmaWithAtomics = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW;
+// What a receive may be given of a send's levels. It is complete only once it meets them all.
+inline constexpr uint64_t kReceiveLevels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 inline constexpr int kRemoteMrMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
 struct Offer {
@@ -24,6 +29,9 @@ struct Offer {
   fi_rx_attr receive{};
   fi_ep_attr endpoint{};
   fi_domain_attr domain{};
+  // Beside those above, for hints that ask.
+  uint64_t further_caps = 0;
+  uint64_t further_orders = 0;
   size_t max_queue_size = 0;
   size_t max_auth_key_size = 0;
 };

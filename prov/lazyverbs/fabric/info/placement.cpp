@@ -1,6 +1,7 @@
 #include "fabric/info/placement.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <tuple>
 
 #include "base/log.hpp"
@@ -44,17 +45,26 @@ std::optional<Placement> place(const Port& port, const PortAddress& interface,
   // Only a passive endpoint can serve every address at once.
   if (has_source) placement.source = type == FI_EP_MSG ? *source : own.with_port(source->port());
   if (has_destination) {
-    const bool is_this_node = destination->is_loopback() || destination->is_wildcard();
+    const bool is_this_node = destination->is_wildcard();
     if (port.node_local && !is_this_node) return std::nullopt;
     placement.destination = is_this_node ? own.with_port(destination->port()) : *destination;
   }
   return placement;
 }
 
-}  // namespace
+// A setting that leaves nothing would otherwise look like a missing provider.
+std::vector<Port> no_ports(const char* reason) {
+  static constinit std::atomic<bool> has_complained = false;
+  const std::string_view devices = settings().devices;
+  if (!has_complained.exchange(true)) {
+    LV_NOTICE(CORE, "FI_LAZYVERBS_DEVICES=%.*s selects nothing: %s",
+              static_cast<int>(devices.size()), devices.data(), reason);
+  }
+  return {};
+}
 
-std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
-                                           const fi_info* hints) {
+std::optional<AddressQuery> read_as_given(const char* node, const char* service, uint64_t flags,
+                                          const fi_info* hints) {
   AddressQuery query;
   const bool named = node != nullptr || service != nullptr;
   const bool names_source = (flags & FI_SOURCE) != 0;
@@ -75,6 +85,18 @@ std::optional<AddressQuery> read_addresses(const char* node, const char* service
   return understood ? std::optional(query) : std::nullopt;
 }
 
+}  // namespace
+
+std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
+                                           const fi_info* hints, const Port& any_port) {
+  std::optional<AddressQuery> query = read_as_given(node, service, flags, hints);
+  if (!query) return query;
+  for (std::vector<Address>* list : {&query->sources, &query->destinations}) {
+    for (Address& address : *list) address = any_port.without_alias(address);
+  }
+  return query;
+}
+
 bool is_wanted(const Address& own, const Address& wanted) {
   return own.same_host(wanted) && (wanted.scope() == 0 || wanted.scope() == own.scope());
 }
@@ -82,10 +104,12 @@ bool is_wanted(const Address& own, const Address& wanted) {
 std::vector<Port> usable_ports() {
   if (settings().selects_no_device()) {
     if (settings().shared_memory) return {node_local_port()};
-    LV_WARN(CORE, "FI_LAZYVERBS_DEVICES=none and FI_LAZYVERBS_SHM=0 leave no link; unset one");
-    return {};
+    return no_ports("FI_LAZYVERBS_SHM=0 leaves it no link; unset one");
   }
+  const bool is_set = !settings().devices.empty();
   std::vector<Port> ports = list_ports();
+  if (ports.empty() && is_set)
+    return no_ports("this machine has no RDMA device; for a job on one node give none");
   if (ports.empty()) {
     LV_INFO(
         CORE,
@@ -96,11 +120,10 @@ std::vector<Port> usable_ports() {
   std::erase_if(ports, [](const Port& port) {
     return !settings().selects(port.device_name, port.domain_name);
   });
-  if (ports.empty()) {
-    LV_WARN(CORE, "FI_LAZYVERBS_DEVICES selects no device; give names from `rdma link`");
-    return ports;
-  }
+  if (ports.empty()) return no_ports("no device has such a name; give names from `rdma link`");
   std::erase_if(ports, [](const Port& port) { return !port.active || port.lacks_roce; });
+  if (ports.empty() && is_set)
+    return no_ports("no such port is active with RDMA switched on; run lazyverbs-doctor");
   if (ports.empty())
     LV_WARN(CORE, "no device has an active port with RDMA switched on; run lazyverbs-doctor");
   return ports;

@@ -14,9 +14,10 @@ struct AddressQuery {
   int family = AF_UNSPEC;
 };
 
-// Nothing, with the reason logged, if a name or an address cannot be understood.
+// Nothing, with the reason logged, if a name or an address cannot be understood. What is an alias
+// for `any_port` comes out as the wildcard.
 std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
-                                           const fi_info* hints);
+                                           const fi_info* hints, const Port& any_port);
 
 // Whether an interface's address is the wanted one. A port and its VLANs have the same link-local
 // address, so there a scope counts too.

@@ -1,6 +1,7 @@
 #include "fabric/rdm/rdm_endpoint.hpp"
 
 #include "base/settings.hpp"
+#include "fabric/api_2.hpp"
 #include "fabric/refusing_tables.hpp"
 
 namespace lazyverbs {
@@ -16,8 +17,12 @@ bool wants_sends_after_writes(const fi_tx_attr* transmit) {
 
 RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context)
     : Endpoint(domain, info, context),
-      source_mask_((caps() & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC),
-      sends_follow_writes_(wants_sends_after_writes(info.tx_attr)),
+      untagged_source_mask_((caps() & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC),
+      tagged_source_mask_((caps() & kTaggedDirectedReceive) != 0 ? 0 : untagged_source_mask_),
+      orders_rma_with_atomics_(info.tx_attr != nullptr &&
+                               (info.tx_attr->msg_order & kOrderOfRmaWithAtomics) != 0),
+      // An atomic travels as a send does.
+      sends_follow_writes_(wants_sends_after_writes(info.tx_attr) || orders_rma_with_atomics_),
       local_(local) {
   static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
     table.getname = Entry<&RdmEndpoint::get_name>::call;
@@ -43,8 +48,8 @@ RdmEndpoint::~RdmEndpoint() {
   if (!wait_for(settings().connect_timeout, [this] { return engine().wind_down(); })) {
     LV_WARN(EP_CTRL,
             "%s closes with messages that their peers have not taken; let those make "
-            "progress, or raise FI_LAZYVERBS_CONNECT_TIMEOUT",
-            engine().name().text().c_str());
+            "progress, or raise FI_LAZYVERBS_CONNECT_TIMEOUT from %g s",
+            engine().name().text().c_str(), settings().connect_seconds());
   }
   const Gate::Hold hold(gate());
   reporter().detach(engine());
@@ -61,10 +66,11 @@ int RdmEndpoint::on_enable() {
     return -FI_ENOAV;
   }
   Runtime& runtime = domain().fabric().runtime();
-  Engine& started = engine_.emplace(EngineParts{
-      domain().executor(), domain().protection(), domain().pins(), runtime.connections(),
-      runtime.pulse(), av_->table(), domain().regions(), reporter(),
-      domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0, key_, traffic_class()});
+  Engine& started = engine_.emplace(
+      EngineParts{domain().executor(), domain().protection(), domain().pins(),
+                  runtime.connections(), runtime.pulse(), av_->table(), domain().regions(),
+                  reporter(), domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0,
+                  key_, traffic_class(), orders_rma_with_atomics_, may_share_memory_});
   const int error = guarded([&] {
     reporter().attach(started);
     return started.listen(local_);
@@ -95,6 +101,31 @@ int RdmEndpoint::cancel(void* context) {
 
 size_t* RdmEndpoint::option(int name) {
   return name == FI_OPT_MIN_MULTI_RECV ? &min_multi_receive_ : nullptr;
+}
+
+int RdmEndpoint::permit_shared_memory(bool is_permitted) {
+  if (is_permitted == may_share_memory_) return 0;
+  if (engine_) {
+    LV_WARN(EP_CTRL, "the endpoint has already chosen its links; set the option before fi_enable");
+    return -FI_EOPBADSTATE;
+  }
+  if (domain().port().node_local) {
+    LV_WARN(EP_CTRL,
+            "shared memory is this domain's only link; unset FI_LAZYVERBS_DEVICES to use a device");
+    return -FI_EOPNOTSUPP;
+  }
+  may_share_memory_ = is_permitted;
+  return 0;
+}
+
+int RdmEndpoint::refused(int error) noexcept {
+  if (engine_) engine().end_batch();
+  return error;
+}
+
+int RdmEndpoint::refused_outside_gate(int error) noexcept {
+  const Gate::Pass pass(gate());
+  return refused(error);
 }
 
 int RdmEndpoint::get_name(void* buffer, size_t* room) {

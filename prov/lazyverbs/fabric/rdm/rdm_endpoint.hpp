@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "fabric/endpoint.hpp"
+#include "fabric/info/offer.hpp"
 #include "fabric/one_sided_calls.hpp"
 #include "fabric/rdm/socket_av.hpp"
 #include "protocol/engine.hpp"
@@ -33,6 +34,10 @@ class RdmEndpoint final : public Endpoint {
   int bind_other(Object& other) override;
   int cancel(void* context) override;
   size_t* option(int name) override;
+  int permit_shared_memory(bool is_permitted) override;
+  // Both give `error` back. fi_msg(3) has a refused call send what FI_MORE has held back.
+  int refused(int error) noexcept;
+  [[gnu::cold]] int refused_outside_gate(int error) noexcept;
   int get_name(void* buffer, size_t* room);
   int set_name(void* name, size_t size);
 
@@ -45,6 +50,11 @@ class RdmEndpoint final : public Endpoint {
                  AtomicArrays result, uint64_t flags);
   int check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count);
 
+  // Or-ed into a receive's source: all ones, which is FI_ADDR_UNSPEC, unless it may be directed.
+  fi_addr_t source_mask(bool is_tagged) const {
+    return is_tagged ? tagged_source_mask_ : untagged_source_mask_;
+  }
+
   // Only for an enabled endpoint.
   Engine& engine() { return *engine_; }  // NOLINT(bugprone-unchecked-optional-access)
 
@@ -52,9 +62,11 @@ class RdmEndpoint final : public Endpoint {
   // path.
   uint64_t express_receipt_ = 0;
 
-  // Or-ed into a receive's source: all ones, which is FI_ADDR_UNSPEC, without FI_DIRECTED_RECV.
-  const fi_addr_t source_mask_;
+  const fi_addr_t untagged_source_mask_;
+  const fi_addr_t tagged_source_mask_;
+  const bool orders_rma_with_atomics_;
   const bool sends_follow_writes_;
+  bool may_share_memory_ = true;
   std::optional<Engine> engine_;
   SocketAv* av_ = nullptr;
   Address local_;

@@ -34,7 +34,8 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
   const Gate::Pass pass(gate());
   const Peer* peer = engine_ ? engine().peers().known(target) : nullptr;
   if (peer == nullptr || from.empty() || from.size() >= peer->express_room ||
-      peer->has_rma_aside() || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
+      peer->has_rma_aside() || peer->follows_atomic ||
+      (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
       !region_key::allows(to.key, FI_REMOTE_WRITE) || !peer->wire->sends().has_slot() ||
       !peer->wire->sends().has_slip()) {
     return false;
@@ -51,22 +52,24 @@ void RdmEndpoint::install_one_sided_calls() {
 }
 
 ssize_t RdmEndpoint::move(const fi_msg_rma& message, uint64_t flags) {
-  if ((flags & ~kOneSidedFlags) != 0) return refuse_flags(flags & ~kOneSidedFlags);
+  if ((flags & ~kOneSidedFlags) != 0)
+    return refused_outside_gate(refuse_flags(flags & ~kOneSidedFlags));
   if ((flags & FI_READ) != 0) flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
   IoList local;
   if (!local.assign({message.msg_iov, message.iov_count})) {
-    return refuse_parts(message.iov_count, IoList::kMaxParts);
+    return refused_outside_gate(refuse_parts(message.iov_count, IoList::kMaxParts));
   }
   const std::span remote(message.rma_iov, message.rma_iov_count);
-  if (remote.size() > IoList::kMaxParts) return refuse_parts(remote.size(), IoList::kMaxParts);
+  if (remote.size() > IoList::kMaxParts)
+    return refused_outside_gate(refuse_parts(remote.size(), IoList::kMaxParts));
   size_t uncovered = local.size();
   for (const fi_rma_iov& segment : remote) uncovered -= std::min(uncovered, segment.len);
   if (uncovered != 0) {
     LV_WARN(EP_DATA, "the remote segments are smaller than the local buffer; make them equal");
-    return -FI_EINVAL;
+    return refused_outside_gate(-FI_EINVAL);
   }
   if ((flags & FI_INJECT) != 0 && local.size() > kMaxPacketPayload) {
-    return refuse_size("inject_size", local.size(), kMaxPacketPayload);
+    return refused_outside_gate(refuse_size("inject_size", local.size(), kMaxPacketPayload));
   }
   const Gate::Pass pass(gate());
   if (!engine_) return not_enabled<int>();
@@ -96,17 +99,20 @@ int RdmEndpoint::check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, s
 
 ssize_t RdmEndpoint::update(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
                             AtomicArrays result, uint64_t flags) {
-  if ((flags & ~kOneSidedFlags) != 0) return refuse_flags(flags & ~kOneSidedFlags);
+  if ((flags & ~kOneSidedFlags) != 0)
+    return refused_outside_gate(refuse_flags(flags & ~kOneSidedFlags));
   const size_t limit = atomic_limit(domain(), kind, message.datatype, message.op);
   if (limit == 0) {
     LV_WARN(EP_DATA, "no such atomic for this datatype; ask fi_query_atomic first");
-    return -FI_EOPNOTSUPP;
+    return refused_outside_gate(-FI_EOPNOTSUPP);
   }
   const std::span segments(message.rma_iov, message.rma_iov_count);
-  if (segments.size() > IoList::kMaxParts) return refuse_parts(segments.size(), IoList::kMaxParts);
+  if (segments.size() > IoList::kMaxParts)
+    return refused_outside_gate(refuse_parts(segments.size(), IoList::kMaxParts));
   size_t count = 0;
   for (const fi_rma_ioc& segment : segments) count += std::min(segment.count, SIZE_MAX / 8);
-  if (count > limit) return refuse_size("the count for this atomic", count, limit);
+  if (count > limit)
+    return refused_outside_gate(refuse_size("the count for this atomic", count, limit));
 
   const AtomicOperation operation = operation_for(kind, message.datatype, message.op);
   const size_t size = operation.element_size();
@@ -119,7 +125,7 @@ ssize_t RdmEndpoint::update(AtomicKind kind, const fi_msg_atomic& message, Atomi
       (kind != AtomicKind::Write && !gather(result.elements, size, count, results))) {
     LV_WARN(EP_DATA,
             "an atomic's arrays do not agree; give each the same count in at most 4 parts");
-    return -FI_EINVAL;
+    return refused_outside_gate(-FI_EINVAL);
   }
   const Gate::Pass pass(gate());
   if (!engine_) return not_enabled<int>();

@@ -18,7 +18,7 @@ class RdmReceives : protected RdmCalls {
     if (parts.size() > limit || !buffer.assign(parts)) return refuse_parts(parts.size(), limit);
     return guarded([&] {
       // A claim finds its message by the context alone.
-      if ((source | self.source_mask_) != FI_ADDR_UNSPEC &&
+      if ((source | self.source_mask((flags & FI_TAGGED) != 0)) != FI_ADDR_UNSPEC &&
           (flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM) {
         pattern.source = self.engine().peers().at(source);
         if (pattern.source == nullptr) return -FI_EINVAL;
@@ -53,7 +53,7 @@ class RdmReceives : protected RdmCalls {
       if (pairing.message != nullptr) engine.deliver(pairing);
       return true;
     };
-    source |= self.source_mask_;
+    source |= self.source_mask(tagged);
     if (const Peer* peer = engine.peers().known(source)) return post(peer);
     return source == FI_ADDR_UNSPEC && post(nullptr);
   }
@@ -95,7 +95,7 @@ class RdmReceives : protected RdmCalls {
                                  uint64_t flags) noexcept {
     const uint64_t special = kind == FI_TAGGED ? kPeekFlags : FI_MULTI_RECV;
     // MPI libraries pass FI_REMOTE_CQ_DATA to say that they expect some.
-    const uint64_t allowed = FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | special;
+    const uint64_t allowed = FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kReceiveLevels | special;
     if ((flags & ~(allowed | kIgnoredFlags)) != 0 || (flags & kPeekFlags) == FI_DISCARD ||
         (flags & kPeekFlags) == kPeekFlags) {
       return refuse_flags(flags);

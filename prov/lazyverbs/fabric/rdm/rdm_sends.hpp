@@ -20,11 +20,12 @@ class RdmSends : protected RdmCalls {
                             const Label& label, void* context, uint64_t flags,
                             MrDesc desc = nullptr) noexcept {
     IoList payload;
-    if (!payload.assign(parts)) return refuse_parts(parts.size(), IoList::kMaxParts);
+    if (!payload.assign(parts)) return self.refused(refuse_parts(parts.size(), IoList::kMaxParts));
     if ((flags & FI_INJECT) != 0 && payload.size() > kMaxPacketPayload) {
-      return refuse_size("inject_size", payload.size(), kMaxPacketPayload);
+      return self.refused(refuse_size("inject_size", payload.size(), kMaxPacketPayload));
     }
-    if (payload.size() > SSIZE_MAX) return refuse_size("max_msg_size", payload.size(), SSIZE_MAX);
+    if (payload.size() > SSIZE_MAX)
+      return self.refused(refuse_size("max_msg_size", payload.size(), SSIZE_MAX));
     return guarded(
         [&] { return self.engine().send(destination, {payload, label, context, flags, desc}); });
   }
@@ -232,7 +233,8 @@ class RdmSends : protected RdmCalls {
   template <uint64_t Kind>
   [[gnu::always_inline]] static ssize_t send_described(fid_ep* ep, const fi_msg_tagged& m,
                                                        uint64_t flags) noexcept {
-    if ((flags & ~(kSendFlags | kIgnoredFlags)) != 0) return refuse_flags(flags & ~kSendFlags);
+    if ((flags & ~(kSendFlags | kIgnoredFlags)) != 0)
+      return of(ep).refused_outside_gate(refuse_flags(flags & ~kSendFlags));
     return (flags & FI_REMOTE_CQ_DATA) != 0
                ? Gate::through<gate_of, send_described_inside<Kind | FI_REMOTE_CQ_DATA>>(ep, &m,
                                                                                          flags)

@@ -20,7 +20,8 @@ class SocketAv final : public Av {
     return insert_service(Address::parse(address, address_size()).value_or(Address()));
   }
 
-  fi_addr_t insert_service(const Address& address) override {
+  fi_addr_t insert_service(const Address& given) override {
+    const Address address = domain().peer_address(given);
     const bool usable = address.family() == domain().family() && !address.is_wildcard();
     return usable ? table_.insert(address) : FI_ADDR_NOTAVAIL;
   }

@@ -22,6 +22,7 @@ class RcChannel final : public Channel, ConnectionOwner, Admission::Tenant {
   size_t max_transfer() const override { return station_.queues()->max_transfer(); }
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
+  bool is_reading() const override { return wire_ && wire_->sends().is_reading(); }
   void want() override;
   void probe() override;
   bool request_news() override;

@@ -43,13 +43,16 @@ void Conduit::open() {
   const int error = settings().cross_process_copy && peer_process_ > 0
                         ? pull(peer_process_, peer_post_.own_address, {&sample, 1})
                         : -FI_EPERM;
-  if (error != 0) {
-    LV_INFO(EP_CTRL, "cannot read the memory of %s (%s), so large messages are copied twice",
-            route_.address.text().c_str(), describe(error));
-  }
-  can_pull_ = error == 0;
-  own_post().can_pull = can_pull_ ? 1 : 0;
+  can_pull_ = could_pull_ = error == 0;
+  error == 0 ? own_post().can_pull.store(1) : stop_pulling(error);
   is_open_ = is_express_ = true;
+}
+
+void Conduit::stop_pulling(int error) {
+  LV_INFO(EP_CTRL, "cannot read the memory of %s (%s), so large messages are copied twice",
+          route_.address.text().c_str(), describe(error));
+  can_pull_ = false;
+  own_post().can_pull = 0;
 }
 
 void Conduit::close() {
@@ -104,7 +107,9 @@ void Conduit::wait_for_peer() {
   owner_.on_waiting(peer_post_.unattended.load() != 0 && peer_post_.unattended.exchange(0) != 0);
 }
 
-bool Conduit::is_waiting() const { return !asked_.empty() || peer_post_.room_wanted.load() != 0; }
+bool Conduit::is_waiting() const {
+  return !asked_.empty() || peer_post_.room_wanted.load() != 0 || is_borrowing();
+}
 
 void Conduit::release_room() {
   release_at_ = reader_.position() + release_step(segment_);
@@ -137,7 +142,8 @@ void Conduit::send_backlog() {
 bool Conduit::may_put(size_t size) {
   // Answers go first, so that a stream of records cannot starve them.
   send_backlog();
-  return may_post() && backlog_.empty() && make_room(size);
+  return may_post() && backlog_.empty() &&
+         peer_post_.deferring.load(std::memory_order_relaxed) == 0 && make_room(size);
 }
 
 bool Conduit::send(Bytes header, IoSlice payload, Receipt receipt) {
@@ -161,7 +167,7 @@ void Conduit::note_receipts() {
 void Conduit::deliver_receipts(LinkEvents& events) {
   while (!pending_.empty() && pending_.front().step == Pending::Step::Done) {
     const Receipt receipt = pending_.front().receipt;
-    lent_ -= pending_.front().lent;
+    if (pending_.front().is_loan) lent_ -= pending_.front().source.size();
     pending_.pop_front();
     if (receipt.tracked()) events.on_receipt(route_, receipt, 0, 0);
   }
@@ -174,6 +180,7 @@ void Conduit::fail_pending(LinkEvents& events, int error) {
   const uint64_t refused = peer_post_.refused.load() - answers_ - 1;
   const Pending* culprit = refused < asked_.size() ? asked_[refused] : nullptr;
   asked_.clear();
+  if (borrowing_) borrowing_->transfers.clear();
   for (; !pending_.empty(); pending_.pop_front()) {
     const Pending& pending = pending_.front();
     if (pending.receipt.flags == 0) continue;

@@ -26,7 +26,8 @@ struct Access {
 };
 
 // The traffic of one connection: packets, and reads and writes of regions. The target's own CPU
-// checks and serves those, in order with the packets. conduit_requests.cpp has that part.
+// checks and serves those, in order with the packets. conduit_requests.cpp has that part, and
+// conduit_borrowing.cpp what happens when a copy across processes fails.
 //
 // The posting calls give false if there is no room, or if the conduit has failed.
 class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
@@ -73,12 +74,18 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   }
 
   [[nodiscard]] bool send(Bytes header, IoSlice payload, Receipt receipt);
-  [[nodiscard]] bool lend(Bytes packet, size_t lent, Receipt receipt);
+  [[nodiscard]] bool lend(Bytes packet, Bytes lent, Receipt receipt);
   // With `direct`, the bytes are pulled across; without, they go through the ring.
   [[nodiscard]] bool read(MutableBytes into, bool direct, RemoteMemory from, Receipt receipt);
   [[nodiscard]] bool write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt);
-  // Fails the conduit if it cannot.
-  [[nodiscard]] bool pull_from_peer(uint64_t address, MutableBytes into);
+  // -FI_EPERM if the bytes must be borrowed instead. With any other error, the conduit has failed.
+  [[nodiscard]] int pull_from_peer(uint64_t address, MutableBytes into);
+  // For the Loan in hand.
+  void borrow_slowly(uint64_t address, size_t size) {
+    begin_borrowing({.from = {address, 0}, .size = size});
+  }
+  bool is_reading() const { return checking_ != 0; }
+
   bool can_pull() const { return can_pull_; }
   bool peer_can_pull() const { return peer_post_.can_pull.load(std::memory_order_relaxed) != 0; }
 
@@ -86,7 +93,9 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   bool is_flushed() const { return pending_.empty() && backlog_.empty(); }
   bool is_waiting() const;
   // It changes whenever the peer reads or answers.
-  uint64_t peer_activity() const { return peer_post_.read.load() + answers_; }
+  uint64_t peer_activity() const {
+    return peer_post_.read.load() + answers_ + (borrowing_ ? borrowing_->answers : 0);
+  }
 
   // Handles a batch of records. True if there may be more.
   template <class Events>
@@ -117,17 +126,35 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
 
   // Something posted whose receipt is still to be delivered.
   struct Pending {
-    enum class Step : uint8_t { Done, Writing, Reading, Checking, Rechecking, Faulted };
+    enum class Step : uint8_t { Done, Writing, Reading, Checking, Copying, Rechecking, Faulted };
     Receipt receipt;
     Step step = Step::Done;
     MutableBytes into{};
     RemoteMemory from{};
-    size_t lent = 0;
+    // What the peer is to copy from us, and whether that counts as lent.
+    AddressRange source{};
+    bool is_loan = false;
   };
-  // A record of our own that found no room.
-  struct Backlogged {
+  struct CopiedRecord {
     RecordKind kind;
     std::vector<std::byte> body;
+  };
+  // The bytes of a read of ours, of the peer's Fetch, or else of its Loan.
+  struct Borrowed {
+    RemoteMemory from;
+    size_t size;
+    Pending* read = nullptr;
+    std::optional<RemoteMemory> fetched_to{};
+    size_t asked = 0;
+    size_t arrived = 0;
+    bool has_gaps = false;
+  };
+  struct Borrowing {
+    std::deque<Borrowed> transfers;
+    size_t unanswered = 0;
+    uint64_t answers = 0;
+    std::deque<CopiedRecord> deferred;
+    size_t deferred_bytes = 0;
   };
 
   bool peer_is_gone() const {
@@ -149,24 +176,43 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void refuse_record();
 
   bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
-  int try_pull(uint64_t address, MutableBytes into) const;
+  void stop_pulling(int error);
+  int try_pull(uint64_t address, MutableBytes into);
   void on_pull_failed(int error, size_t size);
   void on_other_record(RecordWord word) noexcept;
+  // Those that give a bool give false if the peer broke the protocol.
+  bool on_record(RecordKind kind, Bytes body);
   bool on_request(RecordKind kind, Bytes body);
+  void on_fetch(const Access& access, std::byte* target);
+  void refuse_request();
   void on_loan(Bytes packet);
   bool on_answer(const Bytes* contents);
+  void on_read_copied(Pending& read, bool is_whole);
   void answer_served() noexcept;
+  void give_up_for_memory() noexcept;
+
+  bool is_borrowing() const { return borrowing_ && !borrowing_->transfers.empty(); }
+  bool is_deferring() const { return packet_bound_ == 0; }
+  void begin_borrowing(const Borrowed& transfer) noexcept;
+  void ask_for_borrowed();
+  bool on_borrow(Bytes body);
+  bool on_borrowed(Bytes bytes);
+  bool defer(RecordKind kind, Bytes body);
+  bool stop_deferring();
 
   RingWriter writer_;
   // Open, and with no receipt that a new one would overtake.
   bool is_express_ = false;
   bool is_open_ = false;
   bool can_pull_ = false;
+  bool could_pull_ = false;
   bool wants_room_ = false;
   bool wants_news_ = false;
   Post& peer_post_;
   PeerPulse peer_pulse_;
   RingReader reader_;
+  // A packet below this size goes straight to the link's user.
+  size_t packet_bound_ = kMaxPacket + 1;
   // The reader's position at which the peer is next told of it.
   uint64_t release_at_;
   // Requests that we have served and not yet answered.
@@ -185,7 +231,9 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   std::deque<Pending> pending_;
   // Those with a request out, in the order of the requests.
   std::deque<Pending*> asked_;
-  std::deque<Backlogged> backlog_;
+  // Records of our own that found no room.
+  std::deque<CopiedRecord> backlog_;
+  std::unique_ptr<Borrowing> borrowing_;
   // Reads whose bytes are still to be pulled.
   size_t checking_ = 0;
   size_t lent_ = 0;
@@ -199,7 +247,7 @@ template <class Events>
   writer_.prepare();
   int left = kBatch;
   for (RecordWord word = reader_.peek(); reader_.begins_record(word); word = reader_.peek()) {
-    if (word.packet_size() <= kMaxPacket) [[likely]] {
+    if (word.packet_size() < packet_bound_) [[likely]] {
       events.on_packet(route_, reader_.take(word.packet_size()));
     } else {
       on_other_record(word);

@@ -5,6 +5,7 @@
 #include "link/shm/conduit.hpp"
 #include "link/shm/peer_memory.hpp"
 #include "link/shm/switchboard.hpp"
+#include "memory/memory_map.hpp"
 
 namespace lazyverbs::shm {
 
@@ -24,12 +25,13 @@ bool Conduit::request(RecordKind kind, Bytes header, IoSlice bytes, const Pendin
   return true;
 }
 
-bool Conduit::lend(Bytes packet, size_t lent, Receipt receipt) {
-  if (lent_ + lent > kMaxLent ||
-      !request(RecordKind::Loan, packet, {},
-               {.receipt = receipt, .step = Pending::Step::Writing, .lent = lent}))
-    return false;
-  lent_ += lent;
+bool Conduit::lend(Bytes packet, Bytes lent, Receipt receipt) {
+  const Pending loan{.receipt = receipt,
+                     .step = Pending::Step::Writing,
+                     .source = AddressRange::of(lent),
+                     .is_loan = true};
+  if (lent_ + lent.size() > kMaxLent || !request(RecordKind::Loan, packet, {}, loan)) return false;
+  lent_ += lent.size();
   return true;
 }
 
@@ -43,33 +45,44 @@ bool Conduit::read(MutableBytes into, bool direct, RemoteMemory from, Receipt re
                    bytes_of(Access{from, into.size(), 0}), {},
                    {receipt, direct ? Checking : Reading, into, from});
   }
-  if (!may_post() || !pull_from_peer(from.address, into)) return false;
-  add_pending({receipt});
+  if (!may_post()) return false;
+  const int error = pull_from_peer(from.address, into);
+  if (error != 0 && error != -FI_EPERM) return false;
+  add_pending({receipt, error == 0 ? Done : Copying, into, from});
+  if (error != 0) begin_borrowing({from, into.size(), &pending_.back()});
   return true;
 }
 
 bool Conduit::write(IoSlice from, bool direct, RemoteMemory to, Receipt receipt) {
-  const Pending pending{receipt, Pending::Step::Writing};
+  Pending pending{receipt, Pending::Step::Writing};
   if (!direct) return request(RecordKind::Write, bytes_of(Access{to, from.size, 0}), from, pending);
   const auto source = reinterpret_cast<uintptr_t>(from.list->run_at(from.offset, from.size).data());
+  pending.source = {source, source + from.size};
   return request(RecordKind::Fetch, bytes_of(Access{to, from.size, source}), {}, pending);
 }
 
 // A peer that has closed may be using its buffers again, and a dead one's number may be another's.
-int Conduit::try_pull(uint64_t address, MutableBytes into) const {
+int Conduit::try_pull(uint64_t address, MutableBytes into) {
   // We never offered to, and a seccomp filter might end the process for trying.
-  if (!can_pull_) return -FI_EPERM;
-  const int error = peer_is_gone() ? -FI_ECONNRESET : pull(peer_process_, address, into);
+  if (!could_pull_) return -FI_EACCES;
+  if (peer_is_gone()) return -FI_ECONNRESET;
+  if (!can_pull_ && !into.empty()) return -FI_EPERM;
+  const int error = pull(peer_process_, address, into);
 #ifndef __SANITIZE_THREAD__  // It knows no fences.
   std::atomic_thread_fence(std::memory_order_acquire);
 #endif
-  return peer_is_gone() || error == -ESRCH ? -FI_ECONNRESET : error;
+  if (peer_is_gone()) return -FI_ECONNRESET;
+  if (error == 0) return 0;
+  // The kernel will not copy from some kinds of memory that their owner can read.
+  if (error == -EFAULT) return is_accessible(AddressRange::of(into), true) ? -FI_EPERM : error;
+  stop_pulling(error);
+  return -FI_EPERM;
 }
 
-bool Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
+int Conduit::pull_from_peer(uint64_t address, MutableBytes into) {
   const int error = try_pull(address, into);
-  if (error != 0) on_pull_failed(error, into.size());
-  return error == 0;
+  if (error != 0 && error != -FI_EPERM) on_pull_failed(error, into.size());
+  return error;
 }
 
 void Conduit::on_pull_failed(int error, size_t size) {
@@ -82,21 +95,41 @@ void Conduit::on_pull_failed(int error, size_t size) {
 void Conduit::on_other_record(RecordWord word) noexcept try {
   if (word.size() > kMaxPacket) return refuse_record();
   const Bytes body = reader_.take(word.size());
-  if (word.kind() == RecordKind::Loan) return on_loan(body);
-  bool is_sound = false;
-  if (word.kind() == RecordKind::Contents) {
-    is_sound = on_answer(&body);
-  } else if (word.kind() != RecordKind::Served) {
-    is_sound = on_request(word.kind(), body);
-  } else if (uint32_t count = 0; body.size() == sizeof count) {
-    std::memcpy(&count, body.data(), sizeof count);
-    for (is_sound = true; is_sound && count != 0; --count) is_sound = on_answer(nullptr);
-  }
+  const RecordKind kind = word.kind();
+  const bool is_sound = kind == RecordKind::Borrow     ? on_borrow(body)
+                        : kind == RecordKind::Borrowed ? on_borrowed(body)
+                        : is_deferring()               ? defer(kind, body)
+                                                       : on_record(kind, body);
   if (!is_sound) refuse_record();
 } catch (const std::bad_alloc&) {
+  give_up_for_memory();
+}
+
+void Conduit::give_up_for_memory() noexcept {
   LV_WARN(EP_DATA, "no memory to serve %s, which is disconnected; free some",
           route_.address.text().c_str());
   owner_.on_broken(-FI_ENOMEM, true);
+}
+
+bool Conduit::on_record(RecordKind kind, Bytes body) {
+  uint32_t count = 0;
+  switch (kind) {
+    case RecordKind::Packet:
+      board_.events().on_packet(route_, body);
+      return true;
+    case RecordKind::Loan:
+      on_loan(body);
+      return true;
+    case RecordKind::Contents:
+      return on_answer(&body);
+    case RecordKind::Served:
+      if (body.size() != sizeof count) return false;
+      std::memcpy(&count, body.data(), sizeof count);
+      while (count != 0 && on_answer(nullptr)) --count;
+      return count == 0;
+    default:
+      return on_request(kind, body);
+  }
 }
 
 bool Conduit::on_request(RecordKind kind, Bytes body) {
@@ -116,15 +149,12 @@ bool Conduit::on_request(RecordKind kind, Bytes body) {
   std::byte* target =
       regions_.resolve(access.target.key, access.target.address, access.size, needed);
   if (target == nullptr && (access.size != 0 || kind == Write)) {
-    // As on a device, nothing follows a refused access.
-    answer_served();
-    own_post().refused = requests_seen_;
-    owner_.on_broken(-FI_ECONNABORTED, true);
+    refuse_request();
   } else if (kind == Read) {
     answer_served();
     put_or_backlog(Contents, {target, access.size});
-  } else if (kind == Fetch && !pull_from_peer(access.source, {target, access.size})) {
-    stop_reading();
+  } else if (kind == Fetch) {
+    on_fetch(access, target);
   } else {
     copy_bytes(target, body.data(), body.size());
     ++served_;
@@ -132,10 +162,28 @@ bool Conduit::on_request(RecordKind kind, Bytes body) {
   return true;
 }
 
+// As on a device, nothing follows a refused access.
+void Conduit::refuse_request() {
+  answer_served();
+  own_post().refused = requests_seen_;
+  owner_.on_broken(-FI_ECONNABORTED, true);
+}
+
+void Conduit::on_fetch(const Access& access, std::byte* target) {
+  const int error = pull_from_peer(access.source, {target, access.size});
+  if (error == 0) {
+    ++served_;
+  } else if (error == -FI_EPERM) {
+    begin_borrowing({.from = {access.source, 0}, .size = access.size, .fetched_to = access.target});
+  } else {
+    stop_reading();
+  }
+}
+
 void Conduit::on_loan(Bytes packet) {
   ++requests_seen_;
   board_.events().on_packet(route_, packet);
-  if (!reader_.is_stopped()) ++served_;
+  if (!reader_.is_stopped() && !is_deferring()) ++served_;
 }
 
 void Conduit::answer_served() noexcept try {
@@ -156,24 +204,40 @@ bool Conduit::on_answer(const Bytes* contents) {
   }
   asked_.pop_front();
   ++answers_;
-  if (pending.step == Checking) --checking_;
+
   if (pending.step == Faulted) {
     on_pull_failed(-EFAULT, pending.into.size());
   } else if (pending.step != Checking) {
     if (contents != nullptr) copy_bytes(pending.into.data(), contents->data(), contents->size());
     pending.step = Done;
     note_receipts();
-  } else if (const int error = try_pull(pending.from.address, pending.into);
-             error != 0 && error != -EFAULT) {
+  } else if (const int error =
+                 is_borrowing() ? -FI_EPERM : try_pull(pending.from.address, pending.into);
+             error == -FI_EPERM) {
+    // Behind any that are borrowed already, since reads keep their order.
+    pending.step = Copying;
+    begin_borrowing({pending.from, pending.into.size(), &pending});
+  } else if (error != 0) {
     on_pull_failed(error, pending.into.size());
   } else {
-    // The bytes, or their absence, count only if the region is still there afterwards.
-    pending.step = error == 0 ? Rechecking : Faulted;
-    asked_.push_back(&pending);
-    put_or_backlog(RecordKind::Check, bytes_of(Access{pending.from, pending.into.size(), 0}));
-    wait_for_peer();
+    on_read_copied(pending, true);
   }
   return true;
+}
+
+void Conduit::on_read_copied(Pending& read, bool is_whole) {
+  using enum Pending::Step;
+  if (read.from.key == 0 && !is_whole) return on_pull_failed(-EFAULT, read.into.size());
+  if (read.from.key == 0) {
+    read.step = Done;
+    return note_receipts();
+  }
+  --checking_;
+  // The bytes, or their absence, count only if the region is still there afterwards.
+  read.step = is_whole ? Rechecking : Faulted;
+  asked_.push_back(&read);
+  put_or_backlog(RecordKind::Check, bytes_of(Access{read.from, read.into.size(), 0}));
+  wait_for_peer();
 }
 
 }  // namespace lazyverbs::shm

@@ -25,6 +25,10 @@ enum class RecordKind : uint8_t {
   Contents = 6,
   // A request too: a packet, answered once the link's user has dealt with it.
   Loan = 7,
+  // In place of a copy across processes: an Access, and its bytes or none. They have an order of
+  // their own, and pass all other records.
+  Borrow = 8,
+  Borrowed = 9,
 };
 
 inline constexpr uint32_t kLine = 64;

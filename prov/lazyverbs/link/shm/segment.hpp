@@ -20,6 +20,8 @@ struct Post {
   SharedWord refused;
   // Where it has this structure, for the peer to try reading.
   SharedWord own_address;
+  // It keeps records in its own memory until some borrowed bytes have come, and wants no more.
+  std::atomic<uint32_t> deferring;
 
   // The position up to which it has read.
   alignas(2 * kLine) SharedWord read;

@@ -1,4 +1,5 @@
 #include "link/shm/shared_file.hpp"
+#include "base/limits.hpp"
 
 #include <linux/magic.h>
 #include <sys/stat.h>
@@ -15,6 +16,8 @@ bool is_on(const Descriptor& file, long file_system_type) {
 }  // namespace
 
 Result<Descriptor> create_shared_file(size_t size) {
+  // The kernel would answer with SIGXFSZ.
+  if (size > soft_limit(RLIMIT_FSIZE)) return Failure{-EFBIG};
   Descriptor file(memfd_create("lazyverbs", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {

@@ -42,7 +42,8 @@ bool ShmChannel::write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt re
 }
 
 int ShmChannel::borrow(uint64_t address, MutableBytes into) {
-  return conduit_->pull_from_peer(address, into) ? 0 : error_;
+  const int error = conduit_->pull_from_peer(address, into);
+  return error == 0 || error == -FI_EPERM ? error : error_;
 }
 
 bool ShmChannel::flush(FlushMark& /*mark*/) {

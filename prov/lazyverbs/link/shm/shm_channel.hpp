@@ -39,7 +39,7 @@ class ShmChannel final : public Channel, Conduit::Owner, FileLine::Sender {
   bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
   bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
   bool can_lend() const override { return conduit_->peer_can_pull(); }
-  bool lend(Bytes packet, size_t lent, Receipt receipt) override {
+  bool lend(Bytes packet, Bytes lent, Receipt receipt) override {
     return conduit_->lend(packet, lent, receipt);
   }
   bool checks_empty_writes() const override { return true; }
@@ -48,6 +48,10 @@ class ShmChannel final : public Channel, Conduit::Owner, FileLine::Sender {
     return true;
   }
   int borrow(uint64_t address, MutableBytes into) override;
+  void borrow_slowly(uint64_t address, size_t size) override {
+    conduit_->borrow_slowly(address, size);
+  }
+  bool is_reading() const override { return conduit_ && conduit_->is_reading(); }
   void want() override { wanted_ = true; }
   bool flush(FlushMark& mark) override;
   void abort(int error) override { on_broken(error, true); }

@@ -1,5 +1,5 @@
 // How a ShmChannel comes by its conduit.
-#include <sys/resource.h>
+#include "base/limits.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/settings.hpp"
@@ -18,10 +18,8 @@ bool is_passing(int error) {
 }
 
 void log_trouble(const Address& peer, int error) {
-  LV_WARN(EP_CTRL,
-          "cannot share memory with %s: %s; raise ulimit -n or vm.max_map_count, or set "
-          "FI_LAZYVERBS_SHM=0",
-          peer.text().c_str(), describe(error));
+  LV_WARN(EP_CTRL, "cannot share memory with %s: %s; %s", peer.text().c_str(), describe(error),
+          remedy_for_resource(error, "see its log, or set FI_LAZYVERBS_SHM=0").c_str());
 }
 
 }  // namespace
@@ -81,12 +79,11 @@ bool ShmChannel::try_sending_files() noexcept {
 }
 
 void ShmChannel::on_files_refused() noexcept {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
   LV_WARN(EP_CTRL,
           "cannot share memory with %s: this user's processes keep more than %llu descriptors in "
           "flight on Unix sockets; raise ulimit -n, or end the stopped process that holds them",
-          route_.address.text().c_str(), static_cast<unsigned long long>(files.rlim_cur));
+          route_.address.text().c_str(),
+          static_cast<unsigned long long>(soft_limit(RLIMIT_NOFILE)));
   socket_.send({.kind = Say::Refused});
   give_up(-FI_EMFILE);
 }
@@ -124,6 +121,8 @@ void ShmChannel::on_setup_failed(int error) {
     socket_.send({.kind = Say::Refused});
     return give_up(error);
   }
+  // Either side may have been stopped for longer than the timeout, so that counts from here.
+  if (retries_ == 0) deadline_ = Clock::now() + settings().connect_timeout;
   // A full backlog is a sign of life too.
   if (!wanted_ || (Clock::now() >= deadline_ && error != -FI_EAGAIN)) return give_up(-FI_ETIMEDOUT);
   wait(backoff(10ms, retries_++, 500ms));

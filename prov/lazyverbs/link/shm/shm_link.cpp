@@ -1,5 +1,6 @@
 #include "link/shm/shm_link.hpp"
 
+#include "base/limits.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/settings.hpp"
@@ -42,6 +43,7 @@ int ShmLink::watch_listener() {
 bool ShmLink::dial(Route& route, bool insist) {
   auto socket = Socket::connect(route.address);
   if (!socket && socket.error() != -FI_EAGAIN && !insist) return false;
+  if (socket.error() == -FI_ECONNREFUSED) socket = Socket::connect_to_version_2(route.address);
   auto channel = std::make_unique<ShmChannel>(station_, route);
   channel->dial(std::move(socket));
   route.channel = std::move(channel);
@@ -58,15 +60,15 @@ bool ShmLink::take_caller() {
   auto socket = listener_.accept();
   if (socket.error() == -FI_EAGAIN || socket.error() == -FI_ECONNABORTED) return false;
   if (socket.error() == -FI_EACCES) {
-    FI_WARN_SPARSE(&provider(), FI_LOG_EP_CTRL,
-                   "%s refused another user's process; run all ranks of a node as one user\n",
-                   name().text().c_str());
+    LV_INFO(EP_CTRL,
+            "%s shares no memory with another user's process, which needs a device to reach it",
+            name().text().c_str());
     return true;
   }
   if (callers_.empty() || !socket) timer_.arm(kHousekeeping);
   if (!socket) {
-    LV_WARN(EP_CTRL, "%s cannot take a peer on this node: %s; raise ulimit -n",
-            name().text().c_str(), describe(socket.error()));
+    LV_WARN(EP_CTRL, "%s cannot take a peer on this node: %s; %s", name().text().c_str(),
+            describe(socket.error()), remedy_for_resource(socket.error()).c_str());
     // The listener stays readable, and would keep the service thread spinning.
     watch_.reset();
     return false;
@@ -99,8 +101,9 @@ void ShmLink::on_hello(std::list<Caller>::iterator caller) {
   // One who has hung up has replaced this attempt.
   if (socket.has_hung_up()) return;
   if (hello) return answer(std::move(socket), *hello);
-  LV_WARN(EP_CTRL, "%s cannot read a greeting from this node: %s; check ulimit -n and the address",
-          name().text().c_str(), describe(hello.error()));
+  LV_WARN(EP_CTRL, "%s cannot read a greeting from this node: %s; %s", name().text().c_str(),
+          describe(hello.error()),
+          remedy_for_resource(hello.error(), "check the caller's address").c_str());
   socket.send({.kind = Greeting::Kind::Refused});
 }
 

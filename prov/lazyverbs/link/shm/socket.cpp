@@ -1,8 +1,11 @@
 #include "link/shm/socket.hpp"
+#include "base/cancellation.hpp"
+#include "base/files.hpp"
 
 #include <poll.h>
 #include <sys/un.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 
@@ -13,10 +16,11 @@ constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 class SocketName {
  public:
-  explicit SocketName(const Address& name) {
+  // No user is in it, because one user has different ids in different user namespaces.
+  explicit SocketName(const Address& name, const char* prefix = "") {
     // The leading zero byte makes it abstract.
     const int length = std::snprintf(address_.sun_path + 1, sizeof address_.sun_path - 1,
-                                     "lazyverbs/%u/%s", geteuid(), name.text().c_str());
+                                     "lazyverbs/%s%s", prefix, name.text().c_str());
     size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path)) + 1 +
             static_cast<socklen_t>(length);
   }
@@ -58,7 +62,12 @@ bool Socket::identify_peer() {
   socklen_t size = sizeof peer;
   if (getsockopt(descriptor(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return false;
   peer_process_ = peer.pid;
-  return peer.uid == geteuid();
+  // A user namespace shows this id for all users that it does not know. The right to signal the
+  // peer tells them apart.
+  constexpr uid_t kOverflowUser = 65534;
+  return peer.uid == geteuid() &&
+         (peer.uid != kOverflowUser || (peer.pid > 0 && kill(peer.pid, 0) == 0) ||
+          without_exceptions([] { return has_all_user_ids() ? 0 : -FI_EACCES; }) == 0);
 }
 
 Result<Socket> Socket::listen(const Address& name) {
@@ -71,8 +80,15 @@ Result<Socket> Socket::listen(const Address& name) {
   return result;
 }
 
-Result<Socket> Socket::connect(const Address& name) {
-  const SocketName remote(name);
+Result<Socket> Socket::connect_to_version_2(const Address& name) {
+  std::array<char, 16> user{};
+  std::snprintf(user.data(), user.size(), "%u/", geteuid());
+  return connect(name, user.data());
+}
+
+Result<Socket> Socket::connect(const Address& name, const char* prefix) {
+  const DeferCancellation defer;
+  const SocketName remote(name, prefix);
   auto result = create();
   if (!result) return result;
   if (::connect(result->descriptor(), remote.get(), remote.size()) != 0) {
@@ -97,6 +113,7 @@ bool Socket::has_hung_up() const {
 }
 
 int Socket::send(const Greeting& greeting, std::span<const int> files) const {
+  const DeferCancellation defer;
   Greeting copy = greeting;
   Envelope envelope(copy);
   auto* rights = reinterpret_cast<cmsghdr*>(envelope.control.data());

@@ -14,7 +14,9 @@ class Socket {
   // -FI_EADDRINUSE if the name is taken.
   static Result<Socket> listen(const Address& name);
   // -FI_ECONNREFUSED if nobody of this user's listens, and -FI_EAGAIN if it has too many callers.
-  static Result<Socket> connect(const Address& name);
+  static Result<Socket> connect(const Address& name, const char* prefix = "");
+  // Such a peer can only refuse us, but then both sides can say why.
+  static Result<Socket> connect_to_version_2(const Address& name);
   // -FI_EAGAIN if nobody calls, and -FI_EACCES if it was another user.
   Result<Socket> accept() const;
 
