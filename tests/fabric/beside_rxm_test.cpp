@@ -18,8 +18,9 @@ struct Question {
   std::function<void(fi_info&)> change;
 };
 
-// docs/from-verbs.md gives the reason for each.
-constexpr const char* kOnlyForRxm[] = {"protocol"};
+// docs/from-verbs.md gives the reason for each. The first is FI_COLLECTIVE.
+constexpr const char* kOnlyForRxm[] = {"caps 6", "tx_attr->inject_size 16384",
+                                       "ep_attr->protocol 11"};
 
 std::vector<Question> all_questions() {
   std::vector<Question> all;

@@ -60,7 +60,7 @@ void describe_rdm(Offer& offer) {
   endpoint.protocol_version = kWireVersion;
   endpoint.max_msg_size = SSIZE_MAX;
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size =
-      SSIZE_MAX;
+      SIZE_MAX;
   endpoint.mem_tag_format = 0xaaaaaaaaaaaaaaaa;
 
   offer.domain.data_progress = FI_PROGRESS_MANUAL;
