@@ -180,6 +180,21 @@ Test(discovery, a_card_with_both_link_layers_offers_infiniband_first) {
   CHECK_EQ(tree.entries(), "mlx4_0-p2=10.1.0.1 mlx4_0=10.0.0.1");
 }
 
+Test(discovery, an_address_that_no_port_has_means_the_node) {
+  Tree tree;
+  tree.add_roce({"mlx5_0"}, "ens1", "10.1.0.1");
+  tree.add_roce({.name = "mlx5_1", .guid = 2}, "ens2", "10.2.0.1");
+  tree.add_address("eno1", "10.0.0.1");
+  const auto meaning_of = [&](const char* host) {
+    return std::string(tree.ports().front().without_alias(parse(host).with_port(7)).text().c_str());
+  };
+  for (const char* host : {"10.0.0.1", "127.0.1.1"}) CHECK_EQ(meaning_of(host), "0.0.0.0:7");
+  for (const char* host : {"10.1.0.1", "10.2.0.1", "10.0.0.2"})
+    CHECK_EQ(meaning_of(host), host + std::string(":7"));
+  tree.add_roce({.name = "rxe0", .guid = 3}, "lo", "127.0.0.1");
+  CHECK_EQ(meaning_of("127.0.0.1"), "127.0.0.1:7");
+}
+
 Test(discovery, p_key_children_belong_to_their_port) {
   Tree tree;
   const Spec one{.name = "mlx5_0", .guid = 1};

@@ -30,7 +30,9 @@ std::string line_after(const std::string& path, const std::string& prefix) {
 
 bool has_all_user_ids() {
   const char* path = "/proc/self/uid_map";
-  return access(path, F_OK) != 0 || line_after(path, "").ends_with(" 4294967295");
+  // A kernel without user namespaces has no such file.
+  if (access(path, F_OK) != 0) return access("/proc/self/status", F_OK) == 0;
+  return line_after(path, "").ends_with(" 4294967295");
 }
 
 }  // namespace lazyverbs

@@ -17,15 +17,15 @@ inline const char* describe(int error) { return fi_strerror(error < 0 ? -error :
 }  // namespace lazyverbs
 
 // Writing the line is a cancellation point.
-#define LV_LOG_IF(condition, level, subsystem, format, ...)                           \
-  do {                                                                                \
-    if (condition) {                                                                  \
-      const ::lazyverbs::DeferCancellation while_logging;                             \
-      const int errno_before_logging = errno;                                         \
-      fi_log(&::lazyverbs::provider(), level, FI_LOG_##subsystem, __func__, __LINE__, \
-             format "\n" __VA_OPT__(, ) __VA_ARGS__);                                 \
-      errno = errno_before_logging;                                                   \
-    }                                                                                 \
+#define LV_LOG_IF(condition, level, subsystem, format, ...)                                       \
+  do {                                                                                            \
+    if (condition) {                                                                              \
+      const ::lazyverbs::DeferCancellation while_logging;                                         \
+      const int errno_before_logging = errno;                                                     \
+      fi_log(&::lazyverbs::provider(), level, FI_LOG_##subsystem, __builtin_FUNCTION(), __LINE__, \
+             format "\n" __VA_OPT__(, ) __VA_ARGS__);                                             \
+      errno = errno_before_logging;                                                               \
+    }                                                                                             \
   } while (false)
 #define LV_LOG(level, subsystem, ...)                                                              \
   LV_LOG_IF(fi_log_enabled(&::lazyverbs::provider(), level, FI_LOG_##subsystem), level, subsystem, \

@@ -93,6 +93,7 @@ int ConnectionManager::open_channel() {
 
 Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionOwner& owner,
                                            rdma_port_space space) {
+  const DeferCancellation defer;
   AllocRef connection = Connection::create(executor, owner);
   connection->join(census_);
   auto id = std::make_unique<RdmacmId>(shared_);

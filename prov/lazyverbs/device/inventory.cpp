@@ -112,7 +112,13 @@ std::vector<Port> list_ports(const Node& node, const Locality& here) {
   std::vector<Port> ports;
   for (const Node::Adapter& adapter : node.adapters) append_ports(node, adapter, ports);
   const std::vector<Address> aliases = aliases_among(node.addresses, ports);
-  for (Port& port : ports) port.aliases = aliases;
+  const bool has_loopback = std::ranges::any_of(ports, [](const Port& port) {
+    return std::ranges::any_of(port.addresses, &Address::is_loopback, &PortAddress::address);
+  });
+  for (Port& port : ports) {
+    port.aliases = aliases;
+    port.is_loopback_an_alias = !has_loopback;
+  }
   sort_by_network(ports, here);
   return ports;
 }

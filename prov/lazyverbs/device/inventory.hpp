@@ -41,6 +41,8 @@ struct Port {
   std::vector<PortAddress> addresses;
   // The node's addresses that no RDMA port has. No endpoint does either, so they mean the node.
   std::vector<Address> aliases;
+  // A software device may sit on the loopback interface.
+  bool is_loopback_an_alias = true;
   // Any address on any port of the device: binding it makes librdmacm open the device.
   Address device_address;
 
@@ -56,8 +58,8 @@ struct Port {
   // The wildcard in place of an alias or a loopback address.
   Address without_alias(const Address& address) const {
     const auto is_it = [&](const Address& alias) { return alias.same_host(address); };
-    const bool is_alias =
-        address.is_set() && (address.is_loopback() || std::ranges::any_of(aliases, is_it));
+    const bool is_alias = address.is_set() && ((is_loopback_an_alias && address.is_loopback()) ||
+                                               std::ranges::any_of(aliases, is_it));
     return is_alias ? address.network(0).with_port(address.port()) : address;
   }
   bool is_infiniband() const { return link_layer == "InfiniBand"; }

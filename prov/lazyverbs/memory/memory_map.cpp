@@ -66,12 +66,19 @@ bool is_accessible(AddressRange range, bool for_writing) {
   const bool is_small = range.size() <= kMostPopulated;
   const AddressRange pages =
       from_page_start(is_small ? range : AddressRange{range.end - 1, range.end});
-  const bool is_populated = madvise(reinterpret_cast<void*>(pages.begin), pages.size(),
-                                    for_writing ? kPopulateWrite : kPopulateRead) == 0;
+  const auto populate = [&](size_t size) {
+    return madvise(reinterpret_cast<void*>(pages.begin), size,
+                   for_writing ? kPopulateWrite : kPopulateRead) == 0;
+  };
+  const bool is_populated = populate(pages.size());
   if (is_populated ? is_small : errno == EFAULT) return is_populated;
-  return is_mapped(range) && std::ranges::all_of(areas_over(range), [&](const MappedArea& area) {
-           return for_writing ? area.is_writable : area.is_readable;
-         });
+  if (!is_mapped(range)) return false;
+  const std::vector<MappedArea> areas = areas_over(range);
+  // With no list to read, the kernel's answer stands, if it knew the question.
+  if (areas.empty()) return is_populated || !populate(0);
+  return std::ranges::all_of(areas, [&](const MappedArea& area) {
+    return for_writing ? area.is_writable : area.is_readable;
+  });
 }
 
 }  // namespace lazyverbs

@@ -34,7 +34,7 @@ class Fence final : public Operation {
       if (scope_ == Scope::Everything ? earlier.holds_up_fence() : earlier.is_rma())
         return Step::Blocked;
     }
-    if (!peer().awaited_acks.empty()) return Step::Blocked;
+    if (awaits_answer()) return Step::Blocked;
     const bool needs_flush = scope_ == Scope::Everything || channel.is_reading();
     return !needs_flush || channel.flush(mark_) ? Step::Finished : Step::Blocked;
   }
@@ -42,6 +42,15 @@ class Fence final : public Operation {
   bool is_unstarted() const override { return true; }
 
  private:
+  bool awaits_answer() const {
+    const Fifo<AwaitedAck>& awaited = peer().awaited_acks;
+    for (const AwaitedAck* each = awaited.empty() ? nullptr : &awaited.front(); each != nullptr;
+         each = each->next) {
+      if (scope_ == Scope::Everything || (each->receipt.flags & FI_ATOMIC) != 0) return true;
+    }
+    return false;
+  }
+
   const Scope scope_;
   FlushMark mark_;
 };

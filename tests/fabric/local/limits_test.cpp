@@ -50,7 +50,17 @@ Test(shm_limits, file_size) {
 Test(shm_limits, descriptors) {
   require_shared_memory();
   capture_log();
-  fail_first_contact(RLIMIT_NOFILE, 3, "ulimit -n from 3");
+  const Node node;
+  const auto open_queue = [&] {
+    fi_cq_attr attributes{};
+    attributes.wait_obj = FI_WAIT_FD;
+    Owned<fid_cq> queue;
+    return fi_cq_open(node.domain.get(), &attributes, queue.out(), nullptr);
+  };
+  // First without the limit: UBSan needs a pipe when it meets a type for the first time.
+  CHECK_EQ(open_queue(), 0);
+  under_limit(RLIMIT_NOFILE, 3, [&] { CHECK_EQ(open_queue(), -FI_EMFILE); });
+  expect_only_this_limit_logged("ulimit -n from 3");
 }
 
 Test(shm_limits, threads) {

@@ -116,6 +116,13 @@ Test(ordering, rma_and_atomics_follow_each_other_on_request) {
     read_after_atomic.expect_done();
     region.expect();
   }
+  // Nor does one that the target has yet to confirm.
+  pair.b.set_polling(Polling::Paused);
+  const Send unconfirmed(pair.a, pair.to_b,
+                         {.tag = 2, .call = Call::Msg, .flags = FI_DELIVERY_COMPLETE});
+  Write(pair.a, pair.to_b, word).expect_done();
+  pair.b.set_polling(Polling::Read);
+  Receive(pair.b, {.tag = 2}).expect(unconfirmed);
   Receive(pair.b, {.size = kMiB, .tag = 1}).expect(unmatched);
 }
 

@@ -92,6 +92,11 @@ std::optional<AddressQuery> read_addresses(const char* node, const char* service
   std::optional<AddressQuery> query = read_as_given(node, service, flags, hints);
   if (!query) return query;
   for (std::vector<Address>* list : {&query->sources, &query->destinations}) {
+    // A host name may have a port's address beside others, and then means that port.
+    const auto is_alias = [&](const Address& each) {
+      return any_port.without_alias(each).is_wildcard();
+    };
+    if (!std::ranges::all_of(*list, is_alias)) std::erase_if(*list, is_alias);
     for (Address& address : *list) address = any_port.without_alias(address);
   }
   return query;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.hpp"
 #include "base/log.hpp"
 
 namespace lazyverbs::direct {
@@ -98,6 +99,7 @@ Result<ibv_ah*> AddressHandles::to(const PdRef& pd, const DatagramSource& source
   auto& handle =
       handles_[{peer.gid, peer.lid, peer.service_level, source.gid_index, source.traffic_class}];
   if (handle) return handle.get();
+  const DeferCancellation defer;
   ibv_ah_attr path{};
   path.dlid = peer.lid;
   path.sl = peer.service_level;

@@ -92,6 +92,7 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   // Whether the peer has all that was posted. A packet is there once it is in the ring.
   bool is_flushed() const { return pending_.empty() && backlog_.empty(); }
   bool is_waiting() const;
+  bool is_borrowing() const { return borrowing_ && !borrowing_->transfers.empty(); }
   // It changes whenever the peer reads or answers.
   uint64_t peer_activity() const {
     return peer_post_.read.load() + answers_ + (borrowing_ ? borrowing_->answers : 0);
@@ -191,7 +192,6 @@ class Conduit : public ListNode<OnBit>, public ListNode<WithReceipts> {
   void answer_served() noexcept;
   void give_up_for_memory() noexcept;
 
-  bool is_borrowing() const { return borrowing_ && !borrowing_->transfers.empty(); }
   bool is_deferring() const { return packet_bound_ == 0; }
   void begin_borrowing(const Borrowed& transfer) noexcept;
   void ask_for_borrowed();

@@ -60,7 +60,7 @@ bool Conduit::on_borrow(Bytes body) {
       key != 0
           ? regions_.resolve(key, address, access.size, FI_REMOTE_READ) != nullptr
           : std::ranges::any_of(pending_, has_lent) || board_.events().has_granted(route_, range);
-  const bool is_there = is_given && is_accessible(range, false);
+  const bool is_there = is_given && is_mapped(range);
   put_or_backlog(RecordKind::Borrowed,
                  {reinterpret_cast<const std::byte*>(address), is_there ? access.size : 0});
   return true;

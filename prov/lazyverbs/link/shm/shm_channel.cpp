@@ -63,6 +63,8 @@ void ShmChannel::on_waiting(bool is_absent) noexcept {
 
 // An adapter works while its application computes. Here the peer's service thread stands in.
 void ShmChannel::check_on_peer() {
+  // The lender's ring has room, so it would never nudge us for its answers.
+  if (conduit_->is_borrowing()) station_.environment.events.catch_up();
   is_checking_ = false;
   const bool is_stuck = conduit_->is_waiting() && conduit_->peer_activity() == activity_seen_;
   check_delay_ = std::min(2 * check_delay_, is_stuck ? kCheckOnStopped : kSlowestCheck);
