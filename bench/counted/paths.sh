@@ -2,16 +2,29 @@
 # The paths that bench/instructions counts, and their limits.
 # shellcheck disable=SC2034  # The variables here are for the scripts that source this file.
 
-# The most instructions per operation that --check allows, by "PATH PHASE".
+# The most instructions per operation that --check allows, by "PATH PHASE". Each is at most 3% above
+# the count in docs/performance.md.
 declare -A LIMITS=(
   ['lazyverbs inject']=700
   ['lazyverbs send']=800
-  ['lazyverbs empty_poll']=100
-  ['msg-lazyverbs inject']=600
-  ['msg-lazyverbs send']=710
-  ['local-lazyverbs inject']=400
-  ['local-lazyverbs send']=470
-  ['local-lazyverbs empty_poll']=60
+  ['lazyverbs empty_poll']=98
+  ['lazyverbs ping_pong']=907
+  ['lazyverbs more']=819
+  ['lazyverbs write']=537
+  ['lazyverbs safe_inject']=764
+  ['lazyverbs safe_send']=874
+  ['lazyverbs safe_poll']=127
+  ['msg-lazyverbs inject']=595
+  ['msg-lazyverbs send']=698
+  ['msg-lazyverbs empty_poll']=98
+  ['local-lazyverbs inject']=345
+  ['local-lazyverbs send']=426
+  ['local-lazyverbs empty_poll']=55
+  ['local-lazyverbs ping_pong']=484
+  ['local-lazyverbs write']=1233
+  ['local-lazyverbs safe_inject']=397
+  ['local-lazyverbs safe_send']=482
+  ['local-lazyverbs safe_poll']=84
 )
 
 # "PATH PHASE PERCENT OTHER-PATH OTHER-PHASE": at most this share of the other count of the same run.
