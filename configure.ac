@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 m4_define([lv_version], m4_esyscmd_s([
-  sed -n "s/.*Version = \(.*\);/\1/p" prov/lazyverbs/base/version.hpp | paste -s -d .]))
+  sed -n "s/.*Version = \(.*\);/\1/p" prov/lazyverbs/util/version.hpp | paste -s -d .]))
 AC_INIT([lazyverbs], lv_version[.0])
 AC_CONFIG_SRCDIR([prov/lazyverbs/provider.cpp])
 AC_CONFIG_AUX_DIR([build-aux])

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
-#include "base/settings.hpp"
-#include "fabric/info/getinfo.hpp"
-#include "fabric/open.hpp"
+#include "api/info/getinfo.hpp"
+#include "api/open.hpp"
+#include "util/log.hpp"
+#include "util/settings.hpp"
 
 extern "C" __attribute__((visibility("default"))) fi_provider* fi_prov_ini() {
   using namespace lazyverbs;

@@ -36,7 +36,7 @@ void expect_heard(Site& site, RawConnection& connection) {
     return fi_trecv(site.ep(), bytes, sizeof bytes, nullptr, FI_ADDR_UNSPEC, kTag, 0, context);
   };
   CHECK_EQ(site.post(ticket, receive), 0);
-  const Header header{.type = Type::Message, .flags = wire::kTagged, .value = kTag};
+  const Header header{.type = Type::EagerOnly, .flags = wire::kTagged, .value = kTag};
   CHECK_EQ(connection.send(pack(header) + "hello"), IBV_WC_SUCCESS);
   CHECK_EQ(-site.await(ticket).error, 0);
   CHECK_EQ(bytes, "hello");
@@ -54,7 +54,7 @@ struct Offence {
 };
 
 std::vector<Offence> offences() {
-  const std::string start = pack(Header{.type = Type::Start, .id = 10}) + "half";
+  const std::string start = pack(Header{.type = Type::EagerFirst, .id = 10}) + "half";
   constexpr uint32_t kFetchSumOfOneWord = 1U | FI_SUM << 8U | FI_UINT64 << 16U | 1U << 24U;
   const Header atomic{.type = Type::Atomic, .id = kFetchSumOfOneWord};
   std::vector<Offence> all = {
@@ -62,24 +62,26 @@ std::vector<Offence> offences() {
       {"an unknown signal", {"\x7f"}},
       {"no type", {pack(Header{})}},
       {"an unknown type", {pack(Header{.type = Type{200}})}},
-      {"an unknown flag", {pack(Header{.type = Type::Message, .flags = 0x80})}},
-      {"a field that is not zero", {pack(Header{.type = Type::Message, .zero = 1})}},
-      {"missing CQ data", {pack(Header{.type = Type::Message, .flags = wire::kHasData})}},
-      {"an oversized packet", {pack(Header{.type = Type::Message}) + std::string(9000, 'x')}},
-      {"a huge Start", {pack(Header{.type = Type::Start, .id = UINT32_MAX})}},
-      {"a Start below its body", {pack(Header{.type = Type::Start, .id = 1}) + "more"}},
+      {"an unknown flag", {pack(Header{.type = Type::EagerOnly, .flags = 0x80})}},
+      {"a field that is not zero", {pack(Header{.type = Type::EagerOnly, .zero = 1})}},
+      {"missing CQ data", {pack(Header{.type = Type::EagerOnly, .flags = wire::kHasData})}},
+      {"an oversized packet", {pack(Header{.type = Type::EagerOnly}) + std::string(9000, 'x')}},
+      {"a huge Start", {pack(Header{.type = Type::EagerFirst, .id = UINT32_MAX})}},
+      {"a Start below its body", {pack(Header{.type = Type::EagerFirst, .id = 1}) + "more"}},
       {"a Start in a message", {start, start}},
-      {"More past the end", {start, pack(Header{.type = Type::More}) + "far too many bytes"}},
+      {"More past the end",
+       {start, pack(Header{.type = Type::EagerMiddle}) + "far too many bytes"}},
       {"a short Listed", {pack(Header{.type = Type::Listed}, uint64_t{1})}},
-      {"a short Offer", {pack(Header{.type = Type::Offer}, uint64_t{1})}},
+      {"a short Offer", {pack(Header{.type = Type::Rts}, uint64_t{1})}},
       {"a grant beyond its Offer",
-       {pack(Header{.type = Type::Offer}, uint64_t{1}, wire::Grant{.size = 2})}},
+       {pack(Header{.type = Type::Rts}, uint64_t{1}, wire::RndvFrag{.size = 2})}},
       {"an unknown atomic", {pack(Header{.type = Type::Atomic, .id = 0xffff})}},
       {"a huge atomic", {pack(atomic, uint64_t{0}, uint64_t{1} << 61U, uint64_t{0})}},
       {"an atomic without operands", {pack(atomic, uint64_t{0}, uint64_t{1}, uint64_t{0})}}};
-  for (const Type type : {Type::More, Type::Pull, Type::Grant, Type::Data, Type::Release,
-                          Type::Done, Type::Ack, Type::Result, Type::Held}) {
-    all.push_back({"an answer to nothing", {pack(Header{.type = type, .id = 1}, wire::Grant{})}});
+  for (const Type type : {Type::EagerMiddle, Type::Cts, Type::RndvFrag, Type::RndvData,
+                          Type::RndvAck, Type::Ats, Type::Ack, Type::Result, Type::Held}) {
+    all.push_back(
+        {"an answer to nothing", {pack(Header{.type = type, .id = 1}, wire::RndvFrag{})}});
   }
   return all;
 }
@@ -92,9 +94,9 @@ class OfferedMessage {
         site_(site),
         send_(post_send(site, peer_, &memory_[kMargin], kRendezvous.size)) {
     const std::string offer = connection->receive();
-    CHECK_EQ(unpack<Header>(offer).type, Type::Offer);
+    CHECK_EQ(unpack<Header>(offer).type, Type::Rts);
     id_ = unpack<Header>(offer).id;
-    grant = unpack<wire::Grant>(offer, sizeof(Header) + sizeof(uint64_t));
+    grant = unpack<wire::RndvFrag>(offer, sizeof(Header) + sizeof(uint64_t));
     CHECK_EQ(grant.size, kRendezvous.size);
     std::string bytes;
     CHECK_EQ(connection->read(grant, bytes), IBV_WC_SUCCESS);
@@ -107,7 +109,7 @@ class OfferedMessage {
   }
 
   void finish() {
-    CHECK_EQ(connection->send(pack(Header{.type = Type::Done, .id = id_})), IBV_WC_SUCCESS);
+    CHECK_EQ(connection->send(pack(Header{.type = Type::Ats, .id = id_})), IBV_WC_SUCCESS);
     CHECK_EQ(-site_.await(std::exchange(send_, nullptr)).error, 0);
   }
 
@@ -123,7 +125,7 @@ class OfferedMessage {
 
  public:
   std::unique_ptr<RawConnection> connection;
-  wire::Grant grant;
+  wire::RndvFrag grant;
 
  private:
   Site& site_;
@@ -237,7 +239,7 @@ Test(raw_peer, a_grant_reaches_only_its_bytes) {
     message.expect_unreadable(message.grant.address + message.grant.size, 1);
   }
   OfferedMessage message(site);
-  const wire::Grant word{message.grant.address + 8, message.grant.key, 8};
+  const wire::RndvFrag word{message.grant.address + 8, message.grant.key, 8};
   CHECK_EQ(message.connection->write(word), IBV_WC_REM_ACCESS_ERR);
 }
 
@@ -268,7 +270,7 @@ Test(raw_peer, a_cached_grant_ends_by_itself) {
   Site site;
   OfferedMessage message(site);
   message.finish();
-  const wire::Grant byte{message.grant.address, message.grant.key, 1};
+  const wire::RndvFrag byte{message.grant.address, message.grant.key, 1};
   ibv_wc_status status = IBV_WC_SUCCESS;
   wait_until("the grant to end", [&] {
     std::string bytes;

@@ -82,7 +82,7 @@ size_t share_a_device(bool stranger_is_first) {
   if (!stranger_is_first) stranger.emplace();
   stranger->expect_own_event();
 
-  // More than its receive queue holds, so its service thread still has to step in.
+  // More than its receive queue holds, so its async thread still has to step in.
   pair.b.set_polling(Polling::Paused);
   inject(pair.a, pair.to_b, 600);
   pair.b.set_polling(Polling::Read);

@@ -58,7 +58,7 @@ Test(sleepers, in_the_service_thread) {
   expect_success(target, kInline);
   for (const bool refuses : {true, true, false, false}) {
     wrapper::refuse_arming(refuses);
-    // The echo is not polled, so only its service thread can answer.
+    // The echo is not polled, so only its async thread can answer.
     Errand errand(target, kAtomic);
     for (const double end = seconds_now() + kPatienceSeconds; !errand.is_over();) {
       CHECK(seconds_now() < end);

@@ -1,5 +1,5 @@
 // The handshake's parser against docs/wire-protocol.md.
-#include "link/rc/handshake.hpp"
+#include "transport/rc/handshake.hpp"
 
 #include <cstdio>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 
 namespace fuzz {
 

@@ -8,7 +8,7 @@ using namespace lazyverbs;
 
 namespace {
 
-// Returns how many the engine took before it dropped the connection.
+// Returns how many the worker took before it dropped the connection.
 size_t flood(fuzz::Rig& rig, size_t peer, Bytes packet) {
   size_t taken = 0;
   while (rig.feed(peer, packet)) CHECK_LE(++taken, 400000);
@@ -18,14 +18,14 @@ size_t flood(fuzz::Rig& rig, size_t peer, Bytes packet) {
 void receive(fuzz::Rig& rig, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     rig.start(fuzz::Rig::Kind::Plain, kMaxPacketPayload, [&](fuzz::Rig::Work& work) {
-      return rig.engine().receive({IoList(work.buffer), {}, work.context, FI_MSG | FI_COMPLETION});
+      return rig.worker().receive({IoVec(work.buffer), {}, work.context, FI_MSG | FI_COMPLETION});
     });
   }
 }
 
 std::vector<std::byte> largest_message() {
   std::vector<std::byte> packet(sizeof(Header) + kMaxPacketPayload);
-  packet[0] = static_cast<std::byte>(PacketType::Message);
+  packet[0] = static_cast<std::byte>(PacketType::EagerOnly);
   return packet;
 }
 
@@ -42,11 +42,11 @@ Test(misbehaving, reconnecting_buys_no_room_for_messages_until_the_old_ones_are_
 }
 
 Test(misbehaving, reconnecting_buys_no_room_for_offers_either) {
-  Preamble offer({.type = PacketType::Offer});
-  offer.append(OfferBody{.size = 1});
+  PackedHeader rts({.type = PacketType::Rts});
+  rts.append(RtsBody{.size = 1});
   fuzz::Rig rig;
-  CHECK_LE(flood(rig, 0, offer.bytes()) * sizeof(HeldMessage), size_t{105} << 20);
-  CHECK_EQ(flood(rig, 0, offer.bytes()), 0);
+  CHECK_LE(flood(rig, 0, rts.bytes()) * sizeof(UnexpectedMsg), size_t{105} << 20);
+  CHECK_EQ(flood(rig, 0, rts.bytes()), 0);
 }
 
 Test(misbehaving, a_flooder_does_not_cost_an_honest_peer_its_connection) {
@@ -60,7 +60,8 @@ Test(misbehaving, a_flooder_does_not_cost_an_honest_peer_its_connection) {
 Test(misbehaving, no_message_may_come_between_the_packets_of_another) {
   fuzz::Rig rig;
   receive(rig, 2);
-  CHECK(rig.feed(0, Preamble({.type = PacketType::Start, .id = 10}).append(uint32_t{0}).bytes()));
-  CHECK(!rig.feed(0, Preamble({.type = PacketType::Message}).bytes()));
+  CHECK(rig.feed(
+      0, PackedHeader({.type = PacketType::EagerFirst, .id = 10}).append(uint32_t{0}).bytes()));
+  CHECK(!rig.feed(0, PackedHeader({.type = PacketType::EagerOnly}).bytes()));
   CHECK_EQ(rig.successes(), 0);
 }

@@ -21,7 +21,7 @@ class Program {
  private:
   void step() {
     peer_ = input_.one_in(4) ? 1 : 0;
-    FakeChannel& channel = rig_.channel(peer_);
+    FakeEp& ep = rig_.ep(peer_);
     switch (input_.below(24)) {
       case 0:
         return feed_bytes();
@@ -43,8 +43,8 @@ class Program {
         for (size_t n = input_.below(8); n != 0; --n) rig_.complete_oldest(peer_, 0);
         return;
       case 11:
-        channel.has_room = !input_.one_in(3);
-        channel.can_pin = !input_.one_in(3);
+        ep.has_room = !input_.one_in(3);
+        ep.can_reg = !input_.one_in(3);
         return;
       case 13:
         return input_.one_in(4) ? flood() : feed_packet();
@@ -58,7 +58,7 @@ class Program {
   // Enough to be throttled.
   void flood() {
     std::vector<std::byte> packet(sizeof(Header) + kMaxPacketPayload);
-    const Header header{.type = PacketType::Message, .flags = Header::kTagged, .value = 2};
+    const Header header{.type = PacketType::EagerOnly, .flags = Header::kTagged, .value = 2};
     std::memcpy(packet.data(), &header, sizeof header);
     for (int i = 0; i < 10; ++i) rig_.feed(peer_, packet);
   }
@@ -77,7 +77,7 @@ class Program {
   void append_filler(size_t size) {
     body_.resize(body_.size() + std::min(size, kMaxPacketPayload), input_.take<std::byte>());
   }
-  Grant grant() { return {0, 0, static_cast<uint32_t>(input_.size())}; }
+  RndvFrag frag() { return {0, 0, static_cast<uint32_t>(input_.size())}; }
 
   AtomicOperation atomic_operation() {
     return {static_cast<AtomicKind>(input_.below(3)), static_cast<uint8_t>(input_.below(20)),
@@ -102,37 +102,37 @@ class Program {
 
   // Fills in the body, and gives the id that makes sense.
   uint32_t compose(Header& header) {
-    const FakeChannel& channel = rig_.channel(peer_);
+    const FakeEp& ep = rig_.ep(peer_);
     switch (header.type) {
-      case PacketType::Offer:
-        append(OfferBody{input_.mostly(input_.size()), input_.one_in(2) ? grant() : Grant()});
+      case PacketType::Rts:
+        append(RtsBody{input_.mostly(input_.size()), input_.one_in(2) ? frag() : RndvFrag()});
         return 0;
-      case PacketType::Pull:
+      case PacketType::Cts:
         header.value = input_.size();
         append(uint32_t{0});
-        return channel.sender_id;
-      case PacketType::Grant:
-        append(grant());
-        return channel.receiver_id;
+        return ep.sender_id;
+      case PacketType::RndvFrag:
+        append(frag());
+        return ep.receiver_id;
       case PacketType::Listed:
-        append(ListedBody{input_.mostly(input_.size()), input_.mostly(channel.listing),
-                          input_.one_in(2)});
+        append(
+            ListedBody{input_.mostly(input_.size()), input_.mostly(ep.listing), input_.one_in(2)});
         return input_.take();
       case PacketType::Held:
-      case PacketType::Release:
-      case PacketType::Done:
-        return channel.sender_id;
+      case PacketType::RndvAck:
+      case PacketType::Ats:
+        return ep.sender_id;
       case PacketType::Atomic:
         return append_atomic();
-      case PacketType::Start:
+      case PacketType::EagerFirst:
         append_filler(input_.size());
         return static_cast<uint32_t>(body_.size() + input_.size());
-      case PacketType::Loan:
+      case PacketType::EagerCma:
         append(uint64_t{0});
         return static_cast<uint32_t>(input_.size());
-      case PacketType::Data:
+      case PacketType::RndvData:
         append_filler(input_.size());
-        return channel.receiver_id;
+        return ep.receiver_id;
       default:
         append_filler(input_.size());
         return input_.one_in(2);
@@ -143,10 +143,10 @@ class Program {
   void feed_packet() {
     constexpr size_t kTypes = static_cast<size_t>(PacketType::Held);
     const bool continues = rig_.peer(peer_).assembly != nullptr && !input_.one_in(4);
-    Header header{
-        .type = continues ? PacketType::More : static_cast<PacketType>(1 + input_.below(kTypes)),
-        .flags = static_cast<uint8_t>(input_.below(8)),
-        .value = input_.below(2)};
+    Header header{.type = continues ? PacketType::EagerMiddle
+                                    : static_cast<PacketType>(1 + input_.below(kTypes)),
+                  .flags = static_cast<uint8_t>(input_.below(8)),
+                  .value = input_.below(2)};
     body_.clear();
     append(header);
     if ((header.flags & Header::kHasData) != 0) append(uint64_t{0});
@@ -157,11 +157,11 @@ class Program {
     rig_.feed(peer_, body_);
   }
 
-  IoList in_parts(Work& work) {
+  IoVec in_parts(Work& work) {
     const size_t cut = input_.one_in(3) ? std::min(input_.size(), work.buffer.size()) : 0;
     const iovec parts[] = {{work.buffer.data(), cut},
                            {work.buffer.data() + cut, work.buffer.size() - cut}};
-    IoList list;
+    IoVec list;
     REQUIRE(list.assign(parts));
     return list;
   }
@@ -178,8 +178,8 @@ class Program {
     const uint64_t flags =
         (is_tagged ? FI_TAGGED : FI_MSG) | (is_multi ? FI_MULTI_RECV : 0) | FI_COMPLETION;
     rig_.start(is_multi ? Kind::MultiReceive : Kind::Plain, input_.size(), [&](Work& work) {
-      const IoList buffer = is_multi ? IoList(work.buffer) : in_parts(work);
-      return rig_.engine().receive({buffer, pattern(is_tagged), work.context, flags});
+      const IoVec buffer = is_multi ? IoVec(work.buffer) : in_parts(work);
+      return rig_.worker().receive({buffer, pattern(is_tagged), work.context, flags});
     });
   }
 
@@ -189,7 +189,7 @@ class Program {
     const uint64_t flags = claim != nullptr ? FI_CLAIM | (input_.one_in(3) ? FI_DISCARD : 0)
                                             : kPeeks[input_.below(std::size(kPeeks))];
     const auto post = [&](Work& work) {
-      return rig_.engine().receive(
+      return rig_.worker().receive(
           {in_parts(work), pattern(true), work.context, flags | FI_TAGGED | FI_COMPLETION});
     };
     rig_.start(flags == kPeeks[1] ? Kind::Claim : Kind::Plain, input_.size(), post, claim);
@@ -199,7 +199,7 @@ class Program {
     constexpr uint64_t kLevels[] = {0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE};
     const uint64_t flags = kLevels[input_.below(std::size(kLevels))] | FI_COMPLETION;
     rig_.start(Kind::Send, input_.size(), [&](Work& work) {
-      return rig_.engine().send(peer_, {in_parts(work), {0, 0, FI_TAGGED}, work.context, flags});
+      return rig_.worker().send(peer_, {in_parts(work), {0, 0, FI_TAGGED}, work.context, flags});
     });
   }
 
@@ -209,8 +209,8 @@ class Program {
     rig_.start(Kind::Plain, input_.size(), [&](Work& work) {
       const fi_rma_iov remote[] = {{0, work.buffer.size(), Rig::kOpenKey}};
       const bool precedes_sends = (flags & FI_WRITE) != 0 && input_.one_in(2);
-      return rig_.engine().move(peer_,
-                                {in_parts(work), remote, work.context, flags, 0, precedes_sends});
+      return rig_.worker().rma(peer_,
+                               {in_parts(work), remote, work.context, flags, 0, precedes_sends});
     });
   }
 
@@ -219,8 +219,8 @@ class Program {
     const AtomicOperation sum{fetches ? AtomicKind::Fetch : AtomicKind::Write, FI_SUM, FI_UINT64};
     const fi_rma_ioc segments[] = {{0, 1, Rig::kOpenKey}};
     rig_.start(Kind::Plain, sizeof(uint64_t), [&](Work& work) {
-      const IoList word(work.buffer);
-      return rig_.engine().update(peer_, {sum, segments, word, IoList(), fetches ? word : IoList(),
+      const IoVec word(work.buffer);
+      return rig_.worker().atomic(peer_, {sum, segments, word, IoVec(), fetches ? word : IoVec(),
                                           work.context, FI_COMPLETION, 0});
     });
   }

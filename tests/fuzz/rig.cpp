@@ -1,7 +1,7 @@
 #include "fuzz/rig.hpp"
 
-#include "base/settings.hpp"
 #include "fuzz/targets.hpp"
+#include "util/settings.hpp"
 
 namespace fuzz {
 namespace {
@@ -13,7 +13,7 @@ Reporter& bound(Reporter& reporter, CompletionQueue& queue) {
 
 }  // namespace
 
-bool FakeChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
+bool FakeEp::send(Bytes header, IoSlice payload, Completion completion) {
   REQUIRE(header.size() <= kMaxPacketHeader && payload.size <= kMaxPacketPayload);
   if (!has_room || status() != Status::Ready) return false;
   std::array<std::byte, kMaxPacket> bytes;
@@ -21,40 +21,42 @@ bool FakeChannel::send(Bytes header, IoSlice payload, Receipt receipt) {
   payload.copy_to(bytes.data() + header.size());
   std::optional<Packet> packet = Packet::parse({bytes.data(), header.size() + payload.size});
   if (!packet) give_up("what the engine sends can be parsed");
-  OfferBody offer;
-  if (packet->header.type == PacketType::Offer) {
+  RtsBody rts;
+  if (packet->header.type == PacketType::Rts) {
     sender_id = packet->header.id;
-    REQUIRE(packet->take(offer));
+    REQUIRE(packet->take(rts));
   }
   if (packet->header.type == PacketType::Listed) sender_id = packet->header.id;
-  if (packet->header.type == PacketType::Throttle) listing = packet->header.id;
-  if (packet->header.type == PacketType::Grant) REQUIRE(packet->take(offer.first));
-  if (packet->header.type == PacketType::Pull) REQUIRE(packet->take(receiver_id));
-  REQUIRE(offer.first.size == 0 || rig_.is_being_sent(offer.first));
-  posted.push_back({receipt});
+  if (packet->header.type == PacketType::FlowControl) listing = packet->header.id;
+  if (packet->header.type == PacketType::RndvFrag) REQUIRE(packet->take(rts.first));
+  if (packet->header.type == PacketType::Cts) REQUIRE(packet->take(receiver_id));
+  REQUIRE(rts.first.size == 0 || rig_.is_being_sent(rts.first));
+  posted.push_back({completion});
   return true;
 }
 
-Result<Pin> FakeChannel::pin(Bytes range, PinFor /*purpose*/, MrDesc /*desc*/) {
+Result<MemHandle> FakeEp::reg(Bytes range, RegFor /*purpose*/, MrDesc /*desc*/) {
   REQUIRE(range.size() <= max_transfer());
-  if (!can_pin) return Failure{-FI_ENOMEM};
-  return Pin();
+  if (!can_reg) return Failure{-FI_ENOMEM};
+  return MemHandle();
 }
 
-bool FakeChannel::read(MutableBytes into, const Pin* pin, RemoteMemory /*from*/, Receipt receipt) {
-  REQUIRE(receipt.tracked() && (pin != nullptr || into.size() <= kMaxPacketPayload));
+bool FakeEp::get(MutableBytes into, const MemHandle* memh, RemoteMemory /*from*/,
+                 Completion completion) {
+  REQUIRE(completion.tracked() && (memh != nullptr || into.size() <= kMaxPacketPayload));
   if (!has_room || status() != Status::Ready) return false;
-  posted.push_back({receipt, into});
+  posted.push_back({completion, into});
   return true;
 }
 
-bool FakeChannel::write(IoSlice from, const Pin* pin, RemoteMemory /*to*/, Receipt receipt) {
-  REQUIRE(pin != nullptr || from.size <= kMaxPacketPayload);
+bool FakeEp::put(IoSlice from, const MemHandle* memh, RemoteMemory /*to*/, Completion completion) {
+  REQUIRE(memh != nullptr || from.size <= kMaxPacketPayload);
   if (!has_room || status() != Status::Ready) return false;
   std::array<std::byte, kMaxPacketPayload> copy;
-  if (pin == nullptr) from.copy_to(copy.data());
-  posted.push_back(
-      {receipt, {}, pin != nullptr ? from.list->run_at(from.offset, from.size) : MutableBytes()});
+  if (memh == nullptr) from.copy_to(copy.data());
+  posted.push_back({completion,
+                    {},
+                    memh != nullptr ? from.list->run_at(from.offset, from.size) : MutableBytes()});
   return true;
 }
 
@@ -71,13 +73,13 @@ void lower_unexpected_limit() {
 Rig::Rig()
     : open_region_(kRegionSize),
       read_only_region_(kRegionSize),
-      engine_({executor_, protection_, pins_, connections_, pulse_, addresses_, regions_,
+      worker_({executor_, protection_, mr_cache_, connections_, liveness_, addresses_, mr_map_,
                bound(reporter_, queue_), false, false}) {
-  regions_.insert(kOpenKey, open_region_.data(), kRegionSize);
-  regions_.insert(kReadOnlyKey, read_only_region_.data(), kRegionSize);
+  mr_map_.insert(kOpenKey, open_region_.data(), kRegionSize);
+  mr_map_.insert(kReadOnlyKey, read_only_region_.data(), kRegionSize);
   for (size_t index = 0; index < kPeers; ++index) {
     addresses_.insert(Address::wildcard(AF_INET).with_port(static_cast<uint16_t>(index + 1)));
-    peer(index).channel = std::make_unique<FakeChannel>(*this);
+    peer(index).ep = std::make_unique<FakeEp>(*this);
   }
 }
 
@@ -95,7 +97,7 @@ uint64_t Rig::region_address(uint64_t key) const {
 bool Rig::feed(size_t index, Bytes packet) {
   // A block of its own, so that reading past the end is seen.
   const std::vector<std::byte> exact(packet.begin(), packet.end());
-  engine_.on_packet(peer(index), exact);
+  worker_.on_packet(peer(index), exact);
   const bool survives = peer(index).is_ready();
   if (!survives) lose(index);
   settle();
@@ -103,29 +105,29 @@ bool Rig::feed(size_t index, Bytes packet) {
 }
 
 void Rig::complete_oldest(size_t index, int error) {
-  if (channel(index).posted.empty()) return;
-  const FakeChannel::Posted oldest = channel(index).posted.front();
-  channel(index).posted.pop_front();
+  if (ep(index).posted.empty()) return;
+  const FakeEp::Posted oldest = ep(index).posted.front();
+  ep(index).posted.pop_front();
   if (!oldest.into.empty()) std::memset(oldest.into.data(), 1, oldest.into.size());
   const std::vector<std::byte> touched(oldest.from.begin(), oldest.from.end());
-  if (oldest.receipt.tracked() || (error != 0 && oldest.receipt.flags != 0)) {
-    engine_.on_receipt(peer(index), oldest.receipt, error, 0);
+  if (oldest.completion.tracked() || (error != 0 && oldest.completion.flags != 0)) {
+    worker_.on_completion(peer(index), oldest.completion, error, 0);
   }
   if (error == 0) settle();
 }
 
 void Rig::lose(size_t index) {
-  channel(index).abort(-FI_ECONNRESET);
-  while (!channel(index).posted.empty()) complete_oldest(index, -FI_ECONNRESET);
-  peer(index).channel.reset();
-  engine_.on_lost(peer(index), -FI_ECONNRESET);
-  peer(index).channel = std::make_unique<FakeChannel>(*this);
+  ep(index).abort(-FI_ECONNRESET);
+  while (!ep(index).posted.empty()) complete_oldest(index, -FI_ECONNRESET);
+  peer(index).ep.reset();
+  worker_.on_lost(peer(index), -FI_ECONNRESET);
+  peer(index).ep = std::make_unique<FakeEp>(*this);
   settle();
 }
 
 void Rig::cancel(size_t nth) {
   if (pending_.empty()) return;
-  engine_.cancel(std::next(pending_.begin(), static_cast<ptrdiff_t>(nth % pending_.size()))->first);
+  worker_.cancel(std::next(pending_.begin(), static_cast<ptrdiff_t>(nth % pending_.size()))->first);
   settle();
 }
 
@@ -136,23 +138,23 @@ void* Rig::take_claim() {
   return context;
 }
 
-bool Rig::is_being_sent(const Grant& grant) const {
+bool Rig::is_being_sent(const RndvFrag& frag) const {
   for (const auto& [context, work] : pending_) {
-    const uint64_t offset = grant.address - reinterpret_cast<uintptr_t>(work.buffer.data());
+    const uint64_t offset = frag.address - reinterpret_cast<uintptr_t>(work.buffer.data());
     if (work.kind == Kind::Send && offset < work.buffer.size()) {
-      return grant.size <= work.buffer.size() - offset;
+      return frag.size <= work.buffer.size() - offset;
     }
   }
   return false;
 }
 
 void Rig::settle() {
-  engine_.catch_up();
+  worker_.drain();
   // Only a peer's own packet may cost it its connection.
   for (size_t index = 0; index < kPeers; ++index) REQUIRE(peer(index).is_ready());
   while (!queue_.empty()) {
-    Completion entry{};
-    if (const std::optional<FailedCompletion> failure = queue_.take_error()) {
+    CqEntry entry{};
+    if (const std::optional<CqError> failure = queue_.take_error()) {
       note_completion(failure->entry, failure->error);
     } else {
       REQUIRE(queue_.read(&entry, 1) == 1);
@@ -161,7 +163,7 @@ void Rig::settle() {
   }
 }
 
-void Rig::note_completion(const Completion& entry, int error) {
+void Rig::note_completion(const CqEntry& entry, int error) {
   if (entry.op_context == nullptr) {
     return REQUIRE((entry.flags & (FI_REMOTE_WRITE | FI_REMOTE_READ)) != 0);
   }

@@ -1,10 +1,10 @@
-// An RDM engine whose peers are played by the caller. It needs no device and no thread.
+// An RDM worker whose peers are played by the caller. It needs no device and no thread.
 #pragma once
 
 #include <deque>
 #include <map>
 
-#include "protocol/engine.hpp"
+#include "rdm/worker.hpp"
 
 namespace fuzz {
 
@@ -17,28 +17,29 @@ constexpr size_t kUnexpectedLimit = 65536;
 void lower_unexpected_limit();
 
 // Holds on to what is posted as a device would, and touches its memory only at the end.
-class FakeChannel final : public Channel {
+class FakeEp final : public Ep {
  public:
   struct Posted {
-    Receipt receipt;
+    Completion completion;
     MutableBytes into{};
     Bytes from{};
   };
 
-  explicit FakeChannel(const Rig& rig) : Channel(Kind::Loopback, Status::Ready), rig_(rig) {}
+  explicit FakeEp(const Rig& rig) : Ep(Kind::Loopback, Status::Ready), rig_(rig) {}
 
-  bool send(Bytes header, IoSlice payload, Receipt receipt) override;
-  Result<Pin> pin(Bytes range, PinFor purpose, MrDesc desc) override;
+  bool send(Bytes header, IoSlice payload, Completion completion) override;
+  Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) override;
   size_t max_transfer() const override { return 2 * kMaxPacketPayload; }
-  bool read(MutableBytes into, const Pin* pin, RemoteMemory from, Receipt receipt) override;
-  bool write(IoSlice from, const Pin* pin, RemoteMemory to, Receipt receipt) override;
+  bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from,
+           Completion completion) override;
+  bool put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion completion) override;
   bool flush(FlushMark& /*mark*/) override { return posted.empty(); }
   void abort(int /*error*/) override { set_status(Status::Failing); }
 
   std::deque<Posted> posted;
   bool has_room = true;
-  bool can_pin = true;
-  // What a peer would remember: the latest operations of the engine's that it was told of.
+  bool can_reg = true;
+  // What a peer would remember: the latest operations of the worker's that it was told of.
   uint32_t sender_id = 0;
   uint32_t receiver_id = 0;
   uint32_t listing = 0;
@@ -66,9 +67,9 @@ class Rig {
   // Loses the peers and cancels the receives. Every operation must then have ended, once.
   ~Rig();
 
-  Engine& engine() { return engine_; }
-  Peer& peer(size_t index) { return *engine_.peers().at(index); }
-  FakeChannel& channel(size_t index) { return static_cast<FakeChannel&>(*peer(index).channel); }
+  Worker& worker() { return worker_; }
+  Peer& peer(size_t index) { return *worker_.peers().at(index); }
+  FakeEp& ep(size_t index) { return static_cast<FakeEp&>(*peer(index).ep); }
   [[nodiscard]] uint64_t region_address(uint64_t key) const;
 
   // Calls `post`, which gives a libfabric result, for a new operation.
@@ -88,12 +89,12 @@ class Rig {
   // The context of a message that was claimed and not yet received, or null.
   void* take_claim();
 
-  [[nodiscard]] bool is_being_sent(const Grant& grant) const;
+  [[nodiscard]] bool is_being_sent(const RndvFrag& frag) const;
   [[nodiscard]] size_t successes() const { return successes_; }
 
  private:
   void settle();
-  void note_completion(const Completion& entry, int error);
+  void note_completion(const CqEntry& entry, int error);
 
   std::map<void*, Work> pending_;
   std::vector<void*> claims_;
@@ -102,20 +103,20 @@ class Rig {
   std::vector<std::byte> open_region_;
   std::vector<std::byte> read_only_region_;
 
-  shm::Pulse pulse_;
-  Reactor reactor_;
-  Executor executor_{reactor_, std::make_shared<Gate>(Gate::Callers::Concurrent)};
-  Device device_{reactor_};
+  LivenessWord liveness_;
+  AsyncThread async_thread_;
+  Executor executor_{async_thread_, std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)};
+  Device device_{async_thread_};
   ProtectionDomain::Owner nobody_;
   ProtectionDomain protection_{device_, Port(), executor_, nobody_};
-  MemoryWatch memory_watch_;
-  PinCache pins_{executor_, memory_watch_};
-  ConnectionManager connections_{reactor_};
+  MemMonitor mem_monitor_;
+  MrCache mr_cache_{executor_, mem_monitor_};
+  ConnectionManager connections_{async_thread_};
   AddressTable addresses_;
-  RegionTable regions_;
-  CompletionQueue queue_{sizeof(Completion)};
+  MrMap mr_map_;
+  CompletionQueue queue_{sizeof(CqEntry)};
   Reporter reporter_;
-  Engine engine_;
+  Worker worker_;
 };
 
 // Runs the program that the bytes spell. Returns how many operations succeeded.

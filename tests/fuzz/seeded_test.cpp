@@ -1,12 +1,12 @@
 // The fuzz targets on seeded inputs, and the floods that are too long for a fuzzer.
 #include <criterion/criterion.h>
 
-#include "base/settings.hpp"
+#include "cm/wireup.hpp"
 #include "fuzz/rig.hpp"
 #include "fuzz/targets.hpp"
-#include "link/wire_version.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
+#include "util/settings.hpp"
 
 using namespace lazyverbs;
 using support::Random;
@@ -19,7 +19,7 @@ std::vector<uint8_t> random_bytes(Random& random, size_t size) {
   return bytes;
 }
 
-// Returns how many the engine took before it dropped the connection.
+// Returns how many the worker took before it dropped the connection.
 size_t flood(Bytes packet, size_t most) {
   fuzz::Rig rig;
   size_t taken = 0;
@@ -56,7 +56,7 @@ Test(fuzz, packets) {
 Test(fuzz, a_peer_that_ignores_the_throttle_loses_its_connection) {
   constexpr size_t kPerMiB = (size_t{1} << 20U) / kMaxPacketPayload;
   std::vector<std::byte> packet(sizeof(Header) + kMaxPacketPayload);
-  packet[0] = static_cast<std::byte>(PacketType::Message);
+  packet[0] = static_cast<std::byte>(PacketType::EagerOnly);
   const size_t taken = flood(packet, 200 * kPerMiB);
   CHECK_LE((32 + 64) * kPerMiB, taken);
   CHECK_LE(taken, (32 + 64) * kPerMiB + settings().max_receive_buffers);
@@ -64,8 +64,8 @@ Test(fuzz, a_peer_that_ignores_the_throttle_loses_its_connection) {
 
 Test(fuzz, unmatched_offers_count_against_the_limit) {
   constexpr size_t kMost = 1000000;
-  Preamble offer({.type = PacketType::Offer});
-  const size_t taken = flood(offer.append(OfferBody{.size = 1}).bytes(), kMost);
+  PackedHeader rts({.type = PacketType::Rts});
+  const size_t taken = flood(rts.append(RtsBody{.size = 1}).bytes(), kMost);
   CHECK_LE(100000, taken);
   CHECK_LE(taken, kMost - 1);
 }

@@ -1,5 +1,5 @@
-// Each takes any bytes, and aborts if the provider breaks a promise over them. scripts/fuzz links
-// one as libFuzzer's entry point.
+// Each takes any bytes, and aborts if the provider breaks a promise over them. scripts/fuzz
+// transports one as libFuzzer's entry point.
 #pragma once
 
 #include <cstddef>

@@ -27,21 +27,21 @@ T unpack(const std::string& bytes, size_t offset = 0) {
 namespace wire {
 
 enum class Type : uint8_t {
-  Message = 1,
-  Start,
-  More,
-  Offer,
-  Pull,
-  Grant,
-  Data,
-  Release,
-  Done,
+  EagerOnly = 1,
+  EagerFirst,
+  EagerMiddle,
+  Rts,
+  Cts,
+  RndvFrag,
+  RndvData,
+  RndvAck,
+  Ats,
   Ack,
-  Throttle,
+  FlowControl,
   Written,
   Atomic,
   Result,
-  Loan,
+  EagerCma,
   Listed,
   Held
 };
@@ -57,7 +57,7 @@ struct Header {
   uint64_t value = 0;
 };
 
-struct Grant {
+struct RndvFrag {
   uint64_t address = 0;
   uint32_t key = 0;
   uint32_t size = 0;

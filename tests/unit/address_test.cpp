@@ -1,12 +1,12 @@
 // Addresses, and making them from text. Only numeric names are used, so nothing is looked up.
-#include "base/address.hpp"
+#include "util/address.hpp"
 
 #include <criterion/criterion.h>
 
 #include <cstring>
 
-#include "base/resolver.hpp"
 #include "support/check.hpp"
+#include "util/resolver.hpp"
 
 using namespace lazyverbs;
 using namespace support;

@@ -1,5 +1,5 @@
 // The types and the operation that libfabric 2 added, which an older one cannot ask for.
-#include "protocol/arithmetic.hpp"
+#include "rdm/arithmetic.hpp"
 
 #include <criterion/criterion.h>
 #include <rdma/fi_atomic.h>
@@ -9,7 +9,7 @@
 #include <complex>
 #include <cstring>
 
-#include "protocol/small_float.hpp"
+#include "rdm/small_float.hpp"
 #include "support/check.hpp"
 
 using namespace lazyverbs;

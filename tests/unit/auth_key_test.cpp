@@ -1,12 +1,12 @@
 // The proof of a key in a greeting, and the hash under it.
-#include "link/auth_key.hpp"
+#include "cm/auth_key.hpp"
 
 #include <criterion/criterion.h>
 
 #include <vector>
 
-#include "link/rc/handshake.hpp"
 #include "support/check.hpp"
+#include "transport/rc/handshake.hpp"
 
 using namespace lazyverbs;
 using namespace support;

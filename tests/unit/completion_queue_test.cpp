@@ -1,5 +1,5 @@
 // The completion queue against a plain queue.
-#include "completion/completion_queue.hpp"
+#include "cq/completion_queue.hpp"
 
 #include <criterion/criterion.h>
 
@@ -14,7 +14,7 @@ using namespace support;
 
 namespace {
 
-Completion nth_completion(uint64_t n) {
+CqEntry nth_completion(uint64_t n) {
   return {reinterpret_cast<void*>(n), n + 1, n + 2, reinterpret_cast<void*>(n + 3), n + 4, n + 5};
 }
 
@@ -63,7 +63,7 @@ class Model final : ProgressSource {
 
   void read() {
     constexpr size_t kMost = 16;
-    std::array<Completion, kMost + 1> entries{};
+    std::array<CqEntry, kMost + 1> entries{};
     std::array<fi_addr_t, kMost + 1> sources{};
     const size_t count = random_.below(kMost + 1);
     const bool with_sources = random_.one_in(3);
@@ -75,7 +75,7 @@ class Model final : ProgressSource {
     decltype(sources) right_sources{};
     size_t taken = 0;
     for (; taken < count && !expected_.empty() && !expected_.front().failed; ++taken) {
-      const Completion entry = nth_completion(expected_.front().n);
+      const CqEntry entry = nth_completion(expected_.front().n);
       std::memcpy(reinterpret_cast<char*>(right_entries.data()) + taken * entry_size_, &entry,
                   entry_size_);
       if (with_sources) right_sources[taken] = expected_.front().n;
@@ -124,10 +124,10 @@ Test(completion_queue, keeps_order_in_every_format) {
 
 Test(completion_queue, needs_no_memory_within_its_reserve) {
   constexpr uint64_t kSize = 1000;
-  CompletionQueue queue(sizeof(Completion));
+  CompletionQueue queue(sizeof(CqEntry));
   CHECK(queue.reserve(kSize));
   // Off its start, the ring has wrapped around whenever it spreads.
-  Completion entry{};
+  CqEntry entry{};
   queue.push(entry);
   CHECK_EQ(queue.read(&entry, 1), 1);
   for (const uint64_t errors_every : {kSize, uint64_t{3}, uint64_t{1}}) {
@@ -139,7 +139,7 @@ Test(completion_queue, needs_no_memory_within_its_reserve) {
     unit::heap().exhausted = false;
     for (uint64_t n = 0; n < kSize; ++n) {
       CHECK_EQ(queue.read(&entry, 1), n % errors_every == 0 ? -FI_EAVAIL : 1);
-      if (n % errors_every == 0) entry = queue.take_error().value_or(FailedCompletion()).entry;
+      if (n % errors_every == 0) entry = queue.take_error().value_or(CqError()).entry;
       CHECK_EQ(entry.tag, nth_completion(n).tag);
     }
     CHECK(queue.empty());
@@ -148,19 +148,19 @@ Test(completion_queue, needs_no_memory_within_its_reserve) {
 
 Test(completion_queue, reports_what_it_drops_for_want_of_memory) {
   constexpr size_t kCount = 1000;
-  CompletionQueue queue(sizeof(Completion));
+  CompletionQueue queue(sizeof(CqEntry));
   for (uint64_t n = 0; n < kCount; ++n) {
     queue.push(nth_completion(n));
     unit::heap().exhausted = true;
   }
   unit::heap().exhausted = false;
 
-  Completion entry{};
+  CqEntry entry{};
   uint64_t kept = 0;
   while (queue.read(&entry, 1) == 1) CHECK_EQ(entry.tag, nth_completion(kept++).tag);
   CHECK(kept > 0 && kept < kCount);
   CHECK_EQ(queue.read(&entry, 1), -FI_EAVAIL);
-  CHECK_EQ(queue.take_error().value_or(FailedCompletion()).error, -FI_EOVERRUN);
+  CHECK_EQ(queue.take_error().value_or(CqError()).error, -FI_EOVERRUN);
   CHECK_EQ(queue.read(&entry, 1), -FI_EAGAIN);
   queue.push(nth_completion(0));
   CHECK_EQ(queue.read(&entry, 1), 1);

@@ -1,8 +1,8 @@
 #include "unit/connection_rig.hpp"
 
-#include "device/queue_pair.hpp"
 #include "support/check.hpp"
 #include "unit/heap.hpp"
+#include "verbs/queue_pair.hpp"
 
 using namespace lazyverbs;
 using namespace std::chrono_literals;
@@ -227,7 +227,7 @@ void ConnectionRig::serve() {
   const QueueRef on_its_way = connection_->enqueue();
   if (action == Action::EarlyTimer || action == Action::LateTimer) {
     armed.reset();
-    const Gate::Hold hold(*executor_.gate);
+    const BiasedLock::Guard guard(*executor_.lock);
     connection_->on_timer(action == Action::LateTimer ? deadline_ : deadline_ - kTimeout / 2);
     require(!armed || *armed <= kTimeout / 2, "the timer is never armed past the deadline");
   }

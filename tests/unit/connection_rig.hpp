@@ -26,7 +26,7 @@ enum class Action : uint8_t {
   Reject,
   Disconnect,
   NoticeTraffic,
-  // From here on, the service thread acts.
+  // From here on, the async thread acts.
   EarlyTimer,
   LateTimer,
   Request,

@@ -76,8 +76,8 @@ class Explorer {
   }
 
   // Never started: the rig fires the timer itself.
-  Reactor reactor_;
-  Executor executor_{reactor_, std::make_shared<Gate>(Gate::Callers::Concurrent)};
+  AsyncThread async_thread_;
+  Executor executor_{async_thread_, std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)};
   std::deque<Order> frontier_;
   std::set<uint64_t> fingerprints_;
   std::set<Connection::State> named_states_;

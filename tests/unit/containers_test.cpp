@@ -5,11 +5,11 @@
 #include <set>
 #include <vector>
 
-#include "base/hash_index.hpp"
-#include "base/heap.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
 #include "unit/heap.hpp"
+#include "util/hash_index.hpp"
+#include "util/heap.hpp"
 
 using namespace lazyverbs;
 using namespace support;

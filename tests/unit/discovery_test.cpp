@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/resolver.hpp"
-#include "device/device.hpp"
-#include "device/network.hpp"
-#include "fabric/info/placement.hpp"
+#include "api/info/placement.hpp"
 #include "support/check.hpp"
+#include "util/resolver.hpp"
+#include "verbs/device.hpp"
+#include "verbs/network.hpp"
 
 using namespace lazyverbs;
 using support::Note;
@@ -224,8 +224,8 @@ Test(discovery, virtual_functions_without_a_guid_stay_apart) {
   tree.add_infiniband({.name = "mlx5_2", .guid = 0}, "ib2", "10.1.0.2");
   tree.add_infiniband({.name = "mlx5_3", .guid = 0}, "ib3", "10.1.0.3");
   CHECK_EQ(tree.entries(), "mlx5_2=10.1.0.2 mlx5_3=10.1.0.3");
-  Reactor reactor;
-  DeviceTable devices(reactor);
+  AsyncThread async_thread;
+  DeviceTable devices(async_thread);
   CHECK(&devices.device(tree.ports()[0].device) != &devices.device(tree.ports()[1].device));
 }
 

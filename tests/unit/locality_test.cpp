@@ -1,5 +1,5 @@
 // Distances to NUMA nodes, on made-up machines.
-#include "device/locality.hpp"
+#include "verbs/locality.hpp"
 
 #include <criterion/criterion.h>
 

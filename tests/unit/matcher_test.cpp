@@ -1,5 +1,5 @@
 // The matcher against two plain lists.
-#include "protocol/matcher.hpp"
+#include "rdm/matcher.hpp"
 
 #include <criterion/criterion.h>
 
@@ -53,7 +53,8 @@ class Model {
       if (random_.one_in(2000)) forget();
     }
     auto expected = messages_.begin();
-    matcher_.for_each_message([&](Matcher::Message& held) { CHECK(&held == &*expected++); });
+    matcher_.for_each_message(
+        [&](Matcher::Message& unexpected) { CHECK(&unexpected == &*expected++); });
     CHECK(expected == messages_.end());
   }
 
@@ -79,7 +80,9 @@ class Model {
   }
 
   Matcher::Message* message_for(const Pattern& pattern) {
-    return oldest(messages_, [&](auto& held) { return fits(pattern, held.source, held.tag); });
+    return oldest(messages_, [&](auto& unexpected) {
+      return fits(pattern, unexpected.source, unexpected.tag);
+    });
   }
 
   template <class T>
@@ -114,7 +117,7 @@ class Model {
     Matcher::Message& message = messages_.emplace_back();
     message.source = source;
     message.tag = tag;
-    matcher_.hold(message);
+    matcher_.add_unexpected(message);
   }
 
   void peek() {

@@ -12,7 +12,7 @@
 
 #include "fabric/scale/confinement.hpp"
 #include "fabric/scale/pages.hpp"
-#include "memory/memory_watch.hpp"
+#include "mr/mem_monitor.hpp"
 #include "support/check.hpp"
 
 using namespace lazyverbs;
@@ -40,7 +40,7 @@ class Userfaultfd {
   }
 
  private:
-  Descriptor file_{static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY))};
+  Fd file_{static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY))};
   uffdio_api api_{UFFD_API, 0, 0};
   bool is_usable_ = ioctl(file_.get(), UFFDIO_API, &api_) == 0;
 };
@@ -56,24 +56,24 @@ void eventually(const char* what, const std::function<bool()>& holds) {
 struct Watcher {
   Watcher() {
     if (!Userfaultfd().follow(range_of(MappedPages()))) support::skip("needs userfaultfd");
-    CHECK(catch_up());
+    CHECK(drain());
   }
 
-  bool catch_up() {
-    return watch.catch_up(position, [&](AddressRange range) { told.push_back(range); });
+  bool drain() {
+    return watch.drain(position, [&](AddressRange range) { told.push_back(range); });
   }
   // What it has been told before then no longer counts.
   bool keeps(AddressRange range) {
-    const bool is_kept = catch_up() && watch.watch(range);
+    const bool is_kept = drain() && watch.watch(range);
     told.clear();
     return is_kept;
   }
   bool would_reuse(AddressRange range) {
-    return catch_up() &&
+    return drain() &&
            std::ranges::none_of(told, [&](AddressRange each) { return each.overlaps(range); });
   }
 
-  MemoryWatch watch;
+  MemMonitor watch;
   uint64_t position = 0;
   std::vector<AddressRange> told;
 };
@@ -96,9 +96,9 @@ void expect_every_change_told() {
 
 }  // namespace
 
-Test(memory_watch, tells_of_every_change) { expect_every_change_told(); }
+Test(mem_monitor, tells_of_every_change) { expect_every_change_told(); }
 
-Test(memory_watch, follows_what_takes_the_place_of_changed_memory) {
+Test(mem_monitor, follows_what_takes_the_place_of_changed_memory) {
   Watcher watcher;
   const std::vector<scale::Change> changes = scale::changes_to_mappings();
   const std::list<MappedPages> buffers(changes.size());
@@ -114,16 +114,16 @@ Test(memory_watch, follows_what_takes_the_place_of_changed_memory) {
   }
 }
 
-Test(memory_watch, keeps_nothing_without_userfaultfd) {
+Test(mem_monitor, keeps_nothing_without_userfaultfd) {
   scale::forbid_userfaultfd();
-  MemoryWatch watch;
+  MemMonitor watch;
   uint64_t position = 0;
-  for (int i = 0; i < 2; ++i) CHECK(!watch.catch_up(position, [](AddressRange) {}));
+  for (int i = 0; i < 2; ++i) CHECK(!watch.drain(position, [](AddressRange) {}));
 }
 
-Test(memory_watch, refuses_memory_that_it_cannot_answer_for) {
+Test(mem_monitor, refuses_memory_that_it_cannot_answer_for) {
   Watcher watcher;
-  const Descriptor file(memfd_create("pages", MFD_CLOEXEC));
+  const Fd file(memfd_create("pages", MFD_CLOEXEC));
   CHECK_EQ(ftruncate(file.get(), kPagesSize), 0);
   CHECK(!watcher.keeps(range_of(MappedPages(MAP_SHARED, file.get()))));
   CHECK(!watcher.keeps(range_of(MappedPages(MAP_PRIVATE, file.get()))));
@@ -144,7 +144,7 @@ Test(memory_watch, refuses_memory_that_it_cannot_answer_for) {
   CHECK(!watcher.keeps(range_of(taken)));
 }
 
-Test(memory_watch, refuses_system_v_memory) {
+Test(mem_monitor, refuses_system_v_memory) {
   Watcher watcher;
   const int segment = shmget(IPC_PRIVATE, kPagesSize, 0600);
   if (segment < 0) support::skip("needs System V shared memory");
@@ -154,7 +154,7 @@ Test(memory_watch, refuses_system_v_memory) {
   CHECK_EQ(shmdt(start), 0);
 }
 
-Test(memory_watch, waits_for_pages_that_are_being_dropped) {
+Test(mem_monitor, waits_for_pages_that_are_being_dropped) {
   Watcher watcher;
   const MappedPages pages;
   CHECK(watcher.keeps(range_of(pages)));
@@ -165,7 +165,7 @@ Test(memory_watch, waits_for_pages_that_are_being_dropped) {
   CHECK(Clock::now() - before >= 1s);
 }
 
-Test(memory_watch, does_not_split_a_mapping) {
+Test(mem_monitor, does_not_split_a_mapping) {
   Watcher watcher;
   const MappedPages pages;
   CHECK(watcher.keeps(range_of(pages, kPagesSize / 3, kPagesSize / 3)));
@@ -173,7 +173,7 @@ Test(memory_watch, does_not_split_a_mapping) {
   CHECK_EQ(munmap(pages.data() + kPagesSize, kPagesSize), 0);
 }
 
-Test(memory_watch, loses_no_change_when_the_log_overflows) {
+Test(mem_monitor, loses_no_change_when_the_log_overflows) {
   Watcher watcher;
   const MappedPages noisy;
   CHECK(watcher.keeps(range_of(noisy)));
@@ -191,7 +191,7 @@ Test(memory_watch, loses_no_change_when_the_log_overflows) {
   }
 }
 
-Test(memory_watch, is_never_behind_a_thread_that_reuses_an_address) {
+Test(mem_monitor, is_never_behind_a_thread_that_reuses_an_address) {
   Watcher watcher;
   const MappedPages pages;
   for (int round = 0; round < 500; ++round) {
@@ -202,7 +202,7 @@ Test(memory_watch, is_never_behind_a_thread_that_reuses_an_address) {
   }
 }
 
-Test(memory_watch, goes_on_after_a_fork) {
+Test(mem_monitor, goes_on_after_a_fork) {
   Watcher watcher;
   for (const Via via : scale::kBothWays) {
     const MappedPages pages;
@@ -215,7 +215,7 @@ Test(memory_watch, goes_on_after_a_fork) {
 }
 
 // The child has a copy of the descriptor, so closing ours releases nobody. The threads would hang.
-Test(memory_watch, leaves_no_thread_waiting_when_it_stops) {
+Test(mem_monitor, leaves_no_thread_waiting_when_it_stops) {
   for (int round = 0; round < 200; ++round) {
     const MappedPages pages[3];
     Watcher watcher;
@@ -235,6 +235,6 @@ Test(memory_watch, leaves_no_thread_waiting_when_it_stops) {
     watcher.watch.stop();
     has_stopped = true;
     eventually("the threads end", [&] { return running == 0; });
-    CHECK(!watcher.catch_up());
+    CHECK(!watcher.drain());
   }
 }

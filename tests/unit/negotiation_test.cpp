@@ -1,7 +1,7 @@
 // How hints narrow an offer, or rule it out.
 #include <criterion/criterion.h>
 
-#include "fabric/info/hints.hpp"
+#include "api/info/hints.hpp"
 #include "support/check.hpp"
 
 using namespace lazyverbs;

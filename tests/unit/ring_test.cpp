@@ -6,9 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "link/shm/segment.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
+#include "transport/shm/segment.hpp"
 
 using namespace lazyverbs;
 using namespace lazyverbs::shm;
@@ -54,7 +54,7 @@ struct Rig {
   explicit Rig(uint32_t ring_size) {
     auto file = create_shared_file(Segment::file_size(ring_size));
     CHECK_EQ(file.error(), 0);
-    auto mapped = Segment::map(*file, ring_size, Segment::End::Dialer);
+    auto mapped = Segment::map(*file, ring_size, Segment::End::Connector);
     CHECK_EQ(mapped.error(), 0);
     segment = mapped.take();
     writer = segment.writer();

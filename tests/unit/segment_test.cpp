@@ -3,10 +3,10 @@
 
 #include <cstring>
 
-#include "link/shm/segment.hpp"
-#include "link/shm/shared_file.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
+#include "transport/shm/segment.hpp"
+#include "util/shared_file.hpp"
 
 using namespace lazyverbs;
 using namespace lazyverbs::shm;
@@ -30,9 +30,9 @@ Test(segment, large_pages_keep_80_peers_within_3_mib) {
 
 Test(segment, rings_smaller_than_a_page_carry_every_record_both_ways) {
   constexpr uint32_t kRing = Segment::kSmallestRing;
-  const Descriptor file = create_shared_file(Segment::file_size(kRing, kLargePage)).take();
+  const Fd file = create_shared_file(Segment::file_size(kRing, kLargePage)).take();
   const Segment ends[] = {Segment::map(file, kRing, Segment::End::Acceptor, kLargePage).take(),
-                          Segment::map(file, kRing, Segment::End::Dialer, kLargePage).take()};
+                          Segment::map(file, kRing, Segment::End::Connector, kLargePage).take()};
   RingWriter writers[] = {ends[0].writer(), ends[1].writer()};
   RingReader readers[] = {ends[1].reader(), ends[0].reader()};
   support::Random random(1);
@@ -52,6 +52,5 @@ Test(segment, rings_smaller_than_a_page_carry_every_record_both_ways) {
       CHECK(writers[way].free_up_to(readers[way].position()));
     }
   }
-  CHECK_EQ(ends[1].peer_post().own_address.load(),
-           reinterpret_cast<uintptr_t>(&ends[0].own_post()));
+  CHECK_EQ(ends[1].peer_ctl().own_address.load(), reinterpret_cast<uintptr_t>(&ends[0].own_ctl()));
 }

@@ -1,4 +1,4 @@
-// The service thread, and the gate that keeps it apart from the application.
+// The async thread, and the lock that keeps it apart from the application.
 #include <criterion/criterion.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
@@ -6,8 +6,8 @@
 #include <csignal>
 #include <thread>
 
-#include "base/reactor.hpp"
 #include "support/check.hpp"
+#include "util/async_thread.hpp"
 
 using namespace lazyverbs;
 using namespace support;
@@ -16,11 +16,11 @@ using namespace std::chrono_literals;
 namespace {
 
 // Passes run for as long as holds do, so that the two meet however the threads are scheduled.
-void check_exclusion(Gate::Callers callers, int passing_threads) {
+void check_exclusion(BiasedLock::Callers callers, int passing_threads) {
   constexpr int kHoldingThreads = 2;
   constexpr int kHolds = 500;
-  Gate gate(callers);
-  // Not atomic: a locked instruction would supply the fence that the gate must do without.
+  BiasedLock lock(callers);
+  // Not atomic: a locked instruction would supply the fence that the lock must do without.
   volatile uint64_t counter = 0;
   const auto visit = [&counter](bool lingers) {
     const uint64_t before = counter;
@@ -34,7 +34,7 @@ void check_exclusion(Gate::Callers callers, int passing_threads) {
   const auto pass_repeatedly = [&] {
     uint64_t count = 0;
     for (++passing; holding.load(std::memory_order_relaxed) != 0;) {
-      const Gate::Pass pass(gate);
+      const BiasedLock::FastGuard guard(lock);
       visit(++count % 1024 == 0);
     }
     passes += count;
@@ -43,7 +43,7 @@ void check_exclusion(Gate::Callers callers, int passing_threads) {
     while (passing != passing_threads) std::this_thread::yield();
     for (int i = 0; i < kHolds; ++i) {
       std::this_thread::sleep_for(1us);
-      const Gate::Hold hold(gate);
+      const BiasedLock::Guard guard(lock);
       visit(i % 8 == 0);
     }
     --holding;
@@ -75,21 +75,21 @@ struct Service {
   }
 
   Signal signal;
-  Reactor reactor;
-  Executor executor{reactor, std::make_shared<Gate>(Gate::Callers::Serialised)};
+  AsyncThread async_thread;
+  Executor executor{async_thread, std::make_shared<BiasedLock>(BiasedLock::Callers::Serialised)};
 };
 
 }  // namespace
 
-Test(gate, excludes_holds_from_a_serialised_caller) {
-  check_exclusion(Gate::Callers::Serialised, 1);
+Test(lock, excludes_holds_from_a_serialised_caller) {
+  check_exclusion(BiasedLock::Callers::Serialised, 1);
 }
 
-Test(gate, excludes_everyone_among_concurrent_callers) {
-  check_exclusion(Gate::Callers::Concurrent, 2);
+Test(lock, excludes_everyone_among_concurrent_callers) {
+  check_exclusion(BiasedLock::Callers::Concurrent, 2);
 }
 
-Test(reactor, runs_timers_in_the_order_of_their_latest_times) {
+Test(async_thread, runs_timers_in_the_order_of_their_latest_times) {
   Service service;
   std::string order;
   const auto timer = [&](char name) {
@@ -107,18 +107,18 @@ Test(reactor, runs_timers_in_the_order_of_their_latest_times) {
   c.arm(-1h);
   cancelled.cancel();
   far.arm(1h);
-  CHECK_EQ(service.reactor.start(), 0);
-  CHECK_EQ(service.reactor.start(), 0);
+  CHECK_EQ(service.async_thread.start(), 0);
+  CHECK_EQ(service.async_thread.start(), 0);
   service.settle();
   CHECK_EQ(order, "abc");
   // The thread now sleeps for the far timer, and must wake for a nearer one.
   b.arm(0s);
   service.settle();
-  service.reactor.stop();
+  service.async_thread.stop();
   CHECK_EQ(order, "abcb");
 }
 
-Test(reactor, lets_a_callback_rearm_and_destroy_its_timer) {
+Test(async_thread, lets_a_callback_rearm_and_destroy_its_timer) {
   Service service;
   int calls = 0;
   Clock::time_point due;
@@ -136,28 +136,28 @@ Test(reactor, lets_a_callback_rearm_and_destroy_its_timer) {
     throw std::bad_alloc();
   });
   timer->arm(0s);
-  CHECK_EQ(service.reactor.start(), 0);
+  CHECK_EQ(service.async_thread.start(), 0);
   service.signal.await();
   service.settle();
   CHECK_EQ(calls, 3);
 }
 
-Test(reactor, never_calls_what_was_cancelled_under_the_gate) {
+Test(async_thread, never_calls_what_was_cancelled_under_the_lock) {
   Service service;
-  const Descriptor readable(eventfd(1, EFD_NONBLOCK));
+  const Fd readable(eventfd(1, EFD_NONBLOCK));
   int calls = 0;
   Timer timer(service.executor, [&] { ++calls; });
-  CHECK_EQ(service.reactor.start(), 0);
+  CHECK_EQ(service.async_thread.start(), 0);
   for (int round = 0; round < 100; ++round) {
     {
-      const Gate::Hold hold(*service.executor.gate);
-      std::unique_ptr<Watch> watch;
+      const BiasedLock::Guard guard(*service.executor.lock);
+      std::unique_ptr<FdHandler> watch;
       if (round % 2 == 0) {
         timer.arm(0s);
       } else {
-        watch = Watch::create(service.executor, readable.get(), [&] { ++calls; }).take();
+        watch = FdHandler::create(service.executor, readable.get(), [&] { ++calls; }).take();
       }
-      // The thread may choose the task meanwhile, and wait for the gate.
+      // The thread may choose the task meanwhile, and wait for the lock.
       std::this_thread::sleep_for(200us);
       timer.cancel();
     }
@@ -167,14 +167,14 @@ Test(reactor, never_calls_what_was_cancelled_under_the_gate) {
 }
 
 // The thread must find input and a wake-up in one batch, and be told to stop between the two.
-Test(reactor, stops_when_told_to_in_the_middle_of_a_batch) {
+Test(async_thread, stops_when_told_to_in_the_middle_of_a_batch) {
   cpu_set_t one_cpu{};
   CPU_SET(static_cast<unsigned>(sched_getcpu()), &one_cpu);
   CHECK_EQ(sched_setaffinity(0, sizeof one_cpu, &one_cpu), 0);
   for (int round = 0; round < 10; ++round) {
     Service service;
-    const Descriptor input(eventfd(0, EFD_NONBLOCK));
-    auto watch = Watch::create(service.executor, input.get(), [&] {
+    const Fd input(eventfd(0, EFD_NONBLOCK));
+    auto watch = FdHandler::create(service.executor, input.get(), [&] {
       clear_event(input);
       service.signal.raise();
       std::this_thread::sleep_for(10ms);
@@ -190,15 +190,15 @@ Test(reactor, stops_when_told_to_in_the_middle_of_a_batch) {
     raise_event(input);
     timer.arm(1h);
     service.signal.await();
-    service.reactor.stop();
+    service.async_thread.stop();
   }
 }
 
-Test(reactor, calls_a_watch_for_as_long_as_there_is_input) {
+Test(async_thread, calls_a_watch_for_as_long_as_there_is_input) {
   Service service;
-  const Descriptor input(eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE));
+  const Fd input(eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE));
   int calls = 0;
-  auto watch = Watch::create(service.executor, input.get(), [&] {
+  auto watch = FdHandler::create(service.executor, input.get(), [&] {
     ++calls;
     clear_event(input);
     service.signal.raise();
@@ -207,7 +207,7 @@ Test(reactor, calls_a_watch_for_as_long_as_there_is_input) {
   CHECK_EQ(eventfd_write(input.get(), 3), 0);
   for (int i = 0; i < 3; ++i) service.signal.await();
   service.settle();
-  CHECK_EQ(Watch::create(service.executor, -1, [] {}).error(), -EBADF);
-  service.reactor.stop();
+  CHECK_EQ(FdHandler::create(service.executor, -1, [] {}).error(), -EBADF);
+  service.async_thread.stop();
   CHECK_EQ(calls, 3);
 }

@@ -1,5 +1,5 @@
 // Settings, as people type them.
-#include "base/settings.hpp"
+#include "util/settings.hpp"
 
 #include <criterion/criterion.h>
 

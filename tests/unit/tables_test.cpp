@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <map>
 
-#include "link/qp_table.hpp"
-#include "memory/region.hpp"
-#include "protocol/address_table.hpp"
+#include "mr/mr_map.hpp"
+#include "rdm/address_table.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
 #include "unit/heap.hpp"
+#include "verbs/qp_table.hpp"
 
 using namespace lazyverbs;
 using namespace support;
@@ -167,7 +167,7 @@ Test(region, keys_carry_their_access_and_show_a_flipped_bit) {
 Test(region, resolves_only_ranges_wholly_inside) {
   constexpr uint64_t kKey = region_key::make(7, FI_REMOTE_READ);
   constexpr uint64_t kSize = 100;
-  RegionTable table;
+  MrMap table;
   for (const uint64_t base : {uint64_t{4096}, UINT64_MAX - kSize}) {
     table.insert(kKey, reinterpret_cast<void*>(base), kSize);
     // From the base, or as sizes, some of these wrap around to land inside.

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "link/rc/handshake.hpp"
-#include "protocol/packet.hpp"
+#include "rdm/packet.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
+#include "transport/rc/handshake.hpp"
 
 using namespace lazyverbs;
 using namespace support;
@@ -50,19 +50,20 @@ Buffer mutate(const Buffer& good, Random& random) {
 }  // namespace
 
 Test(packet, is_written_as_specified) {
-  const Label label{kTag, kData, FI_TAGGED | FI_REMOTE_CQ_DATA};
-  Preamble offer(PacketType::Offer, label, 0x01020304, Header::kWantsAck);
-  offer.append(OfferBody{0x3132333435363738, {0x4142434445464748, 0x51525354, 0x61626364}});
+  const Envelope envelope{kTag, kData, FI_TAGGED | FI_REMOTE_CQ_DATA};
+  PackedHeader offer(PacketType::Rts, envelope, 0x01020304, Header::kWantsAck);
+  offer.append(RtsBody{0x3132333435363738, {0x4142434445464748, 0x51525354, 0x61626364}});
   CHECK(same(offer.bytes(), from_hex(kOffer)));
-  CHECK(same(Preamble(PacketType::Message, {0, kData, FI_MSG}).bytes(),
+  CHECK(same(PackedHeader(PacketType::EagerOnly, {0, kData, FI_MSG}).bytes(),
              from_hex("01 00 0000 00000000 0000000000000000")));
-  CHECK(same(Preamble(PacketType::Start, {kTag, 0, FI_TAGGED}, 0x10000).bytes(),
+  CHECK(same(PackedHeader(PacketType::EagerFirst, {kTag, 0, FI_TAGGED}, 0x10000).bytes(),
              from_hex("02 01 0000 00000100 1817161514131211")));
 
   using enum PacketType;
   int number = 0;
-  for (const PacketType type : {Message, Start, More, Offer, Pull, Grant, Data, Release, Done, Ack,
-                                Throttle, Written, Atomic, Result, Loan}) {
+  for (const PacketType type :
+       {EagerOnly, EagerFirst, EagerMiddle, Rts, Cts, RndvFrag, RndvData, RndvAck, Ats, Ack,
+        FlowControl, Written, Atomic, Result, EagerCma}) {
     CHECK_EQ(type, ++number);
   }
 }
@@ -70,18 +71,18 @@ Test(packet, is_written_as_specified) {
 Test(packet, is_read_as_specified) {
   const Buffer bytes = from_hex(kOffer);
   Packet packet = Packet::parse(bytes).value_or(Packet());
-  CHECK(packet.header.type == PacketType::Offer && packet.has(Header::kWantsAck));
+  CHECK(packet.header.type == PacketType::Rts && packet.has(Header::kWantsAck));
   CHECK_EQ(packet.header.id, 0x01020304);
-  CHECK(packet.label().tag == kTag && packet.label().data == kData);
-  CHECK_EQ(packet.label().flags, FI_TAGGED | FI_REMOTE_CQ_DATA);
-  OfferBody body;
+  CHECK(packet.envelope().tag == kTag && packet.envelope().data == kData);
+  CHECK_EQ(packet.envelope().flags, FI_TAGGED | FI_REMOTE_CQ_DATA);
+  RtsBody body;
   CHECK(packet.take(body) && packet.body.empty() && !packet.take(body));
   CHECK(body.size == 0x3132333435363738 && body.first.address == 0x4142434445464748);
   CHECK(body.first.key == 0x51525354 && body.first.size == 0x61626364);
 
   const Buffer untagged = from_hex("01 00 0000 00000000 1817161514131211 ff");
   packet = Packet::parse(untagged).value_or(Packet());
-  CHECK(packet.label().tag == 0 && packet.label().flags == FI_MSG && packet.body.size() == 1);
+  CHECK(packet.envelope().tag == 0 && packet.envelope().flags == FI_MSG && packet.body.size() == 1);
 }
 
 Test(packet, is_refused_if_cut_or_damaged) {
@@ -91,13 +92,13 @@ Test(packet, is_refused_if_cut_or_damaged) {
   for (int round = 0; round < 20000; ++round) {
     const Buffer bytes = mutate(good, random);
     const auto at = [&](size_t i) { return i < bytes.size() ? static_cast<int>(bytes[i]) : 0; };
-    const size_t preamble = (at(1) & 2) != 0 ? 24 : 16;
+    const size_t header = (at(1) & 2) != 0 ? 24 : 16;
     const auto packet = Packet::parse(bytes);
-    CHECK_EQ(packet.has_value(), bytes.size() >= preamble && at(1) < 8 && at(2) + at(3) == 0);
+    CHECK_EQ(packet.has_value(), bytes.size() >= header && at(1) < 8 && at(2) + at(3) == 0);
     if (!packet) continue;
     ++accepted;
     CHECK(same(bytes_of(packet->header), Bytes(bytes).first(16)));
-    CHECK(same(packet->body, Bytes(bytes).subspan(preamble)));
+    CHECK(same(packet->body, Bytes(bytes).subspan(header)));
   }
   CHECK(accepted > 1000);
 }

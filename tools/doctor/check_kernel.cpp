@@ -2,18 +2,18 @@
 
 #include <stdexcept>
 
-#include "base/log.hpp"
-#include "link/shm/peer_memory.hpp"
-#include "memory/change_log.hpp"
+#include "mr/uffd_monitor.hpp"
 #include "tools/doctor/checks.hpp"
 #include "tools/doctor/child.hpp"
+#include "transport/shm/cma.hpp"
+#include "util/log.hpp"
 
 namespace lazyverbs::doctor {
 namespace {
 
 void check_userfaultfd(Report& report) {
   const Outcome outcome = run_in_child([&] {
-    ChangeLog log;
+    UffdMonitor log;
     if (const int error = log.start()) throw std::runtime_error(describe(error));
     // The kernel says so only where it has RDMA.
     if (!report.adapters.empty() && ibv_is_fork_initialized() != IBV_FORK_UNNEEDED) {
@@ -31,11 +31,11 @@ void check_userfaultfd(Report& report) {
 
 // A child reads its parent, because Yama allows the reverse even where it keeps ranks apart.
 void check_cross_process_copy(Report& report) {
-  shm::allow_pulls();
+  shm::allow_cma();
   const uint64_t original = 1;
   const Outcome outcome = run_in_child([&] {
     std::array<std::byte, sizeof original> copy{};
-    if (const int error = shm::pull(getppid(), reinterpret_cast<uintptr_t>(&original), copy)) {
+    if (const int error = shm::cma_read(getppid(), reinterpret_cast<uintptr_t>(&original), copy)) {
       throw std::runtime_error(describe(error));
     }
     return std::string();

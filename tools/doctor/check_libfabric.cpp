@@ -7,10 +7,10 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "device/handles.hpp"
 #include "tools/doctor/checks.hpp"
 #include "tools/doctor/child.hpp"
 #include "tools/doctor/text.hpp"
+#include "verbs/handles.hpp"
 
 namespace lazyverbs::doctor {
 namespace {

@@ -1,9 +1,9 @@
 #include <sys/resource.h>
 
-#include "base/limits.hpp"
-#include "device/cgroups.hpp"
 #include "tools/doctor/checks.hpp"
 #include "tools/doctor/text.hpp"
+#include "util/limits.hpp"
+#include "verbs/cgroups.hpp"
 
 namespace lazyverbs::doctor {
 namespace {

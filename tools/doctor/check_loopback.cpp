@@ -28,7 +28,8 @@ std::string move_data_through(const Port& port) {
     bytes += 2 * size;
   }
   const fi_lazyverbs_link link = port.node_local ? FI_LAZYVERBS_LINK_SHM : FI_LAZYVERBS_LINK_VERBS;
-  if (pair.bytes_sent_over(link) < bytes) throw std::runtime_error("the data took another link");
+  if (pair.bytes_sent_over(link) < bytes)
+    throw std::runtime_error("the data took another transport");
   return std::to_string(bytes);
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "device/network.hpp"
-#include "device/sysfs.hpp"
 #include "tools/doctor/checks.hpp"
+#include "verbs/network.hpp"
+#include "verbs/sysfs.hpp"
 
 namespace lazyverbs::doctor {
 namespace {

@@ -1,8 +1,8 @@
 // Each adds its findings to a report in which the adapters have been surveyed.
 #pragma once
 
-#include "base/settings.hpp"
 #include "tools/doctor/report.hpp"
+#include "util/settings.hpp"
 
 namespace lazyverbs::doctor {
 

@@ -9,14 +9,14 @@
 #include <cstring>
 #include <system_error>
 
-#include "base/descriptor.hpp"
+#include "util/fd.hpp"
 
 namespace lazyverbs::doctor {
 namespace {
 
 constexpr int kProbeSeconds = 30;
 
-[[noreturn]] void be_the_child(const std::function<std::string()>& probe, const Descriptor& out) {
+[[noreturn]] void be_the_child(const std::function<std::string()>& probe, const Fd& out) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // Whatever a library prints must stay out of the report.
   dup2(STDERR_FILENO, STDOUT_FILENO);
@@ -31,7 +31,7 @@ constexpr int kProbeSeconds = 30;
 }
 
 // False if the writer falls silent without ending.
-bool read_to_end(const Descriptor& in, std::string& text) {
+bool read_to_end(const Fd& in, std::string& text) {
   std::array<char, 4096> buffer{};
   pollfd readable{in.get(), POLLIN, 0};
   while (poll(&readable, 1, kProbeSeconds * 1000) > 0) {
@@ -51,8 +51,8 @@ Outcome run_in_child(const std::function<std::string()>& probe) {
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
   }
-  const Descriptor in(ends[0]);
-  Descriptor out(ends[1]);
+  const Fd in(ends[0]);
+  Fd out(ends[1]);
   const pid_t child = fork();
   if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot fork");
   if (child == 0) be_the_child(probe, out);

@@ -8,8 +8,8 @@
 #include <random>
 #include <stdexcept>
 
-#include "base/address.hpp"
-#include "base/log.hpp"
+#include "util/address.hpp"
+#include "util/log.hpp"
 
 namespace lazyverbs::doctor {
 namespace {

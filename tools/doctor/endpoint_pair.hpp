@@ -7,7 +7,7 @@
 #include <array>
 #include <string>
 
-#include "device/handles.hpp"
+#include "verbs/handles.hpp"
 
 namespace lazyverbs::doctor {
 

@@ -3,10 +3,10 @@
 #include <span>
 #include <stdexcept>
 
-#include "base/version.hpp"
 #include "tools/doctor/checks.hpp"
 #include "tools/doctor/output.hpp"
 #include "tools/doctor/survey.hpp"
+#include "util/version.hpp"
 
 namespace lazyverbs::doctor {
 namespace {
@@ -64,7 +64,7 @@ Settings check_settings(Report& report) {
   }
   if (chosen.selects_no_device() && !chosen.shared_memory) {
     report.add(Severity::Error, "setting",
-               "FI_LAZYVERBS_DEVICES=none and FI_LAZYVERBS_SHM=0 leave no link", "unset one");
+               "FI_LAZYVERBS_DEVICES=none and FI_LAZYVERBS_SHM=0 leave no transport", "unset one");
   }
   return chosen;
 }

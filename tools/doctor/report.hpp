@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "device/inventory.hpp"
+#include "verbs/inventory.hpp"
 
 namespace lazyverbs::doctor {
 

@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "device/sysfs.hpp"
 #include "tools/doctor/text.hpp"
+#include "verbs/sysfs.hpp"
 
 namespace lazyverbs::doctor {
 namespace {

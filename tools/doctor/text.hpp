@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
-#include "base/files.hpp"
+#include "util/files.hpp"
 
 namespace lazyverbs::doctor {
 

@@ -6,9 +6,9 @@
 #include <chrono>
 #include <cstdint>
 
-#include "base/address.hpp"
-#include "base/bytes.hpp"
-#include "base/log.hpp"
+#include "util/address.hpp"
+#include "util/bytes.hpp"
+#include "util/log.hpp"
 
 namespace lazyverbs {
 

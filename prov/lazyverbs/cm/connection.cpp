@@ -1,5 +1,5 @@
 #include "cm/connection.hpp"
-#include "base/random.hpp"
+#include "util/random.hpp"
 
 #include <algorithm>
 
@@ -37,7 +37,7 @@ AllocRef Connection::adopt(const Executor& executor, ConnectionOwner& owner) {
     const QueueRef while_in_callback = enqueue();
     on_timer(Clock::now());
   });
-  gate_ = executor.gate;
+  lock_ = executor.lock;
   owner_ = &owner;
   return AllocRef(*this);
 }
@@ -55,7 +55,7 @@ void Connection::acquire(RefKind kind) {
 void Connection::release(RefKind kind) {
   if (--counts_[static_cast<size_t>(kind)] == 0) {
     if (kind == RefKind::Qp) qp_ = nullptr;
-    if (kind == RefKind::Alloc || (kind == RefKind::Queue && !gate_)) destroy();
+    if (kind == RefKind::Alloc || (kind == RefKind::Queue && !lock_)) destroy();
   }
   if (--total_references_ == 0) delete this;
 }
@@ -93,7 +93,7 @@ int Connection::connect(const Address& local, const Address& remote, Bytes data,
 }
 
 int Connection::accept(Bytes data, Clock::duration timeout) {
-  if (state_ != State::Requested || qp_ == nullptr || !gate_) return -FI_EOPBADSTATE;
+  if (state_ != State::Requested || qp_ == nullptr || !lock_) return -FI_EOPBADSTATE;
   attempt_->data = PrivateData(data);
   const int error = id_->accept(*qp_, attempt_->data.bytes());
   if (error != 0 && !is_transient(error)) {
@@ -130,12 +130,12 @@ void Connection::notice_traffic() {
 }
 
 void Connection::deliver(const CmEvent& event) {
-  const Gate::Hold hold(*gate_);
+  const BiasedLock::Guard guard(*lock_);
   handle(event);
 }
 
 void Connection::deliver_request(QueueRef request) {
-  const Gate::Hold hold(*gate_);
+  const BiasedLock::Guard guard(*lock_);
   if (state_ == State::Listening) owner_->on_request(std::move(request));
 }
 

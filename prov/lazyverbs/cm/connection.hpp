@@ -3,9 +3,9 @@
 #include <atomic>
 #include <memory>
 
-#include "base/reactor.hpp"
-#include "cm/census.hpp"
 #include "cm/cm_id.hpp"
+#include "cm/connection_list.hpp"
+#include "util/async_thread.hpp"
 
 namespace lazyverbs {
 
@@ -50,7 +50,7 @@ using AllocRef = ConnectionRef<RefKind::Alloc>;
 using QpRef = ConnectionRef<RefKind::Qp>;
 using QueueRef = ConnectionRef<RefKind::Queue>;
 
-// Called on the service thread, under the owner's gate. Any call may drop the owner's references.
+// Called on the async thread, under the owner's lock. Any call may drop the owner's references.
 class ConnectionOwner {
  public:
   virtual void on_request(QueueRef /*request*/) {}
@@ -69,9 +69,9 @@ inline constexpr std::chrono::milliseconds kWaitForRefusedPeer{500};
 
 // A listener, a pending request, or either side of a connection.
 //
-// Its state belongs to the owner's gate; an unadopted request gets no events, and belongs to
+// Its state belongs to the owner's lock; an unadopted request gets no events, and belongs to
 // whoever holds it. The memory goes with the last reference of any kind, on any thread.
-class Connection : public Census::Member {
+class Connection : public ConnectionList::Member {
  public:
   enum class State : uint8_t {
     Idle,
@@ -123,7 +123,7 @@ class Connection : public Census::Member {
   Clock::duration time_in_line() const { return attempt_->time_in_line; }
   void set_time_in_line(Clock::duration time) { attempt_->time_in_line = time; }
 
-  // Each takes the owner's gate. The caller holds a queue reference.
+  // Each takes the owner's lock. The caller holds a queue reference.
   void deliver(const CmEvent& event);
   void deliver_request(QueueRef request);
   // The timer's callback: the deadline has passed, or a pause between retries is over.
@@ -180,10 +180,10 @@ class Connection : public Census::Member {
   // There are never more than a few, and every peer pays for these bytes.
   std::array<std::atomic<uint16_t>, 3> counts_{};
   std::atomic<uint16_t> total_references_ = 0;
-  // Atomic only for the census.
+  // Atomic only for the list.
   std::atomic<State> state_;
   // Set once, before the id can have an event.
-  std::shared_ptr<Gate> gate_;
+  std::shared_ptr<BiasedLock> lock_;
   ConnectionOwner* owner_ = nullptr;
   const QueuePair* qp_ = nullptr;
   std::unique_ptr<CmId> id_;

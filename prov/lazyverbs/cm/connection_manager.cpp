@@ -1,9 +1,9 @@
 #include "cm/connection_manager.hpp"
 
-#include "base/log.hpp"
-#include "base/random.hpp"
-#include "base/settings.hpp"
 #include "cm/rdmacm_id.hpp"
+#include "util/log.hpp"
+#include "util/random.hpp"
+#include "util/settings.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -63,17 +63,18 @@ int bind_within_range(Connection& listener, const Address& address) {
   return -FI_EADDRINUSE;
 }
 
-ConnectionManager::ConnectionManager(Reactor& reactor)
-    : reactor_(reactor), dispatch_gate_(std::make_shared<Gate>(Gate::Callers::Concurrent)) {}
+ConnectionManager::ConnectionManager(AsyncThread& async_thread)
+    : async_thread_(async_thread),
+      dispatch_lock_(std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)) {}
 
 ConnectionManager::~ConnectionManager() {
-  const Gate::Hold hold(*dispatch_gate_);
-  watch_.reset();
+  const BiasedLock::Guard guard(*dispatch_lock_);
+  handler_.reset();
   next_turn_.reset();
 }
 
 int ConnectionManager::open_channel() {
-  if (watch_) return 0;
+  if (handler_) return 0;
   channel_.reset(rdma_create_event_channel());
   if (!channel_) {
     const int error = last_error();
@@ -84,10 +85,12 @@ int ConnectionManager::open_channel() {
     return error;
   }
   if (const int error = make_nonblocking(channel_->fd)) return error;
-  next_turn_ = std::make_unique<Timer>(Executor{reactor_, dispatch_gate_}, [this] { dispatch(); });
-  auto watch = Watch::create({reactor_, dispatch_gate_}, channel_->fd, [this] { dispatch(); });
+  next_turn_ =
+      std::make_unique<Timer>(Executor{async_thread_, dispatch_lock_}, [this] { dispatch(); });
+  auto watch =
+      FdHandler::create({async_thread_, dispatch_lock_}, channel_->fd, [this] { dispatch(); });
   if (!watch) return watch.error();
-  watch_ = watch.take();
+  handler_ = watch.take();
   return 0;
 }
 
@@ -95,9 +98,9 @@ Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionO
                                            rdma_port_space space) {
   const DeferCancellation defer;
   AllocRef connection = Connection::create(executor, owner);
-  connection->join(census_);
+  connection->join(connections_);
   auto id = std::make_unique<RdmacmId>(shared_);
-  const std::lock_guard lock(shared_.mutex);
+  const std::lock_guard guard(shared_.mutex);
   if (const int error = open_channel()) return Failure{error};
   rdma_cm_id* raw = nullptr;
   if (rdma_create_id(channel_.get(), &raw, nullptr, space) != 0) {
@@ -137,7 +140,7 @@ bool ConnectionManager::take_event() {
   std::unique_ptr<RdmacmId> request_id;
   Owned<rdma_cm_id, rdma_destroy_id> unclaimed_id;
 
-  const std::lock_guard lock(shared_.mutex);
+  const std::lock_guard guard(shared_.mutex);
   rdma_cm_event* raw = nullptr;
   if (rdma_get_cm_event(channel_.get(), &raw) != 0) return false;
   const Owned<rdma_cm_event, rdma_ack_cm_event> acknowledge(raw);
@@ -153,7 +156,7 @@ bool ConnectionManager::take_event() {
     event.target = static_cast<Connection*>(raw->listen_id->context)->enqueue();
     request_id = std::make_unique<RdmacmId>(shared_);
     event.request = Connection::create_request(event.data.bytes());
-    event.request->join(census_);
+    event.request->join(connections_);
     request_id->take(unclaimed_id.release(), *event.request, &parameters);
     event.request->attach(std::move(request_id));
   } else if (raw->id->context != nullptr) {

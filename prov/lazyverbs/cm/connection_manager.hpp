@@ -8,7 +8,7 @@
 
 #include "cm/connection.hpp"
 #include "cm/rdmacm_id.hpp"
-#include "device/handles.hpp"
+#include "verbs/handles.hpp"
 
 namespace lazyverbs {
 
@@ -18,7 +18,7 @@ class ConnectionManager : Immovable {
   // The kernel's default limit.
   static constexpr int kBacklog = 1024;
 
-  explicit ConnectionManager(Reactor& reactor);
+  explicit ConnectionManager(AsyncThread& async_thread);
   ~ConnectionManager();
 
   // An idle connection. This opens no device.
@@ -28,7 +28,7 @@ class ConnectionManager : Immovable {
   Result<AllocRef> listen(const Executor& executor, ConnectionOwner& owner, const Address& local,
                           int backlog, rdma_port_space space = RDMA_PS_TCP);
 
-  Census& census() { return census_; }
+  ConnectionList& connections() { return connections_; }
 
  private:
   // One that has been taken from the kernel, and is still to be delivered.
@@ -44,14 +44,14 @@ class ConnectionManager : Immovable {
   bool take_event();
   void dispatch();
 
-  Reactor& reactor_;
-  Census census_;
+  AsyncThread& async_thread_;
+  ConnectionList connections_;
   ChannelState shared_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
-  std::shared_ptr<Gate> dispatch_gate_;
+  std::shared_ptr<BiasedLock> dispatch_lock_;
   std::list<Event> events_;
   std::unique_ptr<Timer> next_turn_;
-  std::unique_ptr<Watch> watch_;
+  std::unique_ptr<FdHandler> handler_;
 };
 
 // An address without a port gets one from FI_LAZYVERBS_PORT_RANGE, or else from the kernel.

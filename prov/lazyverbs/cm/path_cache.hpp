@@ -5,8 +5,8 @@
 #include <map>
 #include <tuple>
 
-#include "base/address.hpp"
-#include "base/reactor.hpp"
+#include "util/address.hpp"
+#include "util/async_thread.hpp"
 
 namespace lazyverbs {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/settings.hpp"
-#include "device/inventory.hpp"
-#include "device/queue_pair.hpp"
+#include "util/settings.hpp"
+#include "verbs/inventory.hpp"
+#include "verbs/queue_pair.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -21,7 +21,7 @@ uint8_t at_most(uint8_t value, int limit) {
 RdmacmId::~RdmacmId() {
   if (id_ == nullptr) return;
   const DeferCancellation defer;
-  const std::lock_guard lock(channel_.mutex);
+  const std::lock_guard guard(channel_.mutex);
   rdma_destroy_id(id_);
 }
 
@@ -176,17 +176,17 @@ void RdmacmId::disconnect() {
 }
 
 Address RdmacmId::local_address() const {
-  const std::lock_guard lock(channel_.mutex);
+  const std::lock_guard guard(channel_.mutex);
   return Address::parse(rdma_get_local_addr(id_)).value_or(Address());
 }
 
 Address RdmacmId::remote_address() const {
-  const std::lock_guard lock(channel_.mutex);
+  const std::lock_guard guard(channel_.mutex);
   return Address::parse(rdma_get_peer_addr(id_)).value_or(Address());
 }
 
 bool RdmacmId::is_on(const Port& port) const {
-  const std::lock_guard lock(channel_.mutex);
+  const std::lock_guard guard(channel_.mutex);
   return id_->verbs != nullptr && DeviceId::of(id_->verbs->device) == port.device &&
          id_->port_num == port.number;
 }

@@ -4,10 +4,10 @@
 
 #include <mutex>
 
-#include "base/cancellation.hpp"
-#include "base/result.hpp"
 #include "cm/cm_id.hpp"
 #include "cm/path_cache.hpp"
+#include "util/cancellation.hpp"
+#include "util/result.hpp"
 
 namespace lazyverbs {
 
@@ -16,7 +16,7 @@ class Connection;
 // What the ids of one event channel share.
 struct ChannelState {
   // Taking an event reads and changes its id, so this covers every call on the channel's ids. It
-  // nests inside the owners' gates.
+  // nests inside the owners' locks.
   std::mutex mutex;
   PathCache paths;
 };
@@ -51,7 +51,7 @@ class RdmacmId final : public CmId {
   template <class Call>
   int locked(Call call) {
     const DeferCancellation defer;
-    const std::lock_guard lock(channel_.mutex);
+    const std::lock_guard guard(channel_.mutex);
     return call() == 0 ? 0 : last_error();
   }
 

@@ -139,13 +139,13 @@ Test(shm_borrowing, a_peer_gets_only_what_it_was_given) {
   Node node(with_rma());
   Region unreadable(node, 8, FI_REMOTE_WRITE);
   RawPeer peer(node);
-  peer.own_post().can_pull = 1;
+  peer.own_ctl().can_cma = 1;
   const Send lent(node, peer.index(), {.size = kLentSize, .tag = 1});
   uint64_t address = 0;
-  peer.take(Record::Loan).copy(reinterpret_cast<char*>(&address), sizeof address, 16);
-  const auto borrow = [&](const Request& request) {
-    peer.put(Record::Borrow, pack(request));
-    return peer.take(Record::Borrowed);
+  peer.take(Record::CmaPacket).copy(reinterpret_cast<char*>(&address), sizeof address, 16);
+  const auto borrow = [&](const RmaRecord& request) {
+    peer.put(Record::CopyRequest, pack(request));
+    return peer.take(Record::CopyData);
   };
   CHECK(borrow({address, 0, 100}) == pattern(lent.message().seed, kLentSize).substr(0, 100));
   CHECK_EQ(borrow({address - 1, 0, 8}), "");

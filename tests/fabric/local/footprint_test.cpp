@@ -1,4 +1,5 @@
-// An endpoint's share of shared memory: its bell and pulse, and half of each connection's segment.
+// An endpoint's share of shared memory: its doorbell and liveness word, and half of each
+// connection's segment.
 #include <criterion/criterion.h>
 
 #include "support/peer_process.hpp"

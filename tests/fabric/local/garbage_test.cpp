@@ -23,7 +23,7 @@ struct Victim {
     region.expect();
   }
 
-  Request request(size_t offset, size_t size) {
+  RmaRecord request(size_t offset, size_t size) {
     const fi_rma_iov start = region.piece(0, 0).remote;
     return {start.addr + offset, start.key, size};
   }
@@ -44,7 +44,7 @@ struct BadRecord {
 bool put_random_request(Victim& victim, RawPeer& peer, Random& random) {
   const size_t size = 1 + random.below(100);
   const size_t offset = random.one_in(2) ? random.below(400) - 20 : kRegionSize - random.below(400);
-  Request request = victim.request(offset, size);
+  RmaRecord request = victim.request(offset, size);
   const bool has_wrong_key = random.one_in(20);
   if (has_wrong_key) request.key ^= uint64_t{1} << random.below(64);
   const bool is_allowed = !has_wrong_key && offset <= kRegionSize - size;
@@ -87,12 +87,12 @@ Test(shm_garbage, a_bad_record_is_the_last_that_is_read) {
       {"a packet larger than the ring", Record::Packet, "", 0xffffff},
       {"half a header", Record::Packet, "12345678"},
       {"an unknown packet", Record::Packet, pack(Header{.type = Type{99}})},
-      {"an empty loan", Record::Loan, ""},
-      {"a loan from nowhere", Record::Loan,
-       pack(Header{.type = Type::Loan, .flags = wire::kTagged, .id = 100}, uint64_t{0})},
-      {"a borrowing larger than a record", Record::Borrow, pack(victim.request(0, 8193))},
-      {"half a borrowing", Record::Borrow, eight.substr(0, 16)},
-      {"bytes that nobody borrowed", Record::Borrowed, "12345678"},
+      {"an empty loan", Record::CmaPacket, ""},
+      {"a loan from nowhere", Record::CmaPacket,
+       pack(Header{.type = Type::EagerCma, .flags = wire::kTagged, .id = 100}, uint64_t{0})},
+      {"a borrowing larger than a record", Record::CopyRequest, pack(victim.request(0, 8193))},
+      {"half a borrowing", Record::CopyRequest, eight.substr(0, 16)},
+      {"bytes that nobody borrowed", Record::CopyData, "12345678"},
       {"an unknown kind", Record{10}, eight},
       {"the last kind", Record{255}, eight},
       {"a write too large", Record::Write, eight, kLargestRecord + 1},
@@ -126,14 +126,14 @@ Test(shm_garbage, random_records) {
     Random random(seed);
     RawPeer peer(victim.node);
     for (int i = 0; i < 4; ++i) {
-      constexpr size_t kSizes[] = {0, sizeof(uint32_t), sizeof(Request), 200};
+      constexpr size_t kSizes[] = {0, sizeof(uint32_t), sizeof(RmaRecord), 200};
       const std::string body = pattern(random.next(), kSizes[random.below(std::size(kSizes))]);
       peer.put(static_cast<Record>(random.below(11)), body,
                random.one_in(4) ? random.below(2 * kLargestRecord) : body.size());
     }
     // They may all be harmless. The node reads them before it lets go.
     peer.hang_up();
-    wait_until("the node to let go", [&] { return peer.nodes_post().closed == 1; });
+    wait_until("the node to let go", [&] { return peer.nodes_ctl().closed == 1; });
     victim.expect_unharmed();
   }
 }
@@ -148,7 +148,7 @@ Test(shm_garbage, random_requests_reach_only_the_region) {
     uint64_t requests = 1;
     while (put_random_request(victim, peer, random)) ++requests;
     peer.expect_cut_off();
-    CHECK_EQ(peer.nodes_post().refused.load(), requests);
+    CHECK_EQ(peer.nodes_ctl().refused.load(), requests);
     victim.expect_unharmed();
   }
 }
@@ -159,7 +159,7 @@ Test(shm_garbage, a_position_that_cannot_be_fails_the_sends) {
   for (const uint64_t position : {uint64_t{20000}, uint64_t{1} << 32U, ~uint64_t{0}}) {
     const Note note("position", position);
     const RawPeer peer(victim.node);
-    peer.own_post().read = position;
+    peer.own_ctl().read = position;
     const std::list<Send> sends = overfill(victim.node, peer);
     peer.expect_cut_off();
     expect_the_last_to_fail(victim.node, sends);
@@ -175,9 +175,9 @@ Test(shm_garbage, random_posts) {
     Random random(seed);
     RawPeer peer(victim.node);
     const Read read(victim.node, peer.index(), Piece{victim.region.piece(0, 100).remote});
-    for (Post* post : {&peer.own_post(), &peer.nodes_post()}) {
-      for (auto* flag : {&post->closed, &post->polling, &post->unattended, &post->can_pull,
-                         &post->room_wanted}) {
+    for (FifoCtl* post : {&peer.own_ctl(), &peer.nodes_ctl()}) {
+      for (auto* flag :
+           {&post->closed, &post->polling, &post->unattended, &post->can_cma, &post->room_wanted}) {
         if (random.one_in(3)) *flag = static_cast<uint32_t>(random.next());
       }
       for (auto* word : {&post->refused, &post->own_address, &post->read}) {
@@ -229,7 +229,7 @@ Test(shm_garbage, no_peer_can_make_us_copy_across_when_that_is_off) {
   set_setting("FI_LAZYVERBS_CMA", "0");
   Victim victim;
   RawPeer peer(victim.node);
-  Request fetch = victim.request(0, 8);
+  RmaRecord fetch = victim.request(0, 8);
   fetch.source = reinterpret_cast<uintptr_t>("12345678");
   peer.put(Record::Fetch, pack(fetch));
   peer.expect_cut_off();

@@ -1,4 +1,4 @@
-// Bad greetings and bad files cost only their connection.
+// Bad connection messages and bad files cost only their connection.
 #include <criterion/criterion.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -14,12 +14,12 @@ using namespace support;
 namespace {
 
 struct Draft {
-  Greeting greeting;
-  Files files = pulse_and_bell();
-  size_t size = sizeof greeting;
+  ConnMsg msg;
+  Files files = liveness_and_doorbell();
+  size_t size = sizeof msg;
 
   void send(const RawSocket& socket) const {
-    std::string bytes = pack(greeting);
+    std::string bytes = pack(msg);
     bytes.resize(size);
     socket.send(bytes, files);
   }
@@ -41,21 +41,21 @@ constexpr Flaw kFlawsOfAnyGreeting[] = {
     {"3 bytes", [](Draft& draft) { draft.size = 3; }},
     {"a byte short", [](Draft& draft) { --draft.size; }},
     {"a byte too many", [](Draft& draft) { ++draft.size; }},
-    {"another magic", [](Draft& draft) { ++draft.greeting.magic; }},
-    {"another version", [](Draft& draft) { ++draft.greeting.version; }},
-    {"the proof of some key", [](Draft& draft) { ++draft.greeting.proof; }},
-    {"a nudge", [](Draft& draft) { draft.greeting.kind = Say::Nudge; }},
-    {"an unknown kind", [](Draft& draft) { draft.greeting.kind = Say{200}; }},
+    {"another magic", [](Draft& draft) { ++draft.msg.magic; }},
+    {"another version", [](Draft& draft) { ++draft.msg.version; }},
+    {"the proof of some key", [](Draft& draft) { ++draft.msg.proof; }},
+    {"a nudge", [](Draft& draft) { draft.msg.kind = MsgKind::Wakeup; }},
+    {"an unknown kind", [](Draft& draft) { draft.msg.kind = MsgKind{200}; }},
 };
 
 constexpr Flaw kFlawsOfARingSize[] = {
-    {"no ring", [](Draft& draft) { draft.greeting.ring_size = 0; }},
-    {"too small a ring", [](Draft& draft) { draft.greeting.ring_size = 4096; }},
-    {"an odd ring", [](Draft& draft) { draft.greeting.ring_size += 64; }},
+    {"no ring", [](Draft& draft) { draft.msg.ring_size = 0; }},
+    {"too small a ring", [](Draft& draft) { draft.msg.ring_size = 4096; }},
+    {"an odd ring", [](Draft& draft) { draft.msg.ring_size += 64; }},
 };
 
 constexpr Flaw kFlawsOfFiles[] = {
-    {"a bit past the bell", [](Draft& draft) { draft.greeting.bell_bit = 64; }},
+    {"a bit past the bell", [](Draft& draft) { draft.msg.doorbell_bit = 64; }},
     {"no files", [](Draft& draft) { draft.files.clear(); }},
     {"a file short", [](Draft& draft) { draft.files.pop_back(); }},
     {"an unsealed pulse", [](Draft& draft) { draft.files[0] = File::shared(kMiB, 0); }},
@@ -75,11 +75,11 @@ constexpr Flaw kFlawsOfFiles[] = {
 constexpr Flaw kFlawsOfAWelcome[] = {
     {"an unsealed segment", [](Draft& draft) { draft.files[2] = File::shared(segment_size(), 0); }},
     {"a short segment", [](Draft& draft) { draft.files[2] = File::shared(segment_size() - 1); }},
-    {"rings larger than their file", [](Draft& draft) { draft.greeting.ring_size *= 2; }},
+    {"rings larger than their file", [](Draft& draft) { draft.msg.ring_size *= 2; }},
     {"huge rings",
      [](Draft& draft) {
-       draft.greeting.ring_size = 1U << 30U;
-       draft.files[2] = File::shared(segment_size(draft.greeting.ring_size));
+       draft.msg.ring_size = 1U << 30U;
+       draft.files[2] = File::shared(segment_size(draft.msg.ring_size));
      }},
 };
 
@@ -105,11 +105,11 @@ struct Witness {
 
 void call_with(Node& node, Callback<void(Draft&)> spoil) {
   RawSocket name_holder;
-  Draft hello{.greeting = {.port = name_holder.bind().port()}, .files = {}};
-  spoil(hello);
+  Draft request{.msg = {.port = name_holder.bind().port()}, .files = {}};
+  spoil(request);
   const RawSocket socket;
   socket.connect(node.name());
-  hello.send(socket);
+  request.send(socket);
   socket.expect_end();
 }
 
@@ -117,9 +117,9 @@ void confirm_with(Node& node, Callback<void(Draft&)> spoil) {
   RawSocket name_holder;
   const RawSocket socket;
   socket.connect(node.name());
-  socket.send(pack(Greeting{.port = name_holder.bind().port()}));
-  CHECK_EQ(socket.receive().value_or(Letter()).greeting.kind, Say::Welcome);
-  Draft confirm{.greeting = {.kind = Say::Confirm}};
+  socket.send(pack(ConnMsg{.port = name_holder.bind().port()}));
+  CHECK_EQ(socket.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Reply);
+  Draft confirm{.msg = {.kind = MsgKind::Confirm}};
   spoil(confirm);
   confirm.send(socket);
   socket.expect_end();
@@ -132,13 +132,13 @@ int answer_with(Node& node, Callback<void(Draft&)> spoil) {
   listener.listen();
   const Send send(node, index, {.size = kInlineSize});
   const RawSocket socket = listener.accept();
-  CHECK_EQ(socket.receive().value_or(Letter()).greeting.port, node.name().port());
-  Draft welcome{.greeting = {.kind = Say::Welcome}};
-  welcome.files.push_back(File::shared(segment_size()));
-  spoil(welcome);
-  welcome.send(socket);
-  if (socket.receive().value_or(Letter()).greeting.kind == Say::Confirm) {
-    socket.send(pack(Greeting{.kind = Say::Ready}));
+  CHECK_EQ(socket.receive().value_or(ReceivedMsg()).msg.port, node.name().port());
+  Draft reply{.msg = {.kind = MsgKind::Reply}};
+  reply.files.push_back(File::shared(segment_size()));
+  spoil(reply);
+  reply.send(socket);
+  if (socket.receive().value_or(ReceivedMsg()).msg.kind == MsgKind::Confirm) {
+    socket.send(pack(ConnMsg{.kind = MsgKind::Ready}));
   }
   return node.tx().take(send.context()).error;
 }
@@ -149,10 +149,10 @@ Test(shm_greetings, a_bad_hello_or_confirm_is_refused) {
   require_shared_memory();
   Witness witness;
   Node& node = witness.pair.b;
-  const auto expect_refusals = [&](auto& flaws, decltype(call_with)* greet) {
+  const auto expect_refusals = [&](auto& flaws, decltype(call_with)* send_msg) {
     for (const Flaw& flaw : flaws) {
       const Note note(flaw.name);
-      greet(node, flaw.spoil);
+      send_msg(node, flaw.spoil);
       witness.expect_unharmed();
     }
   };
@@ -160,7 +160,7 @@ Test(shm_greetings, a_bad_hello_or_confirm_is_refused) {
   expect_refusals(kFlawsOfARingSize, call_with);
   expect_refusals(kFlawsOfAnyGreeting, confirm_with);
   expect_refusals(kFlawsOfFiles, confirm_with);
-  call_with(node, [&](Draft& draft) { draft.greeting.port = node.name().port(); });
+  call_with(node, [&](Draft& draft) { draft.msg.port = node.name().port(); });
   const RawPeer sound(node);
 }
 
@@ -169,7 +169,7 @@ Test(shm_greetings, files_that_come_without_bytes_are_closed) {
   Witness witness;
   call_with(witness.pair.b, [](Draft& draft) {
     draft.size = 0;
-    draft.files = pulse_and_bell();
+    draft.files = liveness_and_doorbell();
   });
   witness.expect_unharmed();
 }
@@ -192,11 +192,11 @@ Test(shm_greetings, a_bad_welcome_fails_the_send) {
 Test(shm_greetings, only_nudges_may_follow) {
   require_shared_memory();
   Witness witness;
-  for (const std::string& bytes : {pack(Greeting{}), pack(Greeting{.kind = Say::Confirm}),
+  for (const std::string& bytes : {pack(ConnMsg{}), pack(ConnMsg{.kind = MsgKind::Confirm}),
                                    std::string("hello"), std::string()}) {
     {
       const RawPeer peer(witness.pair.b);
-      peer.socket().send(bytes, pulse_and_bell());
+      peer.socket().send(bytes, liveness_and_doorbell());
       peer.expect_cut_off();
     }
     witness.expect_unharmed();
@@ -212,14 +212,14 @@ Test(shm_greetings, a_caller_that_stalls_holds_up_nobody) {
   RawSocket name_holder;
   const RawSocket unconfirmed;
   unconfirmed.connect(pair.b.name());
-  unconfirmed.send(pack(Greeting{.port = name_holder.bind().port()}));
-  CHECK_EQ(unconfirmed.receive().value_or(Letter()).greeting.kind, Say::Welcome);
+  unconfirmed.send(pack(ConnMsg{.port = name_holder.bind().port()}));
+  CHECK_EQ(unconfirmed.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Reply);
   transfer(pair, {.size = kRendezvousSize});
   silent.expect_end();
   // One that has named itself may only be busy, and is still listened to.
   usleep(500 * 1000);
-  CHECK(unconfirmed.try_send(pack(Greeting{.kind = Say::Confirm})));
-  CHECK_EQ(unconfirmed.receive().value_or(Letter()).greeting.kind, Say::Refused);
+  CHECK(unconfirmed.try_send(pack(ConnMsg{.kind = MsgKind::Confirm})));
+  CHECK_EQ(unconfirmed.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Refused);
 }
 
 Test(shm_greetings, a_caller_that_cannot_use_the_welcome_is_not_taken_for_a_broken_one) {
@@ -229,10 +229,10 @@ Test(shm_greetings, a_caller_that_cannot_use_the_welcome_is_not_taken_for_a_brok
   const Address name = name_holder.bind();
   const RawSocket caller;
   caller.connect(node.name());
-  caller.send(pack(Greeting{.port = name.port()}));
-  CHECK_EQ(caller.receive().value_or(Letter()).greeting.kind, Say::Welcome);
+  caller.send(pack(ConnMsg{.port = name.port()}));
+  CHECK_EQ(caller.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Reply);
   const Send send(node, node.insert(name), {.size = kInlineSize});
-  caller.send(pack(Greeting{.kind = Say::Refused}));
+  caller.send(pack(ConnMsg{.kind = MsgKind::Refused}));
   CHECK_EQ(node.tx().take(send.context()).error, FI_ECONNREFUSED);
 }
 

@@ -11,7 +11,7 @@ using namespace support;
 
 namespace {
 
-constexpr size_t kRingSize = Greeting().ring_size;
+constexpr size_t kRingSize = ConnMsg().ring_size;
 constexpr size_t kWord = sizeof(uint64_t);
 
 size_t span_of(size_t size) { return (kWord + size + 63) / 64 * 64; }
@@ -32,18 +32,18 @@ RawPeer::RawPeer(Node& node) {
   const Address name = name_holder_.bind();
   index_ = node.insert(name);
   socket_.connect(node.name());
-  socket_.send(pack(Greeting{.port = name.port()}));
-  welcome_ = socket_.receive().value_or(Letter());
-  CHECK_EQ(welcome_.greeting.kind, Say::Welcome);
-  CHECK_EQ(welcome_.greeting.ring_size, kRingSize);
-  bell_ = map_file(files().at(1), kWord);
+  socket_.send(pack(ConnMsg{.port = name.port()}));
+  reply_ = socket_.receive().value_or(ReceivedMsg());
+  CHECK_EQ(reply_.msg.kind, MsgKind::Reply);
+  CHECK_EQ(reply_.msg.ring_size, kRingSize);
+  doorbell_ = map_file(files().at(1), kWord);
   segment_ = map_file(files().at(2), segment_size());
-  socket_.send(pack(Greeting{.kind = Say::Confirm}), pulse_and_bell());
-  CHECK_EQ(socket_.receive().value_or(Letter()).greeting.kind, Say::Ready);
+  socket_.send(pack(ConnMsg{.kind = MsgKind::Confirm}), liveness_and_doorbell());
+  CHECK_EQ(socket_.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Ready);
 
   // A message each way shows that what follows is refused for its own sake.
   const Message message{.size = kInlineSize, .tag = 77};
-  const wire::Header header{.type = wire::Type::Message, .flags = wire::kTagged, .value = 77};
+  const wire::Header header{.type = wire::Type::EagerOnly, .flags = wire::kTagged, .value = 77};
   const std::string packet = pack(header) + pattern(message.seed, message.size);
   Send(node, index_, message).expect_done();
   CHECK(take(Record::Packet) == packet);
@@ -53,7 +53,7 @@ RawPeer::RawPeer(Node& node) {
 
 RawPeer::~RawPeer() {
   munmap(segment_, segment_size());
-  munmap(bell_, kWord);
+  munmap(doorbell_, kWord);
 }
 
 std::atomic<uint64_t>& RawPeer::word_at(size_t ring, size_t position) const {
@@ -68,7 +68,7 @@ void RawPeer::put(Record kind, const std::string& body, std::optional<size_t> cl
   word = (written_ + 1) | claimed_size.value_or(body.size()) << 32U |
          static_cast<uint64_t>(kind) << 56U;
   written_ += span_of(body.size());
-  *reinterpret_cast<std::atomic<uint64_t>*>(bell_) |= uint64_t{1} << welcome_.greeting.bell_bit;
+  *reinterpret_cast<std::atomic<uint64_t>*>(doorbell_) |= uint64_t{1} << reply_.msg.doorbell_bit;
 }
 
 std::string RawPeer::take(Record kind) {
@@ -83,7 +83,7 @@ std::string RawPeer::take(Record kind) {
 
 void RawPeer::expect_cut_off() const {
   socket_.expect_end();
-  CHECK_EQ(nodes_post().closed.load(), 1);
+  CHECK_EQ(nodes_ctl().closed.load(), 1);
 }
 
 }  // namespace local

@@ -16,10 +16,10 @@ class RawPeer {
   // In the node's AV.
   [[nodiscard]] fi_addr_t index() const { return index_; }
   [[nodiscard]] const RawSocket& socket() const { return socket_; }
-  // The node's pulse and bell, and the segment.
-  [[nodiscard]] const Files& files() const { return welcome_.files; }
-  [[nodiscard]] Post& nodes_post() const { return reinterpret_cast<Post*>(segment_)[0]; }
-  [[nodiscard]] Post& own_post() const { return reinterpret_cast<Post*>(segment_)[1]; }
+  // The node's liveness word and doorbell, and the segment.
+  [[nodiscard]] const Files& files() const { return reply_.files; }
+  [[nodiscard]] FifoCtl& nodes_ctl() const { return reinterpret_cast<FifoCtl*>(segment_)[0]; }
+  [[nodiscard]] FifoCtl& own_ctl() const { return reinterpret_cast<FifoCtl*>(segment_)[1]; }
 
   // All records together must fit the ring once. The record may claim another size.
   void put(Record kind, const std::string& body, std::optional<size_t> claimed_size = {});
@@ -34,13 +34,13 @@ class RawPeer {
   RawSocket name_holder_;
   RawSocket socket_;
   fi_addr_t index_;
-  Letter welcome_;
+  ReceivedMsg reply_;
   char* segment_ = nullptr;
-  char* bell_ = nullptr;
+  char* doorbell_ = nullptr;
   size_t written_ = 0;
   size_t taken_ = 0;
 };
 
-size_t segment_size(size_t ring_size = Greeting().ring_size);
+size_t segment_size(size_t ring_size = ConnMsg().ring_size);
 
 }  // namespace local

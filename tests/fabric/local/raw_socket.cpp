@@ -27,8 +27,8 @@ int call_with_name(decltype(::connect)* call, int descriptor, const Address& nam
               static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
 }
 
-struct Envelope {
-  Envelope(void* bytes, size_t size) : part{bytes, size} {
+struct MsgHeader {
+  MsgHeader(void* bytes, size_t size) : part{bytes, size} {
     header.msg_iov = &part;
     header.msg_iovlen = 1;
     header.msg_control = control;
@@ -60,7 +60,7 @@ File File::shared(size_t size, int seals) {
   return file;
 }
 
-Files pulse_and_bell() {
+Files liveness_and_doorbell() {
   Files files;
   for (int i = 0; i < 2; ++i) files.push_back(File::shared(static_cast<size_t>(getpagesize())));
   return files;
@@ -101,8 +101,8 @@ void RawSocket::connect(const Address& name) const {
 
 bool RawSocket::try_send(const std::string& bytes, const Files& files) const {
   CHECK_LE(files.size(), kMostFiles);
-  Envelope envelope(const_cast<char*>(bytes.data()), bytes.size());
-  cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  MsgHeader header(const_cast<char*>(bytes.data()), bytes.size());
+  cmsghdr* rights = CMSG_FIRSTHDR(&header.header);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   rights->cmsg_len = CMSG_LEN(files.size() * sizeof(int));
@@ -110,11 +110,11 @@ bool RawSocket::try_send(const std::string& bytes, const Files& files) const {
     const int descriptor = files[i].get();
     std::memcpy(CMSG_DATA(rights) + (i * sizeof(int)), &descriptor, sizeof(int));
   }
-  envelope.header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size() * sizeof(int));
+  header.header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size() * sizeof(int));
   ssize_t sent = 0;
   // Other tests of this user's may have many descriptors in flight.
   wait_until("room for descriptors", [&] {
-    sent = sendmsg(file_.get(), &envelope.header, MSG_NOSIGNAL);
+    sent = sendmsg(file_.get(), &header.header, MSG_NOSIGNAL);
     return sent >= 0 || errno != ETOOMANYREFS;
   });
   if (sent >= 0) return true;
@@ -126,31 +126,31 @@ void RawSocket::send(const std::string& bytes, const Files& files) const {
   CHECK(try_send(bytes, files));
 }
 
-std::optional<Letter> RawSocket::receive() const {
-  Letter letter;
-  Envelope envelope(&letter.greeting, sizeof letter.greeting);
+std::optional<ReceivedMsg> RawSocket::receive() const {
+  ReceivedMsg received;
+  MsgHeader header(&received.msg, sizeof received.msg);
   ssize_t size = 0;
   wait_until("a greeting or the end of a socket", [&] {
-    size = recvmsg(file_.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+    size = recvmsg(file_.get(), &header.header, MSG_CMSG_CLOEXEC);
     return size >= 0 || errno != EAGAIN;
   });
   if (size <= 0) return {};
-  CHECK_EQ(size, sizeof letter.greeting);
-  CHECK_EQ(letter.greeting.magic, Greeting().magic);
-  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  CHECK_EQ(size, sizeof received.msg);
+  CHECK_EQ(received.msg.magic, ConnMsg().magic);
+  const cmsghdr* rights = CMSG_FIRSTHDR(&header.header);
   for (size_t at = 0; rights != nullptr && CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
     int descriptor = -1;
     std::memcpy(&descriptor, CMSG_DATA(rights) + at, sizeof descriptor);
-    letter.files.emplace_back(descriptor);
+    received.files.emplace_back(descriptor);
   }
-  return letter;
+  return received;
 }
 
 void RawSocket::expect_end() const {
-  while (const std::optional<Letter> letter = receive()) {
-    const Say kind = letter->greeting.kind;
-    CHECK(kind == Say::Refused || kind == Say::WrongKey || kind == Say::Nudge);
-    CHECK_EQ(letter->files.size(), 0);
+  while (const std::optional<ReceivedMsg> received = receive()) {
+    const MsgKind kind = received->msg.kind;
+    CHECK(kind == MsgKind::Refused || kind == MsgKind::WrongKey || kind == MsgKind::Wakeup);
+    CHECK_EQ(received->files.size(), 0);
   }
 }
 

@@ -29,11 +29,11 @@ class File {
 
 using Files = std::vector<File>;
 
-// Sound as a pulse and a bell.
-Files pulse_and_bell();
+// Sound as a liveness word and a doorbell.
+Files liveness_and_doorbell();
 
-struct Letter {
-  Greeting greeting;
+struct ReceivedMsg {
+  ConnMsg msg;
   Files files;
 };
 
@@ -51,7 +51,7 @@ class RawSocket {
   [[nodiscard]] bool try_send(const std::string& bytes, const Files& files = {}) const;
   void send(const std::string& bytes, const Files& files = {}) const;
   // Waits. Nothing if the other side has hung up.
-  [[nodiscard]] std::optional<Letter> receive() const;
+  [[nodiscard]] std::optional<ReceivedMsg> receive() const;
   // Waits for the other side to hang up, and fails if it welcomes or confirms first.
   void expect_end() const;
 

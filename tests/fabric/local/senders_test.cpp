@@ -69,13 +69,13 @@ void outlast_a_torn_write(bool kills) {
 
 }  // namespace
 
-Test(shm_senders, more_than_the_bell_has_bits) {
+Test(shm_senders, more_than_the_doorbell_has_bits) {
   require_shared_memory();
   constexpr size_t kSenders = 70;
   constexpr uint64_t kEach = 10;
   Node hub;
   std::list<Node> senders(kSenders);
-  // Each alone, so that no other's bell gets it heard.
+  // Each alone, so that no other's doorbell gets it heard.
   for (int round = 0; round < 2; ++round) {
     for (Node& sender : senders) {
       const Receive receive(hub, {.size = kInlineSize});

@@ -19,7 +19,7 @@ namespace {
 
 const Message kGreeting{.size = kRendezvousSize, .seed = 1};
 
-fi_addr_t greet(Node& node, const Address& peer) {
+fi_addr_t send_msg(Node& node, const Address& peer) {
   const fi_addr_t index = node.insert(peer);
   const Receive receive(node, {.size = kGreeting.size});
   receive.expect(Send(node, index, kGreeting));
@@ -41,7 +41,7 @@ void expect_no_name_left(bool forks) {
   PeerProcess victim([&](Channel& parent) {
     close(holder.get());
     Node node;
-    greet(node, parent.exchange(node.name()));
+    send_msg(node, parent.exchange(node.name()));
     node.set_polling(Polling::Paused);
     if (forks && fork() != 0) pause();
     parent.meet();
@@ -50,7 +50,7 @@ void expect_no_name_left(bool forks) {
   });
   Node node;
   const Address name = victim.exchange(node.name());
-  const fi_addr_t index = greet(node, name);
+  const fi_addr_t index = send_msg(node, name);
   victim.meet();
   CHECK(is_name_taken(name));
   CHECK_EQ(mapped_segments().size(), 1);
@@ -84,7 +84,7 @@ Test(shm_traces, no_file_is_made) {
     parent.meet();
     parent.meet();
     Node node;
-    greet(node, parent.exchange(node.name()));
+    send_msg(node, parent.exchange(node.name()));
     for (;;) pause();
   });
   // The plugin may lie in one of them, so both load it first.
@@ -94,7 +94,7 @@ Test(shm_traces, no_file_is_made) {
   for (const char* path : kDirectories) CHECK_EQ(mount("empty", path, "tmpfs", 0, nullptr), 0);
   victim.meet();
   Node node;
-  greet(node, victim.exchange(node.name()));
+  send_msg(node, victim.exchange(node.name()));
   victim.kill();
   for (const std::string path : kDirectories) {
     CHECK_EQ(find_paths(path + "/*").size() + find_paths(path + "/.[!.]*").size(), 0);

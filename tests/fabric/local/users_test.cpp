@@ -79,7 +79,7 @@ Test(shm_users, nobody_in_a_namespace_does_not_take_a_stranger_for_itself) {
   if (!contained.trade(true)) skip("needs the right to make a user namespace");
   const RawSocket stranger;
   stranger.connect(contained.exchange({}));
-  if (stranger.try_send(pack(Greeting{.port = 1}))) CHECK(!stranger.receive());
+  if (stranger.try_send(pack(ConnMsg{.port = 1}))) CHECK(!stranger.receive());
   contained.meet();
 }
 
@@ -106,15 +106,15 @@ Test(shm_users, another_user_who_calls_our_name_gets_nothing) {
   });
   const Address name = host.exchange({});
   RawSocket name_holder;
-  const std::string hello = pack(Greeting{.port = name_holder.bind().port()});
+  const std::string request = pack(ConnMsg{.port = name_holder.bind().port()});
   const RawSocket stranger;
   as_another_user([&] { stranger.connect(name); });
-  if (stranger.try_send(hello)) CHECK(!stranger.receive());
+  if (stranger.try_send(request)) CHECK(!stranger.receive());
 
   const RawSocket ours;
   ours.connect(name);
-  ours.send(hello);
-  CHECK_EQ(ours.receive().value_or(Letter()).greeting.kind, Say::Welcome);
+  ours.send(request);
+  CHECK_EQ(ours.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Reply);
   host.meet();
 }
 

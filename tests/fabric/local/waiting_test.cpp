@@ -1,4 +1,5 @@
-// A sleeper is woken through its bell, also after it has polled a ring and had no use for the bell.
+// A sleeper is woken through its doorbell, also after it has polled a ring and had no use for the
+// doorbell.
 #include <criterion/criterion.h>
 #include <rdma/fi_errno.h>
 #include <unistd.h>
@@ -51,8 +52,8 @@ class Sleeper {
 
 bool is_any_ring_polled() {
   for (const MappedSegment& segment : mapped_segments()) {
-    const auto* posts = static_cast<const local::Post*>(segment.start);
-    if (posts[0].polling != 0 || posts[1].polling != 0) return true;
+    const auto* ctls = static_cast<const local::FifoCtl*>(segment.start);
+    if (ctls[0].polling != 0 || ctls[1].polling != 0) return true;
   }
   return false;
 }
@@ -151,7 +152,7 @@ void wake_in_every_state(Way way) {
   for (const size_t size : kSizes) {
     const Note note("size", size);
     Scene scene(way);
-    // The first goes to sleep before there is a bell.
+    // The first goes to sleep before there is a doorbell.
     scene.wake_a_receiver(size);
     scene.wake_a_receiver(size);
     scene.wake_a_sender(size);

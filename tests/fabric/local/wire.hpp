@@ -10,25 +10,25 @@ namespace local {
 
 using support::pack;
 
-enum class Say : uint8_t { Hello, Welcome, Confirm, Crossed, Refused, Nudge, WrongKey, Ready };
+enum class MsgKind : uint8_t { Request, Reply, Confirm, Crossed, Refused, Wakeup, WrongKey, Ready };
 
-struct Greeting {
+struct ConnMsg {
   uint32_t magic = 0x53565a4c;
   uint8_t version = 3;
-  Say kind = Say::Hello;
+  MsgKind kind = MsgKind::Request;
   uint16_t port = 0;
   uint8_t ip[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
   uint32_t ring_size = 16 << 10;
-  uint32_t bell_bit = 0;
+  uint32_t doorbell_bit = 0;
   uint64_t proof = 0;
 };
 
 // A segment starts with two of these, the acceptor's first.
-struct Post {
+struct FifoCtl {
   alignas(128) std::atomic<uint32_t> closed;
   std::atomic<uint32_t> polling;
   std::atomic<uint32_t> unattended;
-  std::atomic<uint32_t> can_pull;
+  std::atomic<uint32_t> can_cma;
   std::atomic<uint64_t> refused;
   std::atomic<uint64_t> own_address;
   std::atomic<uint32_t> deferring;
@@ -44,14 +44,14 @@ enum class Record : uint8_t {
   Check,
   Served,
   Contents,
-  Loan,
-  Borrow,
-  Borrowed
+  CmaPacket,
+  CopyRequest,
+  CopyData
 };
 
 constexpr size_t kLargestRecord = 128 + 8192;
 
-struct Request {
+struct RmaRecord {
   uint64_t address = 0;
   uint64_t key = 0;
   uint64_t size = 0;

@@ -82,7 +82,7 @@ void exchange_all_to_all(std::deque<Node>& nodes) {
 // Gives the number of queue pairs that are left.
 size_t all_to_all(size_t count) {
   require_unlimited_locked_memory();
-  // One emulated service thread makes the connections of all these endpoints.
+  // One emulated async thread makes the connections of all these endpoints.
   if (is_full_run()) set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "180");
   std::deque<Node> nodes;
   for (size_t i = 0; i < count; ++i) nodes.emplace_back(NodeOptions{.port = i});

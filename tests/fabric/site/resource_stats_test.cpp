@@ -32,7 +32,7 @@ std::string census(const Owned<fid_domain>& domain) {
   return text;
 }
 
-// The service thread holds a reference for as long as it delivers an event.
+// The async thread holds a reference for as long as it delivers an event.
 void await_census(const Owned<fid_domain>& domain, const std::string& expected,
                   Where where = Where::current()) {
   const Note note("at first: " + census(domain));

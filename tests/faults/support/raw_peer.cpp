@@ -130,7 +130,7 @@ void RawConnection::poll_queue() {
   }
 }
 
-ibv_wc_status RawConnection::transfer(ibv_wr_opcode opcode, const wire::Grant& remote) {
+ibv_wc_status RawConnection::transfer(ibv_wr_opcode opcode, const wire::RndvFrag& remote) {
   CHECK_LE(remote.size, kWorkSize);
   ibv_sge part{reinterpret_cast<uintptr_t>(&memory_[kWorkArea]), remote.size, region_->lkey};
   ibv_send_wr request{};
@@ -155,13 +155,13 @@ ibv_wc_status RawConnection::send(const std::string& packet) {
   return transfer(IBV_WR_SEND, {.size = static_cast<uint32_t>(packet.size())});
 }
 
-ibv_wc_status RawConnection::read(const wire::Grant& from, std::string& bytes) {
+ibv_wc_status RawConnection::read(const wire::RndvFrag& from, std::string& bytes) {
   const ibv_wc_status status = transfer(IBV_WR_RDMA_READ, from);
   bytes = memory_.substr(kWorkArea, from.size);
   return status;
 }
 
-ibv_wc_status RawConnection::write(const wire::Grant& to) {
+ibv_wc_status RawConnection::write(const wire::RndvFrag& to) {
   return transfer(IBV_WR_RDMA_WRITE, to);
 }
 

@@ -68,8 +68,8 @@ class RawConnection {
 
   // These wait for the device's verdict.
   ibv_wc_status send(const std::string& packet);
-  ibv_wc_status read(const wire::Grant& from, std::string& bytes);
-  ibv_wc_status write(const wire::Grant& to);
+  ibv_wc_status read(const wire::RndvFrag& from, std::string& bytes);
+  ibv_wc_status write(const wire::RndvFrag& to);
 
   // The next packet that is not empty.
   std::string receive();
@@ -78,7 +78,7 @@ class RawConnection {
  private:
   void create_queues();
   void post_receive(uint64_t slot);
-  ibv_wc_status transfer(ibv_wr_opcode opcode, const wire::Grant& remote);
+  ibv_wc_status transfer(ibv_wr_opcode opcode, const wire::RndvFrag& remote);
   void poll_queue();
 
   std::string memory_;

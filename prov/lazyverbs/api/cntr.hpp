@@ -1,0 +1,37 @@
+#pragma once
+
+#include "api/domain.hpp"
+#include "cq/counter.hpp"
+
+namespace lazyverbs {
+
+class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
+ public:
+  static int open(Domain& domain, const fi_cntr_attr& attributes, fid_cntr** result, void* context);
+
+  Domain& domain() const { return *domain_; }
+  Counter& counter() { return counter_; }
+  int try_wait() override;
+  bool has_news() override;
+
+ private:
+  Cntr(Domain& domain, void* context);
+
+  int control(int command, void* argument) override;
+  uint64_t read();
+  uint64_t read_errors();
+  int add(uint64_t value);
+  int set(uint64_t value);
+  int add_errors(uint64_t value);
+  int set_errors(uint64_t value);
+  int wait(uint64_t threshold, int timeout);
+
+  Use<Domain> domain_;
+  Counter counter_;
+  // What the application last saw.
+  uint64_t successes_seen_ = 0;
+  uint64_t errors_seen_ = 0;
+  std::pair<uint64_t, uint64_t> last_polled_;
+};
+
+}  // namespace lazyverbs

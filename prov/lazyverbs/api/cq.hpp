@@ -1,0 +1,42 @@
+#pragma once
+
+#include "api/domain.hpp"
+#include "cq/completion_queue.hpp"
+
+namespace lazyverbs {
+
+class Cq final : public ObjectWith<fid_cq>, public Waitable {
+ public:
+  static int open(Domain& domain, fi_cq_attr& attributes, fid_cq** result, void* context);
+
+  Domain& domain() const { return *domain_; }
+  CompletionQueue& queue() { return queue_; }
+  int try_wait() override;
+  bool has_news() override;
+
+ private:
+  Cq(Domain& domain, size_t entry_size, void* context);
+
+  int control(int command, void* argument) override;
+  static BiasedLock& lock_of(fid_cq* cq) { return static_cast<Cq&>(*cq).lock_; }
+  [[gnu::always_inline]] static ssize_t read(fid_cq* cq, void* entries, size_t count) {
+    return static_cast<Cq&>(*cq).queue_.read(entries, count);
+  }
+  ssize_t read_from(void* entries, size_t count, fi_addr_t* sources);
+  ssize_t read_error(fi_cq_err_entry* entry, uint64_t flags);
+  ssize_t wait_and_read(void* entries, size_t count, const void* condition, int timeout);
+  ssize_t wait_and_read_from(void* entries, size_t count, fi_addr_t* sources, const void* condition,
+                             int timeout);
+  int signal();
+
+  BiasedLock& lock_;
+  CompletionQueue queue_;
+  Use<Domain> domain_;
+  // A signal ends the waits under way, or if there is none, the next.
+  uint64_t signals_ = 0;
+  bool signal_pending_ = false;
+  // What the last error entry points at.
+  SocketAddress error_address_{};
+};
+
+}  // namespace lazyverbs

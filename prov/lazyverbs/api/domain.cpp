@@ -1,0 +1,142 @@
+#include "api/domain.hpp"
+
+#include "api/endpoint.hpp"
+#include "api/info/placement.hpp"
+#include "api/statistics.hpp"
+#include "util/settings.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// FI_REG_MR, which libfabric 2 deprecates.
+constexpr uint64_t kReportRegistrations = 1;
+
+BiasedLock::Callers callers_for(fi_threading threading) {
+  return threading == FI_THREAD_DOMAIN ? BiasedLock::Callers::Serialised
+                                       : BiasedLock::Callers::Concurrent;
+}
+
+uint32_t format_of(const fi_info& info) {
+  if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_DGRAM) return FI_ADDR_IB_UD;
+  const std::optional<Address> source = Address::parse(info.src_addr, info.src_addrlen);
+  if (!source || info.addr_format == FI_ADDR_IB_UD) return info.addr_format;
+  return source->family() == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+}
+
+}  // namespace
+
+Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context)
+    : ObjectWith(FI_CLASS_DOMAIN, context),
+      fabric_(fabric),
+      lock_(std::make_shared<BiasedLock>(callers_for(info.domain_attr->threading))),
+      protection_(fabric.runtime().devices().device(port.device), port, executor(), *this),
+      mr_cache_(std::make_unique<MrCache>(executor(), fabric.runtime().mem_monitor())),
+      is_direct_(lazyverbs::is_direct(info)),
+      automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
+      has_allocated_regions_((info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0),
+      address_format_(format_of(info)),
+      tclass_(info.domain_attr->tclass),
+      preferred_address_(
+          address_in(info.src_addr, info.src_addrlen, address_format_).value_or(Address())) {
+  Bytes key = auth_key_in(fabric, info.domain_attr);
+  if (key.empty()) key = std::as_bytes(std::span(settings().auth_key));
+  auth_key_.assign(key.begin(), key.end());
+  const fi_domain_attr& attributes = *info.domain_attr;
+  listing_.emplace(OpenObject{&fabric, port.domain_name, this, is_direct_, address_format_,
+                              attributes.threading, attributes.data_progress, attributes.mr_mode,
+                              tclass_, auth_key_});
+}
+
+Domain::~Domain() {
+  if (settings().stats) log_statistics(*this);
+  if (events_) events_->forget(&fid);
+  const BiasedLock::Guard guard(*lock_);
+  mr_cache_.reset();
+}
+
+void Domain::keep_remains(void* memory) {
+  const BiasedLock::Guard guard(*lock_);
+  if (remains_.full()) remains_.pop_front();
+  remains_.push_back(std::unique_ptr<void, Free>(memory));
+}
+
+void Domain::on_port_change(int error) {
+  if (events_)
+    events_->push({.type = FI_NOTIFY, .source = &fid, .error = error, .context = fid.context});
+}
+
+Result<Address> Domain::local_address(const Address& wanted) const {
+  const bool is_open = port().without_alias(wanted).is_wildcard();
+  const int wanted_family = wanted.is_set() ? wanted.family() : family();
+  const Address* chosen = nullptr;
+  for (const PortAddress& interface : port().addresses) {
+    const Address& own = interface.address;
+    if (is_open ? own.family() != wanted_family : !is_wanted(own, wanted)) continue;
+    if (chosen == nullptr || is_wanted(own, preferred_address_) ||
+        (chosen->is_link_local() && !is_wanted(*chosen, preferred_address_))) {
+      chosen = &own;
+    }
+  }
+  if (chosen != nullptr) return chosen->with_port(wanted.port());
+  LV_WARN(EP_CTRL, "%s does not have the address %s; open the domain that fi_getinfo gives for it",
+          port().domain_name.c_str(), wanted.host_text().c_str());
+  return Failure{-FI_EADDRNOTAVAIL};
+}
+
+Address Domain::peer_address(const Address& given) const {
+  if (given.port() == 0 || !port().without_alias(given).is_wildcard()) return given;
+  auto own = local_address(
+      Address::wildcard(preferred_address_.is_set() ? preferred_address_.family() : family()));
+  return own ? own->with_port(given.port()) : Address();
+}
+
+Result<Address> parse_name(const void* name, size_t size) {
+  if (const std::optional<Address> address = Address::parse(name, size)) return *address;
+  LV_WARN(EP_CTRL, "cannot take that name; give an IPv4 or IPv6 address");
+  return Failure{-FI_EINVAL};
+}
+
+Result<Address> Domain::local_address(const void* name, size_t size) const {
+  auto wanted = parse_name(name, size);
+  return wanted ? local_address(*wanted) : wanted;
+}
+
+int Domain::open_extension(const char* name, uint64_t flags, void** operations) {
+  if (name == nullptr || std::strcmp(name, FI_LAZYVERBS_DOMAIN_OPS) != 0) return -FI_ENOSYS;
+  if (flags != 0 || operations == nullptr) {
+    LV_WARN(DOMAIN, "cannot open that extension; pass no flags, and a place for its table");
+    return flags != 0 ? -FI_EBADFLAGS : -FI_EINVAL;
+  }
+  *operations = extension_operations();
+  return 0;
+}
+
+// A raw key is the key's own bytes.
+int Domain::control(int command, void* argument) {
+  if (command == FI_UNMAP_KEY) return 0;
+  if (command != FI_MAP_RAW_MR) return -FI_ENOSYS;
+  const auto& raw = *static_cast<struct fi_mr_map_raw*>(argument);
+  if (raw.flags != 0) return refuse_flags(raw.flags);
+  if (raw.key_size < key_size() || raw.key_size > sizeof *raw.key) {
+    LV_WARN(MR, "a raw key has %zu bytes; pass what fi_mr_raw_attr gave", key_size());
+    return -FI_EINVAL;
+  }
+  *raw.key = 0;
+  std::memcpy(raw.key, raw.raw_key, key_size());
+  return 0;
+}
+
+int Domain::bind(::fid* other, uint64_t flags) {
+  Eq* queue = as<Eq>(other);
+  const BiasedLock::Guard guard(*lock_);
+  if (queue == nullptr || events_) {
+    LV_WARN(DOMAIN, "a domain takes one event queue and nothing else; bind the rest to endpoints");
+    return -FI_EINVAL;
+  }
+  events_ = Use(*queue);
+  protection_.look_out_for_removal();
+  reports_registrations_ = (flags & kReportRegistrations) != 0;
+  return 0;
+}
+
+}  // namespace lazyverbs

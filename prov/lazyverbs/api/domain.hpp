@@ -1,0 +1,100 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include "api/eq.hpp"
+#include "mr/mr_cache.hpp"
+#include "mr/mr_map.hpp"
+#include "msg/device_cq.hpp"
+#include "rdm/traffic.hpp"
+#include "util/ring.hpp"
+
+namespace lazyverbs {
+
+// The key in the attributes of a domain, an endpoint or a region. Older APIs have no such fields.
+template <class Attributes>
+Bytes auth_key_in(const Fabric& fabric, const Attributes* attributes) {
+  if (attributes == nullptr || !fabric.has_api(1, 5) || attributes->auth_key == nullptr) return {};
+  return {reinterpret_cast<const std::byte*>(attributes->auth_key), attributes->auth_key_size};
+}
+
+// One port, with a PD of its own. Its lock covers all that is opened in it.
+class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
+ public:
+  Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context);
+  ~Domain() override;
+
+  Fabric& fabric() const { return *fabric_; }
+  BiasedLock& lock() const { return *lock_; }
+  Executor executor() const { return {fabric_->runtime().async_thread(), lock_}; }
+  ProtectionDomain& protection() { return protection_; }
+  const Port& port() const { return protection_.port(); }
+  MrMap& mr_map() { return mr_map_; }
+  MrCache& mr_cache() { return *mr_cache_; }
+  TrafficLedger& traffic() { return traffic_; }
+  msg::DeviceCqs& device_cqs() { return device_cqs_; }
+
+  // Whether it is for MSG and DGRAM endpoints, whose keys and descriptors are the device's own.
+  bool is_direct() const { return is_direct_; }
+  size_t key_size() const { return is_direct_ ? sizeof(uint32_t) : sizeof(uint64_t); }
+  bool has_datagram_addresses() const { return address_format_ == FI_ADDR_IB_UD; }
+  // FI_MR_ALLOCATED: a region's pages stay as they are until it is closed.
+  bool has_allocated_regions() const { return has_allocated_regions_; }
+  bool has_automatic_progress() const { return automatic_progress_; }
+  // For the endpoints that bring none of their own.
+  uint32_t tclass() const { return tclass_; }
+  Bytes auth_key() const { return auth_key_; }
+  // AF_INET or AF_INET6.
+  int family() const { return address_format_ == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET; }
+
+  // The address that an endpoint which asks for `wanted` gets. A wildcard or nothing leaves the
+  // choice to the domain. Fails, and logs, if the port has no such address.
+  Result<Address> local_address(const Address& wanted) const;
+  // The same for the argument of fi_setname.
+  Result<Address> local_address(const void* name, size_t size) const;
+
+  // A peer's address, with the domain's own in place of one that only means this node.
+  Address peer_address(const Address& given) const;
+
+  // Takes over a closed endpoint's memory, and frees it after a few more have come.
+  void keep_remains(void* memory);
+
+  Eq* event_queue() const { return events_.get(); }
+  // Null unless registrations are to be reported.
+  Eq* registration_events() const { return reports_registrations_ ? events_.get() : nullptr; }
+
+ private:
+  int bind(::fid* other, uint64_t flags) override;
+  int control(int command, void* argument) override;
+  int open_extension(const char* name, uint64_t flags, void** operations) override;
+  void on_port_change(int error) override;
+  bool release_spare_regions() override { return mr_cache_->drop_idle(); }
+
+  Use<Fabric> fabric_;
+  std::shared_ptr<BiasedLock> lock_;
+  ProtectionDomain protection_;
+  // Destroyed under the lock.
+  std::unique_ptr<MrCache> mr_cache_;
+  MrMap mr_map_;
+  TrafficLedger traffic_;
+  msg::DeviceCqs device_cqs_;
+  Use<Eq> events_;
+  bool reports_registrations_ = false;
+  const bool is_direct_;
+  const bool automatic_progress_;
+  const bool has_allocated_regions_;
+  const uint32_t address_format_;
+  const uint32_t tclass_;
+  std::vector<std::byte> auth_key_;
+  Address preferred_address_;
+  struct Free {
+    void operator()(void* memory) const { ::operator delete(memory); }
+  };
+  Ring<std::unique_ptr<void, Free>, 16> remains_;
+  std::optional<OpenObjectListing> listing_;
+};
+
+// Fails, and logs, unless it is an IP address.
+Result<Address> parse_name(const void* name, size_t size);
+
+}  // namespace lazyverbs

@@ -1,0 +1,197 @@
+#include "api/endpoint.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <thread>
+
+#include "api/api_2.hpp"
+#include "api/cntr.hpp"
+#include "api/cq.hpp"
+#include "api/info/traffic_class.hpp"
+#include "api/refusing_tables.hpp"
+
+namespace lazyverbs {
+namespace {
+
+constexpr uint64_t kTransmitting = FI_SEND | FI_READ | FI_WRITE;
+
+// An info that was not made by fi_getinfo may name no direction.
+uint64_t with_directions(uint64_t caps) {
+  const uint64_t any = kTransmitting | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  return (caps & any) != 0 ? caps : caps | FI_SEND | FI_RECV;
+}
+
+int refuse_foreign() {
+  LV_WARN(EP_CTRL, "that object cannot be bound to this endpoint; open it in the same domain");
+  return -FI_EINVAL;
+}
+
+}  // namespace
+
+Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass)
+    : ObjectWith(fclass, context),
+      lock_(domain.lock()),
+      domain_(domain),
+      caps_(with_directions(info.caps)),
+      traffic_class_(traffic_class_for(
+          info.tx_attr != nullptr && info.tx_attr->tclass != FI_TC_UNSPEC ? info.tx_attr->tclass
+                                                                          : domain.tclass())),
+      transmit_op_flags_(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
+      receive_op_flags_(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0) {
+  static constinit auto operations = make_table<fi_ops_ep>([](fi_ops_ep& table) {
+    table.cancel = Entry<&Endpoint::cancel_entry>::call;
+    table.getopt = Entry<&Endpoint::get_option>::call;
+    table.setopt = Entry<&Endpoint::set_option>::call;
+    table.tx_ctx = unsupported;
+    table.rx_ctx = unsupported;
+    table.rx_size_left = table.tx_size_left = unsupported;
+  });
+  ops = &operations;
+  refuse_data_calls(*this, Refusing::NotEnabled);
+}
+
+int Endpoint::bind(::fid* other, uint64_t flags) {
+  Object* object = as<Object>(other);
+  if (object == nullptr) return refuse_foreign();
+  const BiasedLock::Guard guard(lock_);
+  if (enabled_) {
+    LV_WARN(EP_CTRL, "the endpoint is already enabled; bind everything before fi_enable");
+    return -FI_EOPBADSTATE;
+  }
+  bound_.reserve(bound_.size() + 1);
+  if (const int error = bind_object(*object, flags)) return error;
+  bound_.emplace_back(*object);
+  return 0;
+}
+
+int Endpoint::bind_object(Object& other, uint64_t flags) {
+  if (auto* queue = dynamic_cast<Cq*>(&other)) {
+    return &queue->domain() == &domain() ? reporter_.bind(queue->queue(), flags) : refuse_foreign();
+  }
+  if (auto* counter = dynamic_cast<Cntr*>(&other)) {
+    return &counter->domain() == &domain() ? reporter_.bind(counter->counter(), flags)
+                                           : refuse_foreign();
+  }
+  auto* events = dynamic_cast<Eq*>(&other);
+  if (events == nullptr) return bind_other(other);
+  if (event_queue_) {
+    LV_WARN(EP_CTRL, "the endpoint already has an event queue; bind only one");
+    return -FI_EINVAL;
+  }
+  event_queue_ = Use(*events);
+  return 0;
+}
+
+int Endpoint::bind_other(Object& /*other*/) { return refuse_foreign(); }
+
+int Endpoint::enable() {
+  if (enabled_) return 0;
+  const bool transmits = (caps_ & kTransmitting) != 0;
+  const bool receives = (caps_ & FI_RECV) != 0;
+  if (fid.fclass == FI_CLASS_EP &&
+      ((transmits && reporter_.transmit_queue() == nullptr && !reporter_.counts(kTransmitting)) ||
+       (receives && reporter_.receive_queue() == nullptr && !reporter_.counts(FI_RECV)))) {
+    LV_WARN(EP_CTRL, "a direction of the endpoint has no completion queue; bind one for each");
+    return -FI_ENOCQ;
+  }
+  if (const uint64_t unkept = transmit_op_flags_ & unkept_flags()) return refuse_flags(unkept);
+  if (const int error = on_enable()) return error;
+  enabled_ = true;
+  refresh_flags();
+  return 0;
+}
+
+void Endpoint::refresh_flags() {
+  transmit_flags_ = for_transmit(transmit_op_flags_);
+  receive_flags_ = for_receive(receive_op_flags_);
+  if (enabled_) on_flags_changed();
+}
+
+int Endpoint::control(int command, void* argument) {
+  const BiasedLock::Guard guard(lock_);
+  if (command == FI_ENABLE) return enable();
+  if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
+  if (argument == nullptr) return -FI_EINVAL;
+  return exchange_flags(command == FI_SETOPSFLAG, *static_cast<uint64_t*>(argument));
+}
+
+int Endpoint::exchange_flags(bool is_setting, uint64_t& flags) {
+  const uint64_t direction = flags & (FI_TRANSMIT | FI_RECV);
+  if (direction != FI_TRANSMIT && direction != FI_RECV) {
+    LV_WARN(EP_CTRL, "default flags are for one direction; give either FI_TRANSMIT or FI_RECV");
+    return -FI_EINVAL;
+  }
+  uint64_t& defaults = direction == FI_TRANSMIT ? transmit_op_flags_ : receive_op_flags_;
+  if (is_setting) {
+    if (direction == FI_TRANSMIT && (flags & unkept_flags()) != 0)
+      return refuse_flags(flags & unkept_flags());
+    defaults = flags & ~direction;
+    refresh_flags();
+  } else {
+    flags = defaults;
+  }
+  return 0;
+}
+
+int Endpoint::cancel(void* /*context*/) { return report_unsupported(); }
+
+ssize_t Endpoint::cancel_entry(void* context) {
+  // It acts on operations, so the threading model covers it as it does their posting.
+  const BiasedLock::FastGuard guard(lock_);
+  return cancel(context);
+}
+
+size_t* Endpoint::option(int /*name*/) { return nullptr; }
+
+int Endpoint::get_option(int level, int name, void* value, size_t* room) {
+  const BiasedLock::Guard guard(lock_);
+  const size_t* stored = level == FI_OPT_ENDPOINT ? option(name) : nullptr;
+  return stored != nullptr ? copy_out(stored, sizeof *stored, value, room) : -FI_ENOPROTOOPT;
+}
+
+int Endpoint::set_option(int level, int name, const void* value, size_t size) {
+  const BiasedLock::Guard guard(lock_);
+  if (level == FI_OPT_ENDPOINT && name == kSharedMemoryPermitted) {
+    if (size == sizeof(bool)) return permit_shared_memory(*static_cast<const uint8_t*>(value) != 0);
+    LV_WARN(EP_CTRL, "that option is a bool; give its size as the length");
+    return -FI_EINVAL;
+  }
+  size_t* stored = level == FI_OPT_ENDPOINT && name != FI_OPT_CM_DATA_SIZE ? option(name) : nullptr;
+  if (stored == nullptr) return -FI_ENOPROTOOPT;
+  if (size != sizeof *stored) {
+    LV_WARN(EP_CTRL, "that option is a size_t; give its size as the length");
+    return -FI_EINVAL;
+  }
+  std::memcpy(stored, value, size);
+  refresh_flags();
+  return 0;
+}
+
+void Endpoint::pause(Clock::duration waited) {
+  using namespace std::chrono_literals;
+  const DeferCancellation defer;
+  std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 4, 20us, 10ms));
+}
+
+int refuse_flags(uint64_t flags) {
+  LV_WARN(EP_DATA, "this call does not take the flags %#" PRIx64 "; see its manual page", flags);
+  return -FI_EBADFLAGS;
+}
+
+int refuse_parts(size_t count, size_t limit) {
+  LV_WARN(EP_DATA, "a buffer of %zu parts is not allowed; give at most %zu, with true lengths",
+          count, limit);
+  return -FI_EINVAL;
+}
+
+int refuse_size(const char* limit_name, size_t size, size_t limit) {
+  LV_WARN(EP_DATA, "%zu is more than %s; give at most %zu", size, limit_name, limit);
+  return -FI_EMSGSIZE;
+}
+
+int give_name(const Address& name, void* buffer, size_t* room) {
+  const SocketAddress address = name.socket_address();
+  return copy_out(&address, name.socket_size(), buffer, room);
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include <vector>
+
+#include "api/domain.hpp"
+#include "cq/reporter.hpp"
+
+namespace lazyverbs {
+
+// What endpoints of every type share: their bindings, flags and options, and being enabled.
+class Endpoint : public ObjectWith<fid_ep> {
+ protected:
+  // Every data call is refused until the subclass puts in its own tables.
+  Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass = FI_CLASS_EP);
+
+  Domain& domain() const { return *domain_; }
+  BiasedLock& lock() const { return lock_; }
+  Reporter& reporter() { return reporter_; }
+  uint64_t caps() const { return caps_; }
+  std::optional<uint8_t> traffic_class() const { return traffic_class_; }
+  Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain_->event_queue(); }
+  // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
+  uint64_t transmit_flags() const { return transmit_flags_; }
+  uint64_t receive_flags() const { return receive_flags_; }
+  uint64_t receive_op_flags() const { return receive_op_flags_; }
+  // The same for the flags that a call brings.
+  uint64_t for_transmit(uint64_t flags) const {
+    return (flags & ~FI_COMPLETION) | reporter_.transmit_completion(flags);
+  }
+  uint64_t for_receive(uint64_t flags) const {
+    return (flags & ~FI_COMPLETION) | reporter_.receive_completion(flags);
+  }
+
+  // All of these run under the lock.
+  int enable();
+  virtual int on_enable() = 0;
+  virtual void on_flags_changed() {}
+  // For what only one type of endpoint takes. The object is then kept from closing.
+  virtual int bind_other(Object& other);
+  virtual int cancel(void* context);
+  virtual size_t* option(int name);
+  virtual int permit_shared_memory(bool /*is_permitted*/) { return 0; }
+  // Default flags whose promise this endpoint cannot keep. Any others that it has no use for are
+  // ignored, since programs give both directions the same.
+  virtual uint64_t unkept_flags() const { return FI_COMMIT_COMPLETE | FI_MULTICAST | FI_TRIGGER; }
+
+  // For a bind_other() that takes one T of the same domain.
+  template <class T>
+  int bind_one(Object& other, T*& slot) {
+    auto* object = dynamic_cast<T*>(&other);
+    if (object == nullptr || &object->domain() != &domain() || slot != nullptr) {
+      return Endpoint::bind_other(other);
+    }
+    slot = object;
+    return 0;
+  }
+
+  // Calls `done` under the lock until it gives true or `limit` has passed. In between, the service
+  // thread and other endpoints get their turn.
+  template <class Done>
+  bool wait_for(Clock::duration limit, Done done);
+
+ private:
+  int bind(::fid* other, uint64_t flags) override;
+  int control(int command, void* argument) override;
+  int bind_object(Object& other, uint64_t flags);
+  int exchange_flags(bool is_setting, uint64_t& flags);
+  void refresh_flags();
+  ssize_t cancel_entry(void* context);
+  int get_option(int level, int name, void* value, size_t* room);
+  int set_option(int level, int name, const void* value, size_t size);
+  static void pause(Clock::duration waited);
+
+  BiasedLock& lock_;
+  uint64_t transmit_flags_ = 0;
+  uint64_t receive_flags_ = 0;
+  Use<Domain> domain_;
+  Use<Eq> event_queue_;
+  std::vector<Use<Object>> bound_;
+  Reporter reporter_;
+  const uint64_t caps_;
+  const std::optional<uint8_t> traffic_class_;
+  uint64_t transmit_op_flags_;
+  uint64_t receive_op_flags_;
+  bool enabled_ = false;
+};
+
+template <class Done>
+bool Endpoint::wait_for(Clock::duration limit, Done done) {
+  const Clock::time_point start = Clock::now();
+  for (;;) {
+    const Clock::duration waited = Clock::now() - start;
+    if (const BiasedLock::Guard guard(lock_); done()) return true;
+    if (waited >= limit) return false;
+    pause(waited);
+  }
+}
+
+// The marks for a tracked completion with these flags, on an endpoint that counts nothing.
+constexpr uint64_t completion_marks(uint64_t flags) {
+  return Completion::kTracked |
+         ((flags & FI_COMPLETION) != 0 ? FI_COMPLETION | Completion::kPlain : 0);
+}
+
+// For the calls' arguments. Each logs, and gives the error.
+int refuse_flags(uint64_t flags);
+int refuse_parts(size_t count, size_t limit);
+int refuse_size(const char* limit_name, size_t size, size_t limit);
+
+// For fi_getname and fi_getpeer, as copy_out().
+int give_name(const Address& name, void* buffer, size_t* room);
+
+}  // namespace lazyverbs

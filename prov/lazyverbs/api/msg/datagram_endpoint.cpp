@@ -1,0 +1,109 @@
+#include "api/msg/datagram_endpoint.hpp"
+
+#include "api/refusing_tables.hpp"
+
+namespace lazyverbs {
+
+DatagramEndpoint::DatagramEndpoint(Domain& domain, const fi_info& info, const Address& local,
+                                   void* context)
+    : DirectEndpoint(domain, info, context), local_(local) {
+  static constinit auto operations = make_cm_table(
+      [](fi_ops_cm& table) { table.getname = Entry<&DatagramEndpoint::get_name>::call; });
+  cm = &operations;
+}
+
+int DatagramEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  if (const int error = check_domain(domain, true)) return error;
+  const auto wanted = address_in(info.src_addr, info.src_addrlen, FI_ADDR_IB_UD);
+  Result<Address> local = wanted ? domain.local_address(*wanted) : Address();
+  if (!local) return local.error();
+  for (const PortAddress& interface : domain.port().addresses) {
+    if (!local->is_set() && !interface.address.is_link_local()) *local = interface.address;
+  }
+  *result = new DatagramEndpoint(domain, info, *local, context);
+  return 0;
+}
+
+DatagramEndpoint::~DatagramEndpoint() {
+  using namespace std::chrono_literals;
+  FlushMark mark;
+  wait_for(100ms, [&] { return !opened_ || opened_->qp->flush(mark); });
+  const BiasedLock::Guard guard(lock());
+  opened_.reset();
+}
+
+int DatagramEndpoint::bind_other(Object& other) { return bind_one(other, av_); }
+
+int DatagramEndpoint::on_enable() {
+  if (av_ == nullptr) {
+    LV_WARN(EP_CTRL, "the endpoint has no address vector; bind one");
+    return -FI_ENOAV;
+  }
+  auto pd = domain().protection().acquire();
+  if (!pd) return pd.error();
+  auto opened = std::make_unique<Opened>(domain().executor());
+  auto qp = msg::Qp::create(
+      *pd, domain().device_cqs(),
+      {IBV_QPT_UD, send_depth(), receive_depth(), nullptr, reporter(), opened->wake});
+  if (!qp) return qp.error();
+  opened->qp = qp.take();
+  auto source = msg::open_for_datagrams(opened->qp->handle(), local_);
+  if (!source) return source.error();
+  opened->source = *source;
+  opened->source.traffic_class = traffic_class().value_or(0);
+  if (local_.port() != 0) {
+    opened->name_server = std::make_unique<msg::NameServer>(source->name);
+    if (const int error = opened->name_server->listen(domain().fabric().runtime().connections(),
+                                                      domain().executor(), local_)) {
+      return error;
+    }
+  }
+  opened_ = std::move(opened);
+  install_message_calls();
+  return 0;
+}
+
+int DatagramEndpoint::get_name(void* buffer, size_t* room) {
+  const BiasedLock::Guard guard(lock());
+  const msg::DatagramName name = opened_ ? opened_->source.name : msg::DatagramName();
+  if (!opened_ && *room >= sizeof name) return not_enabled<int>();
+  return copy_out(&name, sizeof name, buffer, room);
+}
+
+int DatagramEndpoint::look_up(msg::DatagramName& name) {
+  const Address remote = name.service_address();
+  const auto entry = opened_->lookups.try_emplace(remote).first;
+  auto found = entry->second.advance(domain().fabric().runtime().connections(), domain().executor(),
+                                     opened_->qp->handle(), local_, remote);
+  if (found.error() == -FI_EAGAIN) return -FI_EAGAIN;
+  opened_->lookups.erase(entry);
+  if (found) {
+    name = *found;
+  } else {
+    LV_WARN(EP_DATA, "no datagram endpoint answers at %s: %s; start it first, with that service",
+            remote.text().c_str(), describe(found.error()));
+  }
+  return found.error();
+}
+
+int DatagramEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
+                           Completion completion) {
+  msg::Qp& qp = *opened_->qp;
+  const size_t limit = std::min(qp.max_message(), datagram_limit(domain().port()));
+  if (buffer.bytes.size() > limit) return refuse_size("the port's MTU", buffer.bytes.size(), limit);
+  DatagramAv::Peer* peer = av_->at(destination);
+  if (peer == nullptr) return refuse_index(destination);
+  if (const int error = peer->name.is_resolved() ? 0 : look_up(peer->name)) return error;
+  if (const int error = av_->make_handle(qp.handle().pd(), opened_->source, *peer)) return error;
+  // There is no empty request that could later show it has left.
+  request.send_flags = 0;
+  completion.flags |= Completion::kTracked;
+  request.wr.ud = {peer->handle, peer->name.qp_number, QueuePair::kDatagramKey};
+  return qp.post(request, buffer, completion);
+}
+
+int DatagramEndpoint::receive(const msg::Buffer& buffer, void* context, uint64_t flags) {
+  return receive_on(*opened_->qp, buffer, context, flags);
+}
+
+}  // namespace lazyverbs

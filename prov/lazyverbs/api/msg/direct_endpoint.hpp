@@ -1,0 +1,61 @@
+#pragma once
+
+#include "api/endpoint.hpp"
+#include "msg/qp.hpp"
+
+namespace lazyverbs {
+
+// The message calls of everything whose operations go straight to the device: MSG and DGRAM
+// endpoints, and shared receive contexts.
+class DirectEndpoint : public Endpoint {
+ protected:
+  DirectEndpoint(Domain& domain, const fi_info& info, void* context, size_t fclass = FI_CLASS_EP);
+
+  // Puts in the message calls, and refuses all others.
+  void install_message_calls();
+  // Logs, and fails unless the domain's keys and descriptors are the device's own.
+  static int check_domain(const Domain& domain, bool for_datagrams);
+  uint64_t unkept_flags() const override { return Endpoint::unkept_flags() | FI_MATCH_COMPLETE; }
+
+  size_t send_depth() const { return send_depth_; }
+  size_t receive_depth() const { return receive_depth_; }
+
+  // The general paths, under the lock. A request comes with its opcode and its data.
+  virtual int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
+                   Completion completion) = 0;
+  virtual int receive(const msg::Buffer& buffer, void* context, uint64_t flags) = 0;
+
+  // Checks a transmit call's buffer and flags. Gives a libfabric result.
+  static int prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descriptors,
+                     uint64_t flags);
+  static Completion completion_for(void* context, uint64_t flags);
+  // Posts a receive on the QP, or if that is broken, ends it as the device ends the others.
+  int receive_on(msg::Qp& qp, const msg::Buffer& buffer, void* context, uint64_t flags);
+
+  // Where the fast paths go, or null while they are closed.
+  msg::Qp* sending_ = nullptr;
+  msg::Receives* receiving_ = nullptr;
+
+ private:
+  static DirectEndpoint& of(fid_ep* ep) { return static_cast<DirectEndpoint&>(*ep); }
+  static BiasedLock& lock_of(fid_ep* ep) { return of(ep).lock(); }
+  static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size, void* descriptor,
+                                fi_addr_t source, void* context);
+  static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size, void* descriptor,
+                             fi_addr_t destination, void* context);
+  static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size, fi_addr_t destination);
+  void on_flags_changed() override;
+  ssize_t send_general(const fi_msg& message, uint64_t flags) noexcept;
+  ssize_t receive_general(const fi_msg& message, uint64_t flags) noexcept;
+  ssize_t send_one(const void* buffer, size_t size, void* descriptor, fi_addr_t destination,
+                   void* context, uint64_t flags) noexcept;
+  ssize_t receive_one(void* buffer, size_t size, void* descriptor, void* context) noexcept;
+
+  // The completion's flags for a send with the default flags, or zero if those rule out the fast
+  // path.
+  uint64_t short_flags_ = 0;
+  const size_t send_depth_;
+  const size_t receive_depth_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <optional>
+
+#include "api/endpoint.hpp"
+#include "api/info/offer.hpp"
+#include "api/one_sided_calls.hpp"
+#include "api/rdm/socket_av.hpp"
+#include "rdm/worker.hpp"
+
+namespace lazyverbs {
+
+// FI_EP_RDM. The other files of this folder have its data calls.
+class RdmEndpoint final : public Endpoint {
+ public:
+  static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
+  ~RdmEndpoint() override;
+
+  // The most elements in one atomic, or zero if there is no such operation.
+  static size_t atomic_limit(const Domain& domain, AtomicKind kind, fi_datatype datatype, fi_op op);
+  static size_t element_size(fi_datatype datatype);
+
+ private:
+  friend class RdmCalls;
+  friend class RdmMessages;
+  friend class RdmReceives;
+  friend class RdmSends;
+  friend class OneSidedCalls<RdmEndpoint>;
+
+  RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
+
+  int on_enable() override;
+  void on_flags_changed() override;
+  int bind_other(Object& other) override;
+  int cancel(void* context) override;
+  size_t* option(int name) override;
+  int permit_shared_memory(bool is_permitted) override;
+  // Both give `error` back. fi_msg(3) has a refused call send what FI_MORE has held back.
+  int refused(int error) noexcept;
+  [[gnu::cold]] int refused_outside_lock(int error) noexcept;
+  int get_name(void* buffer, size_t* room);
+  int set_name(void* name, size_t size);
+
+  void install_message_calls();
+  void install_one_sided_calls();
+  inline bool try_put_short(Bytes from, fi_addr_t target, RemoteMemory to, void* context,
+                            uint64_t flags) noexcept;
+  ssize_t post_rma(const fi_msg_rma& message, uint64_t flags);
+  ssize_t post_atomic(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
+                      AtomicArrays result, uint64_t flags);
+  int check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count);
+
+  // Or-ed into a receive's source: all ones, which is FI_ADDR_UNSPEC, unless it may be directed.
+  fi_addr_t source_mask(bool is_tagged) const {
+    return is_tagged ? tagged_source_mask_ : untagged_source_mask_;
+  }
+
+  // Only for an enabled endpoint.
+  Worker& worker() { return *worker_; }  // NOLINT(bugprone-unchecked-optional-access)
+
+  // The completion's flags for a send with the default flags, or zero if those rule out the short
+  // path.
+  uint64_t short_flags_ = 0;
+
+  const fi_addr_t untagged_source_mask_;
+  const fi_addr_t tagged_source_mask_;
+  const bool orders_rma_with_atomics_;
+  const bool sends_follow_writes_;
+  bool may_share_memory_ = true;
+  std::optional<Worker> worker_;
+  SocketAv* av_ = nullptr;
+  Address local_;
+  AuthKey key_;
+  size_t min_multi_receive_ = 64;
+};
+
+// What its sends and its receives share.
+class RdmCalls {
+ public:
+  using Parts = std::span<const iovec>;
+  // Callers often repeat what the call itself says.
+  static constexpr uint64_t kIgnoredFlags = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
+
+  // Only the first part's descriptor is used.
+  static MrDesc first_of(void** descriptors, size_t count) {
+    return descriptors != nullptr && count != 0 ? descriptors[0] : nullptr;
+  }
+  // Only a transfer that may be registered has any use for its descriptor.
+  [[gnu::always_inline]] static bool needs_descriptor(MrDesc desc, size_t size) {
+    return desc != nullptr && size > kMaxPacketPayload;
+  }
+
+  static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
+  static BiasedLock& lock_of(fid_ep* ep) { return of(ep).lock(); }
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,119 @@
+// An RDM endpoint's receives, split like its sends.
+#pragma once
+
+#include <rdma/fi_tagged.h>
+
+#include "api/rdm/rdm_endpoint.hpp"
+
+namespace lazyverbs {
+
+class RdmReceives : protected RdmCalls {
+ protected:
+  static constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+  static ssize_t receive_parts(RdmEndpoint& self, Parts parts, MrDesc desc, fi_addr_t source,
+                               Pattern pattern, void* context, uint64_t flags) noexcept {
+    IoVec buffer;
+    const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoVec::kMaxParts;
+    if (parts.size() > limit || !buffer.assign(parts)) return refuse_parts(parts.size(), limit);
+    return guarded([&] {
+      // A claim finds its message by the context alone.
+      if ((source | self.source_mask((flags & FI_TAGGED) != 0)) != FI_ADDR_UNSPEC &&
+          (flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM) {
+        pattern.source = self.worker().peers().at(source);
+        if (pattern.source == nullptr) return -FI_EINVAL;
+      }
+      return self.worker().receive({buffer, pattern, context, flags, desc});
+    });
+  }
+
+  // Multi-receive buffers are for untagged messages only.
+  static uint64_t default_receive_flags(const RdmEndpoint& self, uint64_t kind) {
+    return kind | (self.receive_flags() & (FI_COMPLETION | (kind == FI_MSG ? FI_MULTI_RECV : 0)));
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t receive_slowly(RdmEndpoint& self, void* buffer, size_t size,
+                                                  fi_addr_t source, uint64_t tag, uint64_t ignore,
+                                                  void* context) noexcept {
+    const iovec part{buffer, size};
+    return receive_parts(self, {&part, 1}, nullptr, source, {tag, ignore, nullptr}, context,
+                         default_receive_flags(self, Kind));
+  }
+
+  [[gnu::always_inline]] static bool try_plain(RdmEndpoint& self, bool tagged, void* buffer,
+                                               size_t size, fi_addr_t source, uint64_t tag,
+                                               uint64_t ignore, void* context) {
+    Worker& worker = self.worker();
+    // A copy for each kind of source, in which the matcher's questions about it fold away.
+    const auto post = [&](const Peer* peer) __attribute__((always_inline)) {
+      if (!worker.receiver().has_spare_record()) return false;
+      const auto pairing =
+          worker.receiver().post_plain(tagged, buffer, size, {tag, ignore, peer}, context);
+      if (pairing.message != nullptr) worker.deliver(pairing);
+      return true;
+    };
+    source |= self.source_mask(tagged);
+    if (const Peer* peer = worker.peers().known(source)) return post(peer);
+    return source == FI_ADDR_UNSPEC && post(nullptr);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size,
+                                                       fi_addr_t source, uint64_t tag,
+                                                       uint64_t ignore, void* context) {
+    RdmEndpoint& self = of(ep);
+    if (!self.worker().receiver().is_diverted() &&
+        try_plain(self, Kind == FI_TAGGED, buffer, size, source, tag, ignore, context)) [[likely]] {
+      return 0;
+    }
+    return receive_slowly<Kind>(self, buffer, size, source, tag, ignore, context);
+  }
+
+  template <uint64_t Kind>
+  [[gnu::noinline]] static ssize_t receive_registered(fid_ep* ep, void* buffer, size_t size,
+                                                      MrDesc desc, fi_addr_t source, uint64_t tag,
+                                                      uint64_t ignore, void* context) noexcept {
+    const iovec part{buffer, size};
+    return receive_general(ep, Kind, {&part, 1}, desc, source, {tag, ignore, nullptr}, context,
+                           default_receive_flags(of(ep), Kind));
+  }
+
+  template <uint64_t Kind>
+  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size, MrDesc desc,
+                                                fi_addr_t source, uint64_t tag, uint64_t ignore,
+                                                void* context) noexcept {
+    if (needs_descriptor(desc, size)) [[unlikely]] {
+      return receive_registered<Kind>(ep, buffer, size, desc, source, tag, ignore, context);
+    }
+    return BiasedLock::run_locked<lock_of, receive_inside<Kind>>(ep, buffer, size, source, tag,
+                                                                 ignore, context);
+  }
+
+  static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, MrDesc desc,
+                                 fi_addr_t source, Pattern pattern, void* context,
+                                 uint64_t flags) noexcept {
+    const uint64_t special = kind == FI_TAGGED ? kPeekFlags : FI_MULTI_RECV;
+    // MPI libraries pass FI_REMOTE_CQ_DATA to say that they expect some.
+    const uint64_t allowed = FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kReceiveLevels | special;
+    if ((flags & ~(allowed | kIgnoredFlags)) != 0 || (flags & kPeekFlags) == FI_DISCARD ||
+        (flags & kPeekFlags) == kPeekFlags) {
+      return refuse_flags(flags);
+    }
+    flags = kind | (flags & (FI_COMPLETION | special));
+    RdmEndpoint& self = of(ep);
+    const BiasedLock::FastGuard guard(self.lock());
+    if (parts.size() == 1 && (flags & special) == 0 && !needs_descriptor(desc, parts[0].iov_len) &&
+        !self.worker().receiver().is_diverted_whatever_the_flags() &&
+        self.worker().receiver().receives().is_plain(flags) &&
+        try_plain(self, kind == FI_TAGGED, parts[0].iov_base, parts[0].iov_len, source, pattern.tag,
+                  pattern.ignore, context)) {
+      return 0;
+    }
+    // A peek or a discard has no use for a buffer, and callers leave it unset.
+    if ((flags & (FI_PEEK | FI_DISCARD)) != 0) parts = {};
+    return receive_parts(self, parts, desc, source, pattern, context, flags);
+  }
+};
+
+}  // namespace lazyverbs

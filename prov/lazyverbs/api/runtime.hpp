@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+
+#include "cm/connection_manager.hpp"
+#include "mr/mem_monitor.hpp"
+#include "util/liveness_word.hpp"
+#include "verbs/device.hpp"
+
+namespace lazyverbs {
+
+// What all fabrics in a process share. It exists while any is open.
+class Runtime : Immovable {
+  struct Release {
+    void operator()(Runtime* runtime) const;
+  };
+
+ public:
+  using Ref = std::unique_ptr<Runtime, Release>;
+
+  static Ref acquire();
+
+  AsyncThread& async_thread() { return async_thread_; }
+  DeviceTable& devices() { return devices_; }
+  ConnectionManager& connections() { return connections_; }
+  MemMonitor& mem_monitor() { return mem_monitor_; }
+  LivenessWord& liveness() { return liveness_; }
+
+ private:
+  Runtime() = default;
+  ~Runtime() { async_thread_.stop(); }
+
+  size_t references_ = 0;
+  MemMonitor mem_monitor_;
+  LivenessWord liveness_;
+  AsyncThread async_thread_;
+  DeviceTable devices_{async_thread_};
+  ConnectionManager connections_{async_thread_};
+};
+
+}  // namespace lazyverbs

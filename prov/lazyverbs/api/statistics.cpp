@@ -1,0 +1,88 @@
+#include "api/statistics.hpp"
+
+#include <cinttypes>
+
+namespace lazyverbs {
+namespace {
+
+template <class Ours, class Theirs>
+constexpr bool same_number(Ours ours, Theirs theirs) {
+  return static_cast<int>(ours) == static_cast<int>(theirs);
+}
+static_assert(same_number(Connection::State::Established, FI_LAZYVERBS_ESTABLISHED) &&
+              same_number(Connection::State::Destroyed, FI_LAZYVERBS_DESTROYED) &&
+              same_number(Ep::Kind::SharedMemory, FI_LAZYVERBS_LINK_SHM) &&
+              same_number(Ep::Kind::Verbs, FI_LAZYVERBS_LINK_VERBS) &&
+              same_number(Protocol::Atomic, FI_LAZYVERBS_ATOMIC));
+
+fi_lazyverbs_stats collect_statistics(Domain& domain) {
+  fi_lazyverbs_stats stats{};
+  Runtime& runtime = domain.fabric().runtime();
+  stats.contexts = runtime.devices().open_contexts();
+  runtime.connections().connections().for_each([&](const ConnectionList::Member& member) {
+    const auto& connection = static_cast<const Connection&>(member);
+    fi_lazyverbs_connections& row = stats.connections[static_cast<size_t>(connection.state())];
+    ++row.count;
+    row.alloc_refs += connection.references(RefKind::Alloc);
+    row.qp_refs += connection.references(RefKind::Qp);
+    row.queue_refs += connection.references(RefKind::Queue);
+  });
+
+  const BiasedLock::Guard guard(domain.lock());
+  stats.pd_refs = domain.protection().references();
+  stats.pinned_bytes = domain.protection().pinned_bytes();
+  stats.cache_hits = domain.mr_cache().counts().hits;
+  stats.cache_misses = domain.mr_cache().counts().misses;
+  stats.cache_invalidations = domain.mr_cache().counts().invalidations;
+  const Traffic::Counts traffic = domain.traffic().total();
+  for (size_t transport = 0; transport < Traffic::kTransports; ++transport) {
+    for (size_t protocol = 0; protocol < Traffic::kProtocols; ++protocol) {
+      stats.traffic[transport][protocol] = {traffic[transport][protocol].operations,
+                                            traffic[transport][protocol].bytes};
+    }
+  }
+  return stats;
+}
+
+int get_stats(fid_domain* face, fi_lazyverbs_stats* result, size_t size) {
+  auto* domain = face != nullptr ? Object::as<Domain>(&face->fid) : nullptr;
+  if (domain == nullptr || result == nullptr) {
+    LV_WARN(DOMAIN, "cannot give statistics; pass an open domain of this provider, and a buffer");
+    return -FI_EINVAL;
+  }
+  const fi_lazyverbs_stats stats = collect_statistics(*domain);
+  std::memset(result, 0, size);
+  std::memcpy(result, &stats, std::min(size, sizeof stats));
+  return 0;
+}
+
+}  // namespace
+
+fi_lazyverbs_ops_domain* extension_operations() {
+  static constinit auto operations = make_table<fi_lazyverbs_ops_domain>(
+      [](fi_lazyverbs_ops_domain& table) { table.get_stats = get_stats; });
+  return &operations;
+}
+
+void log_statistics(Domain& domain) {
+  constexpr std::array<const char*, Traffic::kTransports> kTransports = {"self", "shm", "verbs"};
+  constexpr std::array<const char*, Traffic::kProtocols> kProtocols = {"eager", "rendezvous", "rma",
+                                                                       "atomic"};
+  const fi_lazyverbs_stats stats = collect_statistics(domain);
+  const char* name = domain.port().domain_name.c_str();
+  LV_NOTICE(DOMAIN,
+            "%s closes; it opened its device %zu times, and pinned at most %zu bytes; registration "
+            "cache: %" PRIu64 " hits, %" PRIu64 " misses, %" PRIu64 " invalidations",
+            name, domain.protection().openings(), domain.protection().most_pinned_bytes(),
+            stats.cache_hits, stats.cache_misses, stats.cache_invalidations);
+  for (size_t transport = 0; transport < kTransports.size(); ++transport) {
+    for (size_t protocol = 0; protocol < kProtocols.size(); ++protocol) {
+      const fi_lazyverbs_traffic& traffic = stats.traffic[transport][protocol];
+      if (traffic.operations == 0) continue;
+      LV_NOTICE(DOMAIN, "%s %s %s: %" PRIu64 " operations, %" PRIu64 " bytes", name,
+                kTransports[transport], kProtocols[protocol], traffic.operations, traffic.bytes);
+    }
+  }
+}
+
+}  // namespace lazyverbs

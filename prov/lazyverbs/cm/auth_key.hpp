@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "util/address.hpp"
+#include "util/bytes.hpp"
+#include "util/log.hpp"
+
+namespace lazyverbs {
+
+inline constexpr size_t kMaxAuthKey = 256;
+
+// SipHash-2-4.
+uint64_t keyed_hash(std::array<uint64_t, 2> key, Bytes message);
+
+// An endpoint's key, or the lack of one. The key itself is never sent.
+class AuthKey {
+ public:
+  AuthKey() = default;
+  // No bytes are no key.
+  explicit AuthKey(Bytes bytes);
+
+  // `greeting` is a handshake of either transport. Its `proof` is zero without a key; with one it
+  // covers the greeting and both names, so it is of no use towards anyone else.
+  template <class Greeting>
+  Greeting sign(Greeting greeting, const Address& from, const Address& to) const {
+    greeting.proof = 0;
+    greeting.proof = proof_of(bytes_of(greeting), from, to);
+    return greeting;
+  }
+  // A refusal is logged.
+  template <class Greeting>
+  bool admits(const Greeting& greeting, const Address& from, const Address& to) const {
+    if (sign(greeting, from, to).proof == greeting.proof) return true;
+    log_mismatch(from);
+    return false;
+  }
+
+  static void log_mismatch(const Address& peer) {
+    LV_WARN(EP_CTRL,
+            "%s has another auth_key and is refused; give all of a job's endpoints the same",
+            peer.text().c_str());
+  }
+
+ private:
+  uint64_t proof_of(Bytes greeting, const Address& from, const Address& to) const;
+
+  std::optional<std::array<uint64_t, 2>> words_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "verbs/registration.hpp"
+
+namespace lazyverbs {
+
+// What an application passes with a buffer: the result of fi_mr_desc, or anything at all.
+using MrDesc = const void*;
+
+enum class RegFor : uint8_t {
+  // The device reads it for us.
+  Sending,
+  // The device writes it for us.
+  Receiving,
+  // A peer reads it.
+  RemoteReading,
+};
+
+// Keeps part of an application's buffer within the device's reach for one transfer.
+// Links that need no registration use an empty one.
+class MemHandle {
+ public:
+  MemHandle() = default;
+  explicit MemHandle(std::shared_ptr<const Registration> registration)
+      : registration_(std::move(registration)) {}
+
+  uint32_t local_key() const { return (*registration_)->lkey; }
+  uint32_t remote_key() const { return registration_ ? (*registration_)->rkey : 0; }
+
+ private:
+  std::shared_ptr<const Registration> registration_;
+};
+
+}  // namespace lazyverbs

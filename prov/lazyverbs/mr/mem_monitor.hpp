@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <vector>
+
+#include "mr/uffd_monitor.hpp"
+
+namespace lazyverbs {
+
+// Decides which memory a registration may be kept for, and tells when it is stale. There is one for
+// the process, safe from any thread. It starts at its first use.
+class MemMonitor : Immovable {
+ public:
+  // Calls `forget` for each range that has changed since `position`. False if more may have changed
+  // than is known yet; nothing kept may then be used, and nothing new kept.
+  template <class Forget>
+  bool drain(uint64_t& position, Forget forget) {
+    if (!is_running() || !uffd_.is_up_to_date()) return false;
+    while (const auto change = uffd_.next(position)) forget(change->range);
+    return true;
+  }
+
+  // True if drain() will tell of every change to `range` from now on.
+  bool watch(AddressRange range);
+  // Counts the forks that may have moved the process off its pinned pages.
+  static uint64_t harmful_forks();
+
+  // For unloading.
+  void stop();
+
+ private:
+  enum class State : uint8_t { Unused, Running, Off };
+  // Left alone until then.
+  struct Pause {
+    AddressRange range;
+    Clock::time_point until;
+  };
+
+  bool is_running() { return state_ == State::Running || start(); }
+  bool start();
+  void apply(const UffdMonitor::Change& change);
+  void pause(Pause pause);
+  bool follow(AddressRange range);
+
+  std::atomic<State> state_ = State::Unused;
+  UffdMonitor uffd_;
+  std::mutex mutex_;
+  uint64_t position_ = 0;
+  // Only to save looking them up again.
+  std::deque<AddressRange> followed_;
+  std::vector<Pause> paused_;
+};
+
+}  // namespace lazyverbs

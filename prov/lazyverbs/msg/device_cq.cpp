@@ -1,0 +1,125 @@
+#include "msg/device_cq.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "msg/qp.hpp"
+#include "util/log.hpp"
+
+namespace lazyverbs::msg {
+
+// Claims already keep the CQ from overrunning, so the send queues need no budget of their own.
+DeviceCq::DeviceCq(const PdRef& pd, VerbsCq cq, uint32_t entries)
+    : ProgressSource(poll_and_dispatch),
+      cq_(std::move(cq)),
+      tx_resources_(pd, INT32_MAX),
+      entries_(entries) {}
+
+Result<std::shared_ptr<DeviceCq>> DeviceCq::create(const PdRef& pd, const Reporter& reporter,
+                                                   uint32_t entries) {
+  auto cq = VerbsCq::create(pd, entries, reporter.can_be_waited_for());
+  if (!cq) return cq.failure();
+  auto device_cq = std::make_shared<DeviceCq>(pd, cq.take(), entries);
+  Reporter& queues = device_cq->queues_;
+  int error = 0;
+  if (auto* queue = reporter.transmit_queue()) error = queues.bind(*queue, FI_TRANSMIT);
+  if (auto* queue = reporter.receive_queue(); queue && error == 0)
+    error = queues.bind(*queue, FI_RECV);
+  if (error == 0 && device_cq->cq_.descriptor() >= 0)
+    error = queues.watch(device_cq->cq_.descriptor());
+  if (error != 0) return Failure{error};
+  queues.attach(*device_cq);
+  return device_cq;
+}
+
+DeviceCq::~DeviceCq() {
+  queues_.detach(*this);
+  if (cq_.descriptor() >= 0) queues_.unwatch(cq_.descriptor());
+}
+
+bool DeviceCq::reports_like(const Reporter& reporter) const {
+  return reporter.transmit_queue() == queues_.transmit_queue() &&
+         reporter.receive_queue() == queues_.receive_queue();
+}
+
+bool DeviceCq::claim(const Demand& demand) {
+  const uint32_t more =
+      demand.own + (shared_users_.contains(demand.shared_queue) ? 0 : demand.shared);
+  if (more > entries_ - claimed_) return false;
+  ++shared_users_[demand.shared_queue];
+  claimed_ += more;
+  return true;
+}
+
+void DeviceCq::release(const Demand& demand) {
+  claimed_ -= demand.own;
+  const auto users = shared_users_.find(demand.shared_queue);
+  if (--users->second != 0) return;
+  shared_users_.erase(users);
+  claimed_ -= demand.shared;
+}
+
+void DeviceCq::poll_and_dispatch(ProgressSource& source) noexcept {
+  auto& device_cq = static_cast<DeviceCq&>(source);
+  if (const int count = device_cq.poll(); count > 0) device_cq.dispatch(count);
+}
+
+void DeviceCq::dispatch(int count) noexcept {
+  const ibv_wc* wc = wcs_.data();
+  const ibv_wc* const end = wc + count;
+  // Completions come in runs from one QP.
+  do {
+    const uint32_t qp_number = wc->qp_num;
+    Qp* const qp = qps_.find(qp_number);
+    if (qp == nullptr) [[unlikely]] {
+      ++wc;
+      continue;
+    }
+    do {
+      qp->complete(*wc);
+      ++wc;
+    } while (wc != end && wc->qp_num == qp_number);
+  } while (wc != end);
+}
+
+void DeviceCq::drain() noexcept {
+  for (uint32_t polls = entries_ / kBatch + 1; polls != 0; --polls) {
+    const int count = poll();
+    if (count <= 0) break;
+    dispatch(count);
+  }
+}
+
+void DeviceCq::prepare_to_sleep() noexcept {
+  if (!cq_.rearm()) queues_.keep_awake();
+  drain();
+}
+
+Result<std::shared_ptr<DeviceCq>> DeviceCqs::join(const PdRef& pd, const Reporter& reporter,
+                                                  const Demand& demand) {
+  constexpr uint32_t kSmallest = 2048;
+  constexpr uint32_t kGrowth = 4;
+  std::erase_if(device_cqs_,
+                [](const std::weak_ptr<DeviceCq>& device_cq) { return device_cq.expired(); });
+  device_cqs_.reserve(device_cqs_.size() + 1);
+  uint32_t wanted = std::max(kSmallest, 2 * (demand.own + demand.shared));
+  for (const std::weak_ptr<DeviceCq>& entry : device_cqs_) {
+    std::shared_ptr<DeviceCq> device_cq = entry.lock();
+    if (!device_cq->reports_like(reporter)) continue;
+    if (device_cq->claim(demand)) return device_cq;
+    wanted = std::max(wanted, kGrowth * device_cq->entries());
+  }
+  // Adapters round up to a power of two, and keep one entry for themselves.
+  const auto most = static_cast<uint32_t>(pd.context().limits().max_cqe);
+  auto device_cq = DeviceCq::create(pd, reporter, std::min(std::bit_ceil(wanted) - 1, most));
+  if (!device_cq) return device_cq;
+  if (!(*device_cq)->claim(demand)) {
+    LV_WARN(EP_CTRL, "%s completes at most %u requests at once; ask for smaller queues",
+            pd.context().name(), most);
+    return Failure{-FI_ENOSPC};
+  }
+  device_cqs_.push_back(*device_cq);
+  return device_cq;
+}
+
+}  // namespace lazyverbs::msg

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "cq/reporter.hpp"
+#include "rdm/matcher.hpp"
+#include "rdm/peer.hpp"
+#include "util/pool.hpp"
+
+namespace lazyverbs {
+
+struct PostedReceive : Matcher::Receive {
+  // Marks a part of a multi-receive buffer.
+  static constexpr uint64_t kCarved = uint64_t{1} << 63;
+  // `desc` is set. The fast path leaves it as it was.
+  static constexpr uint64_t kDescribed = uint64_t{1} << 62;
+
+  // A message smaller than this needs only a copy and a queue entry. Zero if none qualifies.
+  size_t plain_room;
+  // FI_COMPLETION, FI_MULTI_RECV, kCarved and kDescribed.
+  uint64_t flags;
+  IoVec buffer;
+  MrDesc desc;
+
+  // A carved part's whole.
+  PostedReceive* whole;
+  // A multi-receive buffer lives until it has left the matcher and its parts are complete.
+  size_t used;
+  uint32_t open_parts;
+  bool retired;
+  bool cancelled;
+
+  MrDesc described_by() const { return (flags & kDescribed) != 0 ? desc : nullptr; }
+};
+
+// The records of an endpoint's receives, and how each is reported.
+class PostedReceives : Immovable {
+ public:
+  PostedReceives(Reporter& reporter, bool report_unknown_sources)
+      : reporter_(reporter), report_unknown_sources_(report_unknown_sources) {}
+
+  Pool<PostedReceive>& pool() { return pool_; }
+  // Whether a receive with these flags needs nothing but an entry in the receive queue.
+  bool is_plain(uint64_t flags) const {
+    return (flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION &&
+           !reporter_.counts(FI_RECV) && !report_unknown_sources_;
+  }
+
+  void set_min_multi_receive(size_t size) { min_multi_receive_ = size; }
+
+  // Gives the receive that takes a message of `size` bytes, out of the matcher or carved from a
+  // multi-receive buffer. Null if that buffer was too full, and has been released instead.
+  // The pool must have a spare record.
+  PostedReceive* claim(Matcher& matcher, PostedReceive& posted, size_t size);
+
+  // Each ends the receive. Without an error, its buffer holds as much of the message as fits.
+  void finish(PostedReceive& receive, const Arrival& arrival, int error = 0);
+  void cancel(Matcher& matcher, PostedReceive& posted, uint64_t kind);
+
+ private:
+  void retire(Matcher& matcher, PostedReceive& whole);
+  void release(PostedReceive& whole);
+
+  Pool<PostedReceive> pool_;
+  Reporter& reporter_;
+  const bool report_unknown_sources_;
+  size_t min_multi_receive_ = 64;
+};
+
+}  // namespace lazyverbs

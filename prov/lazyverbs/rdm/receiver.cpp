@@ -1,0 +1,192 @@
+// The application's side of a Receiver. receiver_packets.cpp has the peers' side.
+#include "rdm/receiver.hpp"
+
+#include <new>
+
+#include "rdm/rendezvous_receive.hpp"
+#include "util/log.hpp"
+#include "util/settings.hpp"
+
+namespace lazyverbs {
+
+Receiver::Receiver(Outbox& outbox, Acks& acks, bool report_unknown_sources)
+    : queue_(outbox.reporter().receive_queue()),
+      outbox_(outbox),
+      acks_(acks),
+      receives_(outbox.reporter(), report_unknown_sources),
+      flow_control_(outbox, unexpected_, tagged_, untagged_) {}
+
+Receiver::~Receiver() {
+  const auto destroy = [this](Matcher::Message& message) {
+    unexpected_.destroy(static_cast<UnexpectedMsg&>(message));
+  };
+  tagged_.for_each_message(destroy);
+  untagged_.for_each_message(destroy);
+  claimed_.for_each(destroy);
+}
+
+void Receiver::reserve_record(Matcher& matcher) {
+  if (!receives_.pool().reserve()) throw std::bad_alloc();
+  matcher.expect(receives_.pool().capacity());
+}
+
+PostedReceive& Receiver::record_for(const RecvArgs& args) {
+  reserve_record(matcher_for(args.flags));
+  PostedReceive& receive = receives_.pool().take();
+  receive.pattern = args.pattern;
+  receive.plain_room = receives_.is_plain(args.flags) ? args.buffer.first_size() + 1 : 0;
+  receive.context = args.context;
+  receive.flags = (args.flags & (FI_COMPLETION | FI_MULTI_RECV)) | PostedReceive::kDescribed;
+  receive.desc = args.desc;
+  receive.buffer = args.buffer;
+  receive.used = receive.open_parts = 0;
+  receive.retired = receive.cancelled = false;
+  return receive;
+}
+
+int Receiver::post(const RecvArgs& args) {
+  PostedReceive& receive = record_for(args);
+  if ((args.flags & FI_MULTI_RECV) != 0) {
+    post_multi_receive(receive);
+  } else if (Matcher::Message* message = matcher_for(args.flags).find_or_post(receive)) {
+    deliver({&receive, message});
+    return 0;
+  }
+  if (flow_control_.has_passed_over()) flow_control_.on_posted(args.pattern);
+  divert(PassedOver, flow_control_.has_passed_over());
+  return 0;
+}
+
+// It takes waiting messages until it is full. Its record keeps its contents even when given back.
+void Receiver::post_multi_receive(PostedReceive& whole) {
+  untagged_.post(whole);
+  while (!whole.retired) {
+    auto* message = static_cast<UnexpectedMsg*>(untagged_.find_message(whole.pattern));
+    if (message == nullptr) break;
+    if (!receives_.pool().reserve()) {
+      receives_.cancel(untagged_, whole, FI_MSG);
+    } else if (PostedReceive* part = receives_.claim(untagged_, whole, message->arrival.size)) {
+      deliver({part, message});
+    }
+  }
+}
+
+void Receiver::deliver(Pairing pairing) noexcept {
+  Matcher::remove(*pairing.message);
+  hand_over(*pairing.receive, static_cast<UnexpectedMsg&>(*pairing.message));
+}
+
+void Receiver::hand_over(PostedReceive& receive, UnexpectedMsg& message) noexcept {
+  Peer& peer = *message.source;
+  if (message.whole) {
+    receive.buffer.write(0, {message.bytes, message.arrival.size});
+    receives_.finish(receive, message.arrival);
+  } else if (message.session != peer.session) {
+    receives_.finish(receive, message.arrival, -FI_ECONNRESET);
+  } else if (message.is_rts) {
+    RendezvousReceive::begin(outbox_, receives_, receive, message.arrival, message.sender_id,
+                             message.first_frag);
+  } else {
+    receive.buffer.write(0, {message.bytes, peer.assembly->arrived});
+    peer.assembly->unexpected = nullptr;
+    peer.assembly->receive = &receive;
+  }
+  let_go(message);
+}
+
+void Receiver::let_go(UnexpectedMsg& message) noexcept {
+  Peer& peer = *message.source;
+  unexpected_.destroy(message);
+  flow_control_.resume_if_drained(peer);
+}
+
+void Receiver::discard(UnexpectedMsg& message) noexcept {
+  Peer& peer = *message.source;
+  try {
+    if (message.is_rts && message.session == peer.session) {
+      outbox_.send_control(peer, PackedHeader({.type = PacketType::Ats, .id = message.sender_id}));
+    }
+  } catch (const std::bad_alloc&) {
+    outbox_.abort_for_memory(peer);
+  }
+  if (peer.assembly != nullptr && peer.assembly->unexpected == &message)
+    peer.assembly->unexpected = nullptr;
+}
+
+void Receiver::report_peeked(const RecvArgs& args, const UnexpectedMsg& message) {
+  const Envelope& envelope = message.arrival.envelope;
+  queue_->push({args.context, envelope.flags | FI_RECV, message.arrival.size, nullptr,
+                envelope.data, envelope.tag},
+               message.source->index);
+}
+
+// For a message that its sender withholds, this makes a record that is not in the matcher.
+UnexpectedMsg* Receiver::peek(const RecvArgs& args) {
+  if (Matcher::Message* unexpected = tagged_.find_message(args.pattern))
+    return static_cast<UnexpectedMsg*>(unexpected);
+  const std::optional<Listed> listed = flow_control_.peek(args.pattern);
+  // A posted receive may get it in the next listing.
+  if (!listed ||
+      tagged_.find_receive(listed->arrival.source, listed->arrival.envelope.tag) != nullptr)
+    return nullptr;
+  UnexpectedMsg& message = unexpected_.create(listed->arrival, true);
+  message.sender_id = listed->sender_id;
+  message.first_frag = {};
+  if ((args.flags & (FI_CLAIM | FI_DISCARD)) != 0) flow_control_.on_claimed(*listed);
+  return &message;
+}
+
+int Receiver::peek_or_claim(const RecvArgs& args) {
+  const bool peeking = (args.flags & FI_PEEK) != 0;
+  const bool discarding = (args.flags & FI_DISCARD) != 0;
+  if (queue_ == nullptr) {
+    LV_WARN(EP_DATA, "a peek reports through the receive queue; bind one with FI_RECV");
+    return -FI_ENOCQ;
+  }
+  UnexpectedMsg* message = peeking ? peek(args) : claimed_.find(args.context);
+  if (message == nullptr && peeking) {
+    queue_->push_error(
+        {.entry = {args.context, FI_TAGGED | FI_RECV, 0, nullptr, 0, args.pattern.tag},
+         .error = -FI_ENOMSG});
+    return 0;
+  }
+  if (message == nullptr) {
+    LV_WARN(EP_DATA, "no message was claimed with this context; pass the one from the peek");
+    return -FI_EINVAL;
+  }
+
+  if (!peeking && !discarding) {
+    PostedReceive& receive = record_for(args);
+    claimed_.erase(*message);
+    hand_over(receive, *message);
+    return 0;
+  }
+  if (discarding) discard(*message);
+  report_peeked(args, *message);
+  if (discarding || (args.flags & FI_CLAIM) != 0) Matcher::remove(*message);
+  if (!discarding && (args.flags & FI_CLAIM) != 0) {
+    message->claimed_by = args.context;
+    claimed_.insert(*message);
+  } else if (!Matcher::is_unexpected(*message)) {
+    claimed_.erase(*message);
+    let_go(*message);
+  }
+  return 0;
+}
+
+bool Receiver::cancel(const void* context) {
+  for (const uint64_t kind : {FI_TAGGED, FI_MSG}) {
+    if (Matcher::Receive* found = matcher_for(kind).find_posted(context)) {
+      receives_.cancel(matcher_for(kind), static_cast<PostedReceive&>(*found), kind);
+      return true;
+    }
+  }
+  return false;
+}
+
+void Receiver::withdraw_receives() {
+  tagged_.forget_receives();
+  untagged_.forget_receives();
+}
+
+}  // namespace lazyverbs

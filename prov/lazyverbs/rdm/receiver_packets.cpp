@@ -1,0 +1,166 @@
+// The peers' side of a Receiver.
+#include "rdm/receiver.hpp"
+#include "rdm/rendezvous_receive.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// The most that any sender's eager limit can be.
+constexpr size_t kMaxStream = size_t{1} << 20;
+
+}  // namespace
+
+PostedReceive* Receiver::match(const Arrival& arrival, uint64_t newest) {
+  Matcher& chosen = matcher_for(arrival.envelope.flags);
+  while (Matcher::Receive* posted = chosen.find_receive(arrival.source, arrival.envelope.tag)) {
+    if (posted->sequence > newest) break;
+    reserve_record(chosen);
+    if (auto* receive =
+            receives_.claim(chosen, static_cast<PostedReceive&>(*posted), arrival.size)) {
+      return receive;
+    }
+  }
+  return nullptr;
+}
+
+UnexpectedMsg& Receiver::add_unexpected(const Arrival& arrival, bool is_rts) {
+  flow_control_.throttle_if_full(*arrival.source);
+  UnexpectedMsg& message = unexpected_.create(arrival, is_rts);
+  Matcher& chosen = matcher_for(arrival.envelope.flags);
+  chosen.expect(unexpected_.capacity());
+  chosen.add_unexpected(message);
+  return message;
+}
+
+bool Receiver::on_packet(Peer& peer, Packet& packet) {
+  if (packet.header.type == PacketType::EagerMiddle) return on_eager_middle(peer, packet.body);
+  if (peer.assembly != nullptr || flow_control_.floods(peer)) return false;
+  switch (packet.header.type) {
+    case PacketType::EagerOnly:
+      return on_eager_first(peer, packet, packet.body.size());
+    case PacketType::EagerFirst:
+      return packet.header.id > packet.body.size() && packet.header.id <= kMaxStream &&
+             on_eager_first(peer, packet, packet.header.id);
+    case PacketType::EagerCma:
+      return on_eager_cma(peer, packet);
+    case PacketType::Listed:
+      return on_listed(peer, packet);
+    default:
+      return on_rts(peer, packet);
+  }
+}
+
+Assembly& Receiver::begin_message(Peer& peer, const Packet& packet, size_t size) {
+  const Arrival arrival{&peer, packet.envelope(), size};
+  if (!assemblies_.reserve()) throw std::bad_alloc();
+  PostedReceive* receive = match(arrival);
+  UnexpectedMsg* unexpected = receive == nullptr ? &add_unexpected(arrival, false) : nullptr;
+  peer.assembly = &assemblies_.take();
+  *peer.assembly = {arrival, 0, receive, unexpected, packet.has(Header::kWantsAck)};
+  return *peer.assembly;
+}
+
+bool Receiver::on_eager_first(Peer& peer, const Packet& packet, size_t size) {
+  begin_message(peer, packet, size);
+  if (size > packet.body.size()) outbox_.watch(peer);
+  absorb(peer, packet.body);
+  return true;
+}
+
+bool Receiver::on_eager_middle(Peer& peer, Bytes bytes) {
+  if (peer.assembly == nullptr) return false;
+  const Assembly& assembly = *peer.assembly;
+  if (bytes.empty() || bytes.size() > assembly.arrival.size - assembly.arrived) return false;
+  absorb(peer, bytes);
+  return true;
+}
+
+bool Receiver::on_eager_cma(Peer& peer, Packet& packet) {
+  const size_t size = packet.header.id;
+  uint64_t address = 0;
+  if (!packet.take(address) || !packet.body.empty() || size == 0 || size > kMaxStream) return false;
+  const Assembly& assembly = begin_message(peer, packet, size);
+  const IoVec into = assembly.receive != nullptr ? assembly.receive->buffer
+                                                 : IoVec(assembly.unexpected->bytes, size);
+  for (size_t done = 0; done < std::min(size, into.size());) {
+    const MutableBytes run = into.run_at(done, size - done);
+    if (const int error = peer.ep->read_cma(address + done, run)) {
+      if (error == -FI_EOPNOTSUPP) return false;
+      if (error == -FI_EPERM) {
+        peer.ep->request_copy(address, size);
+        outbox_.watch(peer);
+        return true;
+      }
+      // The message ends with the Ep, and no later one may overtake it.
+      peer.ep->abort(error);
+      return true;
+    }
+    done += run.size();
+  }
+  advance(peer, size);
+  return true;
+}
+
+void Receiver::absorb(Peer& peer, Bytes bytes) {
+  Assembly& assembly = *peer.assembly;
+  if (assembly.receive != nullptr) {
+    assembly.receive->buffer.write(assembly.arrived, bytes);
+  } else if (assembly.unexpected != nullptr) {
+    copy_bytes(assembly.unexpected->bytes + assembly.arrived, bytes.data(), bytes.size());
+  }
+  advance(peer, bytes.size());
+}
+
+void Receiver::advance(Peer& peer, size_t size) {
+  Assembly& assembly = *peer.assembly;
+  assembly.arrived += size;
+  if (assembly.arrived != assembly.arrival.size) return;
+
+  if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival);
+  if (assembly.unexpected != nullptr) assembly.unexpected->whole = true;
+  if (assembly.wants_ack) acks_.owe(peer);
+  assemblies_.give_back(*std::exchange(peer.assembly, nullptr));
+}
+
+bool Receiver::on_rts(Peer& peer, Packet& packet) {
+  RtsBody rts;
+  if (!packet.take(rts) || rts.first.size > rts.size) return false;
+  const Arrival arrival{&peer, packet.envelope(), rts.size};
+  if (PostedReceive* receive = match(arrival)) {
+    RendezvousReceive::begin(outbox_, receives_, *receive, arrival, packet.header.id, rts.first);
+  } else {
+    UnexpectedMsg& message = add_unexpected(arrival, true);
+    message.sender_id = packet.header.id;
+    message.first_frag = rts.first;
+  }
+  return true;
+}
+
+bool Receiver::on_listed(Peer& peer, Packet& packet) {
+  ListedBody body;
+  if (!packet.take(body)) return false;
+  const Listed message{{&peer, packet.envelope(), body.size}, packet.header.id};
+  const std::optional<uint64_t> newest = flow_control_.newest_receive_for(message, body.listing);
+  if (!newest) return true;
+  PostedReceive* receive = match(message.arrival, *newest);
+  if (receive != nullptr) {
+    RendezvousReceive::begin(outbox_, receives_, *receive, message.arrival, message.sender_id, {});
+  }
+  flow_control_.on_listed(message, receive != nullptr, body.is_last != 0);
+  divert(PassedOver, flow_control_.has_passed_over());
+  return true;
+}
+
+// Whole messages stay receivable. Held ones that are not whole fail when they are matched.
+void Receiver::on_lost(Peer& peer, int error) noexcept {
+  if (Assembly* assembly = std::exchange(peer.assembly, nullptr)) {
+    if (assembly->receive != nullptr)
+      receives_.finish(*assembly->receive, assembly->arrival, error);
+    assemblies_.give_back(*assembly);
+  }
+  flow_control_.on_lost(peer);
+  ++peer.session;
+  Acks::forget(peer);
+}
+
+}  // namespace lazyverbs

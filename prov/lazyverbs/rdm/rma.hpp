@@ -1,0 +1,30 @@
+// Reads and writes of a peer's regions.
+#pragma once
+
+#include <rdma/fi_rma.h>
+
+#include "rdm/outbox.hpp"
+
+namespace lazyverbs {
+
+struct RmaArgs {
+  const IoVec& local;
+  // At most IoVec::kMaxParts, and together no smaller than `local`.
+  std::span<const fi_rma_iov> remote;
+  void* context;
+  // FI_READ or FI_WRITE, and FI_COMPLETION, FI_INJECT and FI_REMOTE_CQ_DATA.
+  uint64_t flags;
+  uint64_t data;
+  // Later messages must not overtake it.
+  bool precedes_sends;
+  MrDesc desc = nullptr;
+};
+
+// False if there is no room until after some progress.
+bool start_rma(Outbox& outbox, Peer& peer, const RmaArgs& args);
+
+// Tells the application of a peer's write or atomic that came with CQ data.
+void report_remote_data(Reporter& reporter, const Peer& peer, uint64_t kind, size_t size,
+                        uint64_t data);
+
+}  // namespace lazyverbs

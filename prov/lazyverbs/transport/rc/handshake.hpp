@@ -1,0 +1,77 @@
+// What two RDM endpoints tell each other in the connection manager's private data.
+// docs/QP-protocol.md is the specification.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "cm/wireup.hpp"
+#include "util/bytes.hpp"
+
+namespace lazyverbs::rc {
+
+inline constexpr uint32_t kHandshakeMagic = 0x52565a4c;  // "LZVR"
+
+enum class Refusal : uint8_t {
+  None = 0,
+  // The version in the same message says what this side speaks.
+  Version = 1,
+  // Both sides are connecting, and the other attempt stands.
+  Crossed = 2,
+  // An attempt that its sender has since replaced.
+  Stale = 3,
+  // The listener is on the wildcard address, but this is not its endpoint's.
+  WrongAddress = 4,
+  NoResources = 5,
+  WrongKey = 6,
+  // The request has waited too long behind others. The peer asks again, and its time starts afresh.
+  Busy = 7,
+  // It came in by another adapter than the endpoint's.
+  WrongAdapter = 8,
+};
+
+// A request that has waited longer is answered with Busy.
+inline constexpr std::chrono::seconds kLongestTimeInLine{1};
+
+// Packets of one byte, which are the transport's own.
+enum class Signal : uint8_t {
+  // We have stopped posting, and all that we posted is complete.
+  Fin = 1,
+  // The endpoint is closing. A disconnect says so too, but is sent only once and may be lost.
+  Closed = 2,
+  // It stands in for an empty read, which may not follow another read.
+  Nothing = 3,
+};
+
+// The first six bytes keep their meaning in every version.
+struct Handshake {
+  uint32_t magic = kHandshakeMagic;
+  uint8_t version = kWireVersion;
+  Refusal refusal = Refusal::None;
+  // Where the sender listens. With the connection's source IP, this is its name.
+  uint16_t port = 0;
+  // Random, and new for each endpoint: it tells a restarted peer from a crossed connect.
+  uint64_t incarnation = 0;
+  // In a request, its number. In a reply, that of the sender's latest request to anyone.
+  uint64_t attempt = 0;
+  // In a request, the session that its sender has kept, or zero. In an acceptance, the one that
+  // holds.
+  uint64_t session = 0;
+  // Of the sender's auth_key.
+  uint64_t proof = 0;
+};
+static_assert(sizeof(Handshake) == 40);
+
+// Nothing if the bytes are not from lazyverbs. Of another version, only the first six count.
+inline std::optional<Handshake> parse_handshake(Bytes data) {
+  constexpr size_t kStablePrefix = 6;
+  Handshake handshake;
+  if (data.size() < kStablePrefix) return std::nullopt;
+  std::memcpy(static_cast<void*>(&handshake), data.data(), std::min(data.size(), sizeof handshake));
+  if (handshake.magic != kHandshakeMagic) return std::nullopt;
+  if (handshake.version == kWireVersion && data.size() < sizeof handshake) return std::nullopt;
+  return handshake;
+}
+
+}  // namespace lazyverbs::rc

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "transport/ep.hpp"
+#include "verbs/registered_buffer.hpp"
+
+namespace lazyverbs::rc {
+
+// Packet buffers that circulate through an SRQ, or through one QP's own receive queue.
+class ReceiveQueue : Immovable {
+ public:
+  // Its work request is built once, and its address is the request's id.
+  struct Buffer {
+    ibv_recv_wr request;
+    ibv_sge part;
+
+    static Buffer& of(const ibv_wc& wc) { return *reinterpret_cast<Buffer*>(wc.wr_id); }
+    const std::byte* data() const { return reinterpret_cast<const std::byte*>(part.addr); }
+  };
+
+  ReceiveQueue(PdRef pd, ibv_srq* srq, uint32_t batch)
+      : pd_(std::move(pd)), srq_(srq), batch_(batch) {}
+  ReceiveQueue(PdRef pd, ibv_qp* qp, uint32_t batch) : pd_(std::move(pd)), qp_(qp), batch_(batch) {}
+
+  [[nodiscard]] int add_buffers(uint32_t count);
+  uint32_t size() const { return static_cast<uint32_t>(buffers_.size()); }
+
+  void recycle(Buffer& buffer) {
+    buffer.request.next = std::exchange(returned_, &buffer.request);
+    if (++returned_count_ >= batch_) [[unlikely]] {
+      repost();
+    }
+  }
+
+  // For a QP in the error state, which would only flush them again.
+  void stop_reposting() { batch_ = UINT32_MAX; }
+  bool all_returned() const { return returned_count_ == size(); }
+
+ private:
+  int repost();
+
+  PdRef pd_;
+  ibv_srq* srq_ = nullptr;
+  ibv_qp* qp_ = nullptr;
+  ibv_recv_wr* returned_ = nullptr;
+  uint32_t returned_count_ = 0;
+  uint32_t batch_;
+  std::vector<RegisteredBuffer> slabs_;
+  std::deque<Buffer> buffers_;
+};
+
+}  // namespace lazyverbs::rc

@@ -1,0 +1,156 @@
+#include "transport/rc/shared_queues.hpp"
+
+#include <algorithm>
+
+#include "util/log.hpp"
+#include "util/settings.hpp"
+
+namespace lazyverbs::rc {
+namespace {
+
+// One less than a power of two, because adapters round up and keep one entry for themselves.
+constexpr uint32_t kSendEntries = 7167;
+constexpr uint32_t kOwnReceiveEntries = 25600;
+constexpr uint32_t kInitialReceiveBuffers = 256;
+constexpr uint32_t kRefillBatch = 32;
+
+uint32_t as_count(int limit) { return static_cast<uint32_t>(std::max(limit, 0)); }
+
+}  // namespace
+
+SharedQueues::SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries)
+    : params_(params),
+      pd_(std::move(pd)),
+      tx_resources_(pd_, send_entries),
+      send_entries_(send_entries),
+      low_water_timer_(params.executor,
+                       [this] { srq_&& pd_.context().has_events() ? on_low_water() : look_in(); }),
+      rearm_timer_(params.executor, [this] { progress_automatically(); }) {
+  staging_.part.addr = reinterpret_cast<uintptr_t>(staging_.packet.data());
+  staging_.request.sg_list = &staging_.part;
+  staging_.request.num_sge = 1;
+  staging_.request.opcode = IBV_WR_SEND;
+  staging_.write.sg_list = &staging_.written_part;
+  staging_.write.num_sge = 1;
+  staging_.write.opcode = IBV_WR_RDMA_WRITE;
+}
+
+SharedQueues::~SharedQueues() {
+  if (cq_.descriptor() >= 0) params_.reporter.unwatch(cq_.descriptor());
+}
+
+Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const IfaceParams& params) {
+  auto pd = params.protection_domain.acquire();
+  if (!pd) return pd.failure();
+  const Context& context = pd->context();
+  auto port = pd->query_port();
+  if (!port) return port.failure();
+  const uint32_t send_entries = std::min(kSendEntries, as_count(context.limits().max_cqe) / 2);
+  std::unique_ptr<SharedQueues> queues(new SharedQueues(params, pd.take(), send_entries));
+  queues->max_transfer_ = std::max<size_t>(
+      std::min<uint64_t>(port->max_msg_sz, context.limits().max_mr_size), kMaxPacketPayload);
+  int error = queues->create_srq();
+  if (error == 0) error = queues->create_cq();
+  if (error == 0) error = queues->tx_resources_.bounce.grow();
+  if (error != 0) return Failure{error};
+  return queues;
+}
+
+int SharedQueues::create_srq() {
+  const ibv_device_attr& limits = pd_.context().limits();
+  const uint32_t room = as_count(limits.max_cqe) - send_entries_;
+  if (limits.max_srq <= 0 || std::min(as_count(limits.max_srq_wr), room) < kInitialReceiveBuffers) {
+    receive_entries_ = std::min(kOwnReceiveEntries, room);
+    low_water_timer_.arm({});
+    return 0;
+  }
+  // Under a low `ulimit -l`, most of it is left to the application.
+  const size_t affordable =
+      std::max<size_t>(lockable_memory() / 4 / kMaxPacket, kInitialReceiveBuffers);
+  receive_entries_ =
+      std::min({static_cast<uint32_t>(std::min(settings().max_receive_buffers, affordable)),
+                as_count(limits.max_srq_wr), room});
+  ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {receive_entries_, 1, 0}};
+  srq_ = {pd_, ibv_create_srq(pd_.get(), &wanted)};
+  if (!srq_) return report_refusal(pd_.context().name(), "a shared receive queue", errno);
+  shared_receives_.emplace(pd_, srq_.get(), kRefillBatch);
+  if (const int error = shared_receives_->add_buffers(kInitialReceiveBuffers)) return error;
+  srq_events_.emplace(pd_.context(), srq_.get(), low_water_timer_);
+  arm_low_water_event();
+  if (!pd_.context().has_events()) low_water_timer_.arm({});
+  return 0;
+}
+
+int SharedQueues::create_cq() {
+  const bool waitable = params_.is_waited_for();
+  auto cq = VerbsCq::create(pd_, cq_entries(), waitable);
+  if (!cq) return cq.error();
+  cq_ = cq.take();
+  if (!params_.automatic_progress) {
+    return waitable ? params_.reporter.watch(cq_.descriptor()) : 0;
+  }
+  auto watch =
+      FdHandler::create(params_.executor, cq_.descriptor(), [this] { progress_automatically(); });
+  if (!watch) return watch.error();
+  automatic_progress_ = watch.take();
+  return 0;
+}
+
+void SharedQueues::begin_batch() {
+  if (!batch_) batch_ = std::make_unique<Batch>(tx_resources().has_dropped_requests);
+  tx_resources_.batch = batch_.get();
+}
+
+void SharedQueues::rearm() {
+  if (cq_.rearm()) return;
+  if (params_.automatic_progress) {
+    rearm_timer_.arm(std::chrono::milliseconds(1));
+  } else {
+    params_.reporter.keep_awake();
+  }
+}
+
+void SharedQueues::progress_automatically() {
+  rearm();
+  params_.events.drain();
+}
+
+bool SharedQueues::claim_own_receives() {
+  if (claimed_receives_ + kOwnReceiveDepth > receive_entries_) {
+    LV_WARN(EP_CTRL,
+            "%s has no shared receive queue, and so serves at most %u peers for each endpoint; "
+            "spread them over more endpoints",
+            pd_.context().name(), receive_entries_ / kOwnReceiveDepth);
+    return false;
+  }
+  claimed_receives_ += kOwnReceiveDepth;
+  return true;
+}
+
+// For when no event says that a receive queue runs low.
+void SharedQueues::look_in() {
+  using namespace std::chrono_literals;
+  low_water_timer_.arm(params_.events.drain() ? 1ms : 250ms);
+}
+
+void SharedQueues::arm_low_water_event() {
+  ibv_srq_attr attributes{.max_wr = 0, .max_sge = 0, .srq_limit = kRefillBatch};
+  // A device without the event only makes senders wait for our next poll.
+  ibv_modify_srq(srq_.get(), &attributes, IBV_SRQ_LIMIT);
+}
+
+// Packets come faster than the application polls, or it is busy computing. Either way its senders
+// should not stall.
+void SharedQueues::on_low_water() {
+  if (!shared_receives_ || !srq_events_ || !srq_events_->take(IBV_EVENT_SRQ_LIMIT_REACHED)) return;
+  const uint32_t size = shared_receives_->size();
+  if (size < receive_entries_ &&
+      shared_receives_->add_buffers(std::min(size, receive_entries_ - size)) != 0) {
+    receive_entries_ = shared_receives_->size();
+  }
+  // Armed first: a queue that empties meanwhile would otherwise never raise the event again.
+  arm_low_water_event();
+  params_.events.drain();
+}
+
+}  // namespace lazyverbs::rc

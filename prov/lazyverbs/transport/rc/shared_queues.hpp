@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "transport/iface.hpp"
+#include "transport/rc/receive_queue.hpp"
+#include "verbs/qp_table.hpp"
+#include "verbs/send_queue.hpp"
+#include "verbs/verbs_cq.hpp"
+
+namespace lazyverbs::rc {
+
+class Qp;
+
+// The device resources that all of an endpoint's connections share. The first one creates them.
+class SharedQueues : Immovable {
+ public:
+  static constexpr uint32_t kSendDepth = 128;
+  // For each QP, on a device without shared receive queues.
+  static constexpr uint32_t kOwnReceiveDepth = 16;
+
+  // The work requests for inline packets and writes, built once.
+  struct Staging {
+    ibv_send_wr write;
+    ibv_sge written_part;
+    ibv_send_wr request;
+    ibv_sge part;
+    alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;
+  };
+
+  static Result<std::unique_ptr<SharedQueues>> create(const IfaceParams& params);
+  ~SharedQueues();
+
+  const PdRef& pd() const { return pd_; }
+  const VerbsCq& cq() const { return cq_; }
+  uint32_t cq_entries() const { return send_entries_ + receive_entries_; }
+  size_t max_transfer() const { return max_transfer_; }
+  ibv_srq* srq() const { return srq_.get(); }
+  ReceiveQueue* shared_receives() { return shared_receives_ ? &*shared_receives_ : nullptr; }
+  TxResources& tx_resources() { return tx_resources_; }
+  Staging& staging() { return staging_; }
+  QpTable<Qp>& qps() { return qps_; }
+
+  // Between these two, what is posted waits to go to the device in one call.
+  void begin_batch();
+  void end_batch() {
+    post_batch();
+    tx_resources_.batch = nullptr;
+  }
+  void post_batch() {
+    if (batch_) batch_->post();
+  }
+  // Each call gives a larger number.
+  uint32_t next_use() { return static_cast<uint32_t>(++uses_); }
+  // The whole count, for the low bits that next_use() gave.
+  uint64_t use_of(uint32_t low) const { return uses_ - (static_cast<uint32_t>(uses_) - low); }
+
+  // Makes the next completion wake whoever waits for it. Poll afterwards.
+  void rearm();
+
+  // A QP with receives of its own needs room for them in the CQ.
+  [[nodiscard]] bool claim_own_receives();
+  void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
+
+ private:
+  SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries);
+  int create_srq();
+  int create_cq();
+  void arm_low_water_event();
+  void on_low_water();
+  void look_in();
+  void progress_automatically();
+
+  const IfaceParams& params_;
+  PdRef pd_;
+  QpTable<Qp> qps_;
+  Staging staging_{};
+  TxResources tx_resources_;
+  uint64_t uses_ = 0;
+  std::unique_ptr<Batch> batch_;
+  uint32_t send_entries_;
+  uint32_t receive_entries_ = 0;
+  uint32_t claimed_receives_ = 0;
+  size_t max_transfer_ = 0;
+  VerbsCq cq_;
+  // Declared before the SRQ, so that the buffers outlive it.
+  std::optional<ReceiveQueue> shared_receives_;
+  PdObject<ibv_srq, ibv_destroy_srq> srq_;
+  Timer low_water_timer_;
+  Timer rearm_timer_;
+  std::optional<AsyncEvents> srq_events_;
+  std::unique_ptr<FdHandler> automatic_progress_;
+};
+
+}  // namespace lazyverbs::rc

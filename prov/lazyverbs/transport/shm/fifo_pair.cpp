@@ -1,0 +1,198 @@
+#include "transport/shm/fifo_pair.hpp"
+
+#include "transport/shm/cma.hpp"
+#include "transport/shm/poller.hpp"
+#include "util/log.hpp"
+#include "util/settings.hpp"
+
+namespace lazyverbs::shm {
+namespace {
+
+// The reader keeps back less than this much room, so the largest record fits in any empty ring.
+uint64_t release_step(const Segment& segment) { return segment.ring_size() / 4; }
+static_assert(Segment::kSmallestRing / 4 * 3 >= kMaxRecordSpan + kLine);
+
+}  // namespace
+
+FifoPair::FifoPair(Poller& poller, Owner& owner, Route& route, const MrMap& mr_map, Parts parts)
+    : writer_(parts.segment.writer()),
+      peer_ctl_(parts.segment.peer_ctl()),
+      peer_liveness_(std::move(parts.peer_liveness)),
+      reader_(parts.segment.reader()),
+      release_at_(release_step(parts.segment)),
+      route_(route),
+      poller_(poller),
+      owner_(owner),
+      mr_map_(mr_map),
+      segment_(std::move(parts.segment)),
+      peer_doorbell_(std::move(parts.peer_doorbell)),
+      own_bit_(parts.own_bit),
+      peer_bit_(parts.peer_bit),
+      peer_process_(parts.peer_process) {
+  poller_.add(*this, segment_.ring_size());
+}
+
+FifoPair::~FifoPair() {
+  close();
+  poller_.remove(*this, segment_.ring_size());
+}
+
+void FifoPair::open() {
+  std::byte sample{};
+  const int error = settings().cross_process_copy && peer_process_ > 0
+                        ? cma_read(peer_process_, peer_ctl_.own_address, {&sample, 1})
+                        : -FI_EPERM;
+  can_cma_ = could_cma_ = error == 0;
+  error == 0 ? own_ctl().can_cma.store(1) : stop_cma(error);
+  is_open_ = is_short_ = true;
+}
+
+void FifoPair::stop_cma(int error) {
+  LV_INFO(EP_CTRL, "cannot read the memory of %s (%s), so large messages are copied twice",
+          route_.address.text().c_str(), describe(error));
+  can_cma_ = false;
+  own_ctl().can_cma = 0;
+}
+
+void FifoPair::close() {
+  is_open_ = is_short_ = false;
+  own_ctl().closed = 1;
+}
+
+void FifoPair::ring_peer() const noexcept { peer_doorbell_.ring(peer_bit_); }
+
+bool FifoPair::may_post() {
+  if (!is_open_) return false;
+  if (peer_is_gone()) {
+    owner_.on_broken(-FI_ECONNRESET, false);
+    return false;
+  }
+  return pending_.size() < kMaxPending;
+}
+
+bool FifoPair::make_room(size_t size) {
+  const auto look = [&] {
+    if (writer_.free_up_to(peer_ctl_.read.load())) return writer_.fits(size);
+    refuse_record();
+    return false;
+  };
+  if (writer_.fits(size) || look()) return true;
+  if (peer_ctl_.room_wanted.load() == 0) {
+    // Asked before the second look, so that the reader either is seen or sees this.
+    peer_ctl_.room_wanted.store(1);
+    if (look()) {
+      peer_ctl_.room_wanted.store(0);
+      return true;
+    }
+  }
+  wants_room_ = true;
+  wait_for_peer();
+  return false;
+}
+
+// Other FIFO pairs share the bit, so it may not have been this peer that rang.
+void FifoPair::look_for_room() {
+  if (peer_ctl_.room_wanted.load() != 0) return;
+  wants_room_ = false;
+  send_backlog();
+  report_progress();
+}
+
+void FifoPair::report_progress() noexcept {
+  if (std::exchange(wants_progress_, false)) poller_.events().on_progress(route_);
+}
+
+void FifoPair::wait_for_peer() {
+  owner_.on_waiting(peer_ctl_.unattended.load() != 0 && peer_ctl_.unattended.exchange(0) != 0);
+}
+
+bool FifoPair::is_waiting() const {
+  return !asked_.empty() || peer_ctl_.room_wanted.load() != 0 || is_copying();
+}
+
+void FifoPair::release_room() {
+  release_at_ = reader_.position() + release_step(segment_);
+  FifoCtl& ctl = own_ctl();
+  ctl.read.store(reader_.position());
+  if (ctl.room_wanted.load() != 0 && ctl.room_wanted.exchange(0) != 0) ring_peer();
+}
+
+void FifoPair::put_record(RecordKind kind, Bytes header, IoSlice payload) {
+  std::byte* const out = body();
+  copy_bytes(out, header.data(), header.size());
+  payload.copy_to(out + header.size());
+  publish(out, header.size() + payload.size, kind);
+}
+
+// Reading must go on while our own ring is full, or two busy peers would wait for each other.
+void FifoPair::put_or_backlog(RecordKind kind, Bytes body) {
+  if (backlog_.empty() && make_room(body.size())) return put_record(kind, body, {});
+  backlog_.push_back({kind, {body.begin(), body.end()}});
+}
+
+void FifoPair::send_backlog() {
+  while (!backlog_.empty() && make_room(backlog_.front().body.size())) {
+    put_record(backlog_.front().kind, backlog_.front().body, {});
+    backlog_.pop_front();
+    report_progress();
+  }
+}
+
+bool FifoPair::may_put(size_t size) {
+  // Answers go first, so that a stream of records cannot starve them.
+  send_backlog();
+  return may_post() && backlog_.empty() &&
+         peer_ctl_.deferring.load(std::memory_order_relaxed) == 0 && make_room(size);
+}
+
+bool FifoPair::send(Bytes header, IoSlice payload, Completion completion) {
+  if (!may_put(header.size() + payload.size)) return false;
+  // Behind a request, even a packet that nobody tracks can still be dropped.
+  if (completion.tracked() || (completion.flags != 0 && !pending_.empty()))
+    add_pending({completion});
+  put_record(RecordKind::Packet, header, payload);
+  return true;
+}
+
+void FifoPair::add_pending(const Pending& pending) {
+  pending_.push_back(pending);
+  is_short_ = false;
+  note_completions();
+}
+
+void FifoPair::note_completions() {
+  if (!pending_.empty() && pending_.front().step == Pending::Step::Done)
+    poller_.note_completions_of(*this);
+}
+
+void FifoPair::deliver_completions(IfaceEvents& events) {
+  while (!pending_.empty() && pending_.front().step == Pending::Step::Done) {
+    const Completion completion = pending_.front().completion;
+    if (pending_.front().is_cma_packet) cma_bytes_ -= pending_.front().source.size();
+    pending_.pop_front();
+    if (completion.tracked()) events.on_completion(route_, completion, 0, 0);
+  }
+  is_short_ = is_open_ && pending_.empty();
+  report_progress();
+}
+
+void FifoPair::fail_pending(IfaceEvents& events, int error) {
+  deliver_completions(events);
+  const uint64_t refused = peer_ctl_.refused.load() - answers_ - 1;
+  const Pending* culprit = refused < asked_.size() ? asked_[refused] : nullptr;
+  asked_.clear();
+  if (copies_) copies_->transfers.clear();
+  for (; !pending_.empty(); pending_.pop_front()) {
+    const Pending& pending = pending_.front();
+    if (pending.completion.flags == 0) continue;
+    events.on_completion(route_, pending.completion, &pending == culprit ? -FI_EACCES : error, 0);
+  }
+}
+
+void FifoPair::refuse_record() {
+  LV_WARN(EP_DATA, "%s broke the shared-memory protocol and is disconnected; see its log",
+          route_.address.text().c_str());
+  owner_.on_broken(-FI_EIO, true);
+}
+
+}  // namespace lazyverbs::shm

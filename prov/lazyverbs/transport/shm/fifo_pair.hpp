@@ -1,0 +1,271 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "mr/mr_map.hpp"
+#include "transport/shm/doorbell.hpp"
+#include "transport/shm/segment.hpp"
+#include "util/list.hpp"
+#include "util/liveness_word.hpp"
+
+namespace lazyverbs::shm {
+
+class Poller;
+
+// List tags.
+struct OnBit;
+struct WithCompletions;
+
+// The body of a request.
+struct Access {
+  RemoteMemory target;
+  uint64_t size;
+  // For a Fetch: where the initiator has the bytes.
+  uint64_t source;
+};
+
+// The traffic of one connection: packets, and reads and writes of regions. The target's own CPU
+// checks and serves those, in order with the packets. conduit_requests.cpp has that part, and
+// conduit_borrowing.cpp what happens when a copy across processes fails.
+//
+// The posting calls give false if there is no room, or if the FIFO pair has failed.
+class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
+ public:
+  static constexpr int kBatch = 16;
+
+  class Owner {
+   public:
+    // Nothing more can be posted. With `discard`, nothing more is to be read either.
+    virtual void on_broken(int error, bool discard) noexcept = 0;
+    // The FIFO pair waits for the peer to read. `is_absent` says that it will not unless woken.
+    virtual void on_waiting(bool is_absent) noexcept = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  struct Parts {
+    Segment segment;
+    Doorbell peer_doorbell;
+    PeerLiveness peer_liveness;
+    unsigned own_bit;
+    unsigned peer_bit;
+    pid_t peer_process;
+  };
+
+  FifoPair(Poller& poller, Owner& owner, Route& route, const MrMap& mr_map, Parts parts);
+  ~FifoPair();
+
+  // Call it once the peer has mapped the segment. Posting is possible from then on.
+  void open();
+  // Tells the peer that we have let go of all that it could pull.
+  void close();
+
+  // The fast path: a packet that is complete as soon as it is published.
+  bool has_short_room(size_t size) const {
+    return writer_.fits(size) && is_short_ && !peer_is_gone();
+  }
+  std::byte* body() const { return writer_.body(); }
+  [[gnu::always_inline]] void publish(std::byte* body, size_t size,
+                                      RecordKind kind = RecordKind::Packet) {
+    writer_.publish(body, kind, size);
+    if (peer_ctl_.polling.load(std::memory_order_relaxed) == 0) ring_peer();
+  }
+
+  [[nodiscard]] bool send(Bytes header, IoSlice payload, Completion completion);
+  [[nodiscard]] bool send_cma(Bytes packet, Bytes payload, Completion completion);
+  // With `direct`, the bytes are pulled across; without, they go through the ring.
+  [[nodiscard]] bool get(MutableBytes into, bool direct, RemoteMemory from, Completion completion);
+  [[nodiscard]] bool put(IoSlice from, bool direct, RemoteMemory to, Completion completion);
+  // -FI_EPERM if the bytes must be borrowed instead. With any other error, the FIFO pair has
+  // failed.
+  [[nodiscard]] int read_cma(uint64_t address, MutableBytes into);
+  // For the CmaPacket in hand.
+  void request_copy(uint64_t address, size_t size) {
+    begin_copy({.from = {address, 0}, .size = size});
+  }
+  bool is_reading() const { return checking_ != 0; }
+
+  bool can_cma() const { return can_cma_; }
+  bool peer_can_cma() const { return peer_ctl_.can_cma.load(std::memory_order_relaxed) != 0; }
+
+  // Whether the peer has all that was posted. A packet is there once it is in the ring.
+  bool is_flushed() const { return pending_.empty() && backlog_.empty(); }
+  bool is_waiting() const;
+  bool is_copying() const { return copies_ && !copies_->transfers.empty(); }
+  // It changes whenever the peer reads or answers.
+  uint64_t peer_activity() const {
+    return peer_ctl_.read.load() + answers_ + (copies_ ? copies_->answers : 0);
+  }
+
+  // Handles a batch of records. True if there may be more.
+  template <class Events>
+  bool read_records(Events& events);
+  // A doorbell may also mean that the peer has made room.
+  void on_doorbell() {
+    if (wants_room_) [[unlikely]] {
+      look_for_room();
+    }
+  }
+  // For Ep::notify_on_progress().
+  void notify_on_progress() { wants_progress_ = true; }
+  void stop_reading() { reader_.stop(); }
+  void deliver_completions(IfaceEvents& events);
+  // After close() and the last drain: ends all that is still pending.
+  void fail_pending(IfaceEvents& events, int error);
+
+  unsigned own_bit() const { return own_bit_; }
+  const RingReader& reader() const { return reader_; }
+  FifoCtl& own_ctl() const { return segment_.own_ctl(); }
+  bool peer_has_refused() const { return peer_ctl_.refused.load() != 0; }
+
+ private:
+  // As the depth of a send queue.
+  static constexpr size_t kMaxPending = 128;
+  // This bounds what is on its way when the peer throttles us.
+  static constexpr size_t kMaxCmaBytes = size_t{1} << 20;
+
+  // Something posted whose completion is still to be delivered.
+  struct Pending {
+    enum class Step : uint8_t { Done, Writing, Reading, Checking, Copying, Rechecking, Faulted };
+    Completion completion;
+    Step step = Step::Done;
+    MutableBytes into{};
+    RemoteMemory from{};
+    // What the peer is to copy from us, and whether that counts as lent.
+    AddressRange source{};
+    bool is_cma_packet = false;
+  };
+  struct CopiedRecord {
+    RecordKind kind;
+    std::vector<std::byte> body;
+  };
+  // The bytes of a read of ours, of the peer's Fetch, or else of its CmaPacket.
+  struct Copy {
+    RemoteMemory from;
+    size_t size;
+    Pending* read = nullptr;
+    std::optional<RemoteMemory> fetched_to{};
+    size_t asked = 0;
+    size_t arrived = 0;
+    bool has_gaps = false;
+  };
+  struct Copies {
+    std::deque<Copy> transfers;
+    size_t unanswered = 0;
+    uint64_t answers = 0;
+    std::deque<CopiedRecord> deferred;
+    size_t deferred_bytes = 0;
+  };
+
+  bool peer_is_gone() const {
+    return peer_ctl_.closed.load(std::memory_order_relaxed) != 0 || peer_liveness_.has_stopped();
+  }
+  [[gnu::noinline]] void ring_peer() const noexcept;
+  bool may_post();
+  bool may_put(size_t size);
+  bool make_room(size_t size);
+  void wait_for_peer();
+  void put_record(RecordKind kind, Bytes header, IoSlice payload);
+  void put_or_backlog(RecordKind kind, Bytes body);
+  void send_backlog();
+  void look_for_room();
+  void report_progress() noexcept;
+  void add_pending(const Pending& pending);
+  void note_completions();
+  void release_room();
+  void refuse_record();
+
+  bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
+  void stop_cma(int error);
+  int try_cma(uint64_t address, MutableBytes into);
+  void on_cma_failed(int error, size_t size);
+  void on_other_record(RecordWord word) noexcept;
+  // Those that give a bool give false if the peer broke the protocol.
+  bool on_record(RecordKind kind, Bytes body);
+  bool on_request(RecordKind kind, Bytes body);
+  void on_fetch(const Access& access, std::byte* target);
+  void refuse_request();
+  void on_cma_packet(Bytes packet);
+  bool on_answer(const Bytes* contents);
+  void on_read_copied(Pending& read, bool is_whole);
+  void answer_served() noexcept;
+  void give_up_for_memory() noexcept;
+
+  bool is_deferring() const { return packet_bound_ == 0; }
+  void begin_copy(const Copy& transfer) noexcept;
+  void request_copies();
+  bool on_copy_request(Bytes body);
+  bool on_copy_data(Bytes bytes);
+  bool defer(RecordKind kind, Bytes body);
+  bool stop_deferring();
+
+  RingWriter writer_;
+  // Open, and with no completion that a new one would overtake.
+  bool is_short_ = false;
+  bool is_open_ = false;
+  bool can_cma_ = false;
+  bool could_cma_ = false;
+  bool wants_room_ = false;
+  bool wants_progress_ = false;
+  FifoCtl& peer_ctl_;
+  PeerLiveness peer_liveness_;
+  RingReader reader_;
+  // A packet below this size goes straight to the transport's user.
+  size_t packet_bound_ = kMaxPacket + 1;
+  // The reader's position at which the peer is next told of it.
+  uint64_t release_at_;
+  // Requests that we have served and not yet answered.
+  uint32_t served_ = 0;
+  Route& route_;
+
+  Poller& poller_;
+  Owner& owner_;
+  const MrMap& mr_map_;
+  Segment segment_;
+  Doorbell peer_doorbell_;
+  const unsigned own_bit_;
+  const unsigned peer_bit_;
+  const pid_t peer_process_;
+
+  std::deque<Pending> pending_;
+  // Those with a request out, in the order of the requests.
+  std::deque<Pending*> asked_;
+  // Records of our own that found no room.
+  std::deque<CopiedRecord> backlog_;
+  std::unique_ptr<Copies> copies_;
+  // Reads whose bytes are still to be pulled.
+  size_t checking_ = 0;
+  size_t cma_bytes_ = 0;
+  uint64_t answers_ = 0;
+  uint64_t requests_seen_ = 0;
+};
+
+template <class Events>
+[[gnu::always_inline]] inline bool FifoPair::read_records(Events& events) {
+  // A reply often follows, and this takes about as long as getting to it.
+  writer_.prepare();
+  int left = kBatch;
+  for (RecordWord word = reader_.peek(); reader_.begins_record(word); word = reader_.peek()) {
+    if (word.packet_size() < packet_bound_) [[likely]] {
+      events.on_packet(route_, reader_.take(word.packet_size()));
+    } else {
+      on_other_record(word);
+    }
+    // A writer that is ahead of us needs the room now, not after the batch.
+    if (reader_.position() >= release_at_) [[unlikely]] {
+      release_room();
+    }
+    if (--left == 0) break;
+  }
+  if (served_ != 0) [[unlikely]] {
+    answer_served();
+  }
+  if (wants_progress_) [[unlikely]] {
+    report_progress();
+  }
+  return left == 0;
+}
+
+}  // namespace lazyverbs::shm

@@ -1,0 +1,245 @@
+// Both sides of a FifoPair's reads and writes.
+#include <new>
+
+#include "mr/memory_map.hpp"
+#include "transport/shm/cma.hpp"
+#include "transport/shm/fifo_pair.hpp"
+#include "transport/shm/poller.hpp"
+#include "util/log.hpp"
+
+namespace lazyverbs::shm {
+
+bool FifoPair::request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending) {
+  if (!may_put(header.size() + bytes.size)) return false;
+  add_pending(pending);
+  try {
+    asked_.push_back(&pending_.back());
+  } catch (const std::bad_alloc&) {
+    pending_.back() = {};
+    note_completions();
+    throw;
+  }
+  if (pending.step == Pending::Step::Checking) ++checking_;
+  put_record(kind, header, bytes);
+  wait_for_peer();
+  return true;
+}
+
+bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion completion) {
+  const Pending pending{.completion = completion,
+                        .step = Pending::Step::Writing,
+                        .source = AddressRange::of(payload),
+                        .is_cma_packet = true};
+  if (cma_bytes_ + payload.size() > kMaxCmaBytes ||
+      !request(RecordKind::CmaPacket, packet, {}, pending))
+    return false;
+  cma_bytes_ += payload.size();
+  return true;
+}
+
+bool FifoPair::get(MutableBytes into, bool direct, RemoteMemory from, Completion completion) {
+  using enum Pending::Step;
+  // The key of a rendezvous is zero, and that of a region never is.
+  if (from.key != 0 || into.empty()) {
+    // The target would serve this one before we pull those, and reads keep their order.
+    if (!direct && checking_ != 0) return false;
+    return request(direct ? RecordKind::Check : RecordKind::Read,
+                   bytes_of(Access{from, into.size(), 0}), {},
+                   {completion, direct ? Checking : Reading, into, from});
+  }
+  if (!may_post()) return false;
+  const int error = read_cma(from.address, into);
+  if (error != 0 && error != -FI_EPERM) return false;
+  add_pending({completion, error == 0 ? Done : Copying, into, from});
+  if (error != 0) begin_copy({from, into.size(), &pending_.back()});
+  return true;
+}
+
+bool FifoPair::put(IoSlice from, bool direct, RemoteMemory to, Completion completion) {
+  Pending pending{completion, Pending::Step::Writing};
+  if (!direct) return request(RecordKind::Write, bytes_of(Access{to, from.size, 0}), from, pending);
+  const auto source = reinterpret_cast<uintptr_t>(from.list->run_at(from.offset, from.size).data());
+  pending.source = {source, source + from.size};
+  return request(RecordKind::Fetch, bytes_of(Access{to, from.size, source}), {}, pending);
+}
+
+// A peer that has closed may be using its buffers again, and a dead one's number may be another's.
+int FifoPair::try_cma(uint64_t address, MutableBytes into) {
+  // We never offered to, and a seccomp filter might end the process for trying.
+  if (!could_cma_) return -FI_EACCES;
+  if (peer_is_gone()) return -FI_ECONNRESET;
+  if (!can_cma_ && !into.empty()) return -FI_EPERM;
+  const int error = cma_read(peer_process_, address, into);
+#ifndef __SANITIZE_THREAD__  // It knows no fences.
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+  if (peer_is_gone()) return -FI_ECONNRESET;
+  if (error == 0) return 0;
+  // The kernel will not copy from some kinds of memory that their owner can read.
+  if (error == -EFAULT) return is_accessible(AddressRange::of(into), true) ? -FI_EPERM : error;
+  stop_cma(error);
+  return -FI_EPERM;
+}
+
+int FifoPair::read_cma(uint64_t address, MutableBytes into) {
+  const int error = try_cma(address, into);
+  if (error != 0 && error != -FI_EPERM) on_cma_failed(error, into.size());
+  return error;
+}
+
+void FifoPair::on_cma_failed(int error, size_t size) {
+  if (error == -FI_ECONNRESET) return owner_.on_broken(error, false);
+  LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion", size,
+          route_.address.text().c_str(), describe(error));
+  owner_.on_broken(-FI_EIO, false);
+}
+
+void FifoPair::on_other_record(RecordWord word) noexcept try {
+  if (word.size() > kMaxPacket) return refuse_record();
+  const Bytes body = reader_.take(word.size());
+  const RecordKind kind = word.kind();
+  const bool is_sound = kind == RecordKind::CopyRequest ? on_copy_request(body)
+                        : kind == RecordKind::CopyData  ? on_copy_data(body)
+                        : is_deferring()                ? defer(kind, body)
+                                                        : on_record(kind, body);
+  if (!is_sound) refuse_record();
+} catch (const std::bad_alloc&) {
+  give_up_for_memory();
+}
+
+void FifoPair::give_up_for_memory() noexcept {
+  LV_WARN(EP_DATA, "no memory to serve %s, which is disconnected; free some",
+          route_.address.text().c_str());
+  owner_.on_broken(-FI_ENOMEM, true);
+}
+
+bool FifoPair::on_record(RecordKind kind, Bytes body) {
+  uint32_t count = 0;
+  switch (kind) {
+    case RecordKind::Packet:
+      poller_.events().on_packet(route_, body);
+      return true;
+    case RecordKind::CmaPacket:
+      on_cma_packet(body);
+      return true;
+    case RecordKind::Contents:
+      return on_answer(&body);
+    case RecordKind::Served:
+      if (body.size() != sizeof count) return false;
+      std::memcpy(&count, body.data(), sizeof count);
+      while (count != 0 && on_answer(nullptr)) --count;
+      return count == 0;
+    default:
+      return on_request(kind, body);
+  }
+}
+
+bool FifoPair::on_request(RecordKind kind, Bytes body) {
+  using enum RecordKind;
+  Access access{};
+  if (kind > Check || body.size() < sizeof access || backlog_.size() > 4 * kMaxPending)
+    return false;
+  std::memcpy(&access, body.data(), sizeof access);
+  body = body.subspan(sizeof access);
+  if (body.size() != (kind == Write ? access.size : 0) ||
+      (kind == Read && access.size > kMaxPacketPayload)) {
+    return false;
+  }
+
+  ++requests_seen_;
+  const uint64_t needed = kind == Write || kind == Fetch ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+  std::byte* target =
+      mr_map_.resolve(access.target.key, access.target.address, access.size, needed);
+  if (target == nullptr && (access.size != 0 || kind == Write)) {
+    refuse_request();
+  } else if (kind == Read) {
+    answer_served();
+    put_or_backlog(Contents, {target, access.size});
+  } else if (kind == Fetch) {
+    on_fetch(access, target);
+  } else {
+    copy_bytes(target, body.data(), body.size());
+    ++served_;
+  }
+  return true;
+}
+
+// As on a device, nothing follows a refused access.
+void FifoPair::refuse_request() {
+  answer_served();
+  own_ctl().refused = requests_seen_;
+  owner_.on_broken(-FI_ECONNABORTED, true);
+}
+
+void FifoPair::on_fetch(const Access& access, std::byte* target) {
+  const int error = read_cma(access.source, {target, access.size});
+  if (error == 0) {
+    ++served_;
+  } else if (error == -FI_EPERM) {
+    begin_copy({.from = {access.source, 0}, .size = access.size, .fetched_to = access.target});
+  } else {
+    stop_reading();
+  }
+}
+
+void FifoPair::on_cma_packet(Bytes packet) {
+  ++requests_seen_;
+  poller_.events().on_packet(route_, packet);
+  if (!reader_.is_stopped() && !is_deferring()) ++served_;
+}
+
+void FifoPair::answer_served() noexcept try {
+  if (const uint32_t count = std::exchange(served_, 0)) {
+    put_or_backlog(RecordKind::Served, bytes_of(count));
+  }
+} catch (const std::bad_alloc&) {
+  owner_.on_broken(-FI_ENOMEM, true);
+}
+
+bool FifoPair::on_answer(const Bytes* contents) {
+  using enum Pending::Step;
+  if (asked_.empty()) return false;
+  Pending& pending = *asked_.front();
+  if (contents != nullptr ? pending.step != Reading || contents->size() != pending.into.size()
+                          : pending.step == Reading) {
+    return false;
+  }
+  asked_.pop_front();
+  ++answers_;
+
+  if (pending.step == Faulted) {
+    on_cma_failed(-EFAULT, pending.into.size());
+  } else if (pending.step != Checking) {
+    if (contents != nullptr) copy_bytes(pending.into.data(), contents->data(), contents->size());
+    pending.step = Done;
+    note_completions();
+  } else if (const int error =
+                 is_copying() ? -FI_EPERM : try_cma(pending.from.address, pending.into);
+             error == -FI_EPERM) {
+    // Behind any that are borrowed already, since reads keep their order.
+    pending.step = Copying;
+    begin_copy({pending.from, pending.into.size(), &pending});
+  } else if (error != 0) {
+    on_cma_failed(error, pending.into.size());
+  } else {
+    on_read_copied(pending, true);
+  }
+  return true;
+}
+
+void FifoPair::on_read_copied(Pending& read, bool is_whole) {
+  using enum Pending::Step;
+  if (read.from.key == 0 && !is_whole) return on_cma_failed(-EFAULT, read.into.size());
+  if (read.from.key == 0) {
+    read.step = Done;
+    return note_completions();
+  }
+  --checking_;
+  // The bytes, or their absence, count only if the region is still there afterwards.
+  read.step = is_whole ? Rechecking : Faulted;
+  asked_.push_back(&read);
+  put_or_backlog(RecordKind::Check, bytes_of(Access{read.from, read.into.size(), 0}));
+  wait_for_peer();
+}
+
+}  // namespace lazyverbs::shm

@@ -1,0 +1,142 @@
+// Byte ranges, and copying to and from an application's iovecs.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+namespace lazyverbs {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+template <class T>
+Bytes bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+// memcpy without the call for the sizes where it would dominate. Null is fine with size zero.
+inline void copy_bytes(void* to, const void* from, size_t size) {
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = static_cast<const std::byte*>(from);
+  if (size - 8 <= 8) {
+    std::memcpy(out, in, 8);
+    std::memcpy(out + size - 8, in + size - 8, 8);
+  } else if (size != 0) {
+    std::memcpy(out, in, size);
+  }
+}
+
+// For at most a few hundred bytes. It never calls, so the caller saves no registers for it.
+[[gnu::always_inline]] inline void copy_short(void* to, const void* from, size_t size) {
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = static_cast<const std::byte*>(from);
+  const auto both_ends = [&](auto word) {
+    std::memcpy(out, in, sizeof word);
+    std::memcpy(out + size - sizeof word, in + size - sizeof word, sizeof word);
+  };
+  if (size - 8 <= 8) [[likely]] {
+    both_ends(uint64_t());
+  } else if (size > 16) {
+    for (size_t done = 0; done + 16 < size; done += 16) {
+      std::memcpy(out + done, in + done, 16);
+      // Keeps the compiler from turning the loop into a call.
+      asm("" : "+r"(done));
+    }
+    std::memcpy(out + size - 16, in + size - 16, 16);
+  } else if (size >= 4) {
+    both_ends(uint32_t());
+  } else if (size != 0) {
+    out[size / 2] = in[size / 2];
+    both_ends(uint8_t());
+  }
+}
+
+// An application's buffer, in up to kMaxParts parts.
+class IoVec {
+ public:
+  static constexpr size_t kMaxParts = 4;
+
+  IoVec() = default;
+  IoVec(const void* base, size_t size) { assign(base, size); }
+  explicit IoVec(Bytes bytes) : IoVec(bytes.data(), bytes.size()) {}
+
+  void assign(const void* base, size_t size) {
+    size_ = size;
+    parts_[0] = {const_cast<void*>(base), size};
+  }
+
+  // False if there are too many parts, or their sum overflows.
+  [[nodiscard]] bool assign(std::span<const iovec> parts) {
+    if (parts.size() > kMaxParts) return false;
+    assign(nullptr, 0);
+    size_t used = 0;
+    for (const iovec& part : parts) {
+      if (part.iov_len == 0) continue;
+      if (__builtin_add_overflow(size_, part.iov_len, &size_)) return false;
+      parts_[used++] = part;
+    }
+    return true;
+  }
+
+  size_t size() const { return size_; }
+  void* base() const { return parts_[0].iov_base; }
+  size_t first_size() const { return parts_[0].iov_len; }
+
+  // Empty parts are not counted.
+  size_t part_size(size_t index, size_t limit) const {
+    return std::min(parts_[index].iov_len, limit);
+  }
+
+  // The contiguous run that starts at `offset`, which must be below size(), cut to `limit`.
+  MutableBytes run_at(size_t offset, size_t limit) const {
+    const iovec* part = parts_.data();
+    for (; offset >= part->iov_len; ++part) offset -= part->iov_len;
+    return {static_cast<std::byte*>(part->iov_base) + offset,
+            std::min(limit, part->iov_len - offset)};
+  }
+
+  void read(size_t offset, MutableBytes out) const {
+    while (!out.empty()) {
+      const MutableBytes run = run_at(offset, out.size());
+      std::memmove(out.data(), run.data(), run.size());
+      offset += run.size();
+      out = out.subspan(run.size());
+    }
+  }
+
+  // Drops what does not fit.
+  void write(size_t offset, Bytes in) const {
+    while (!in.empty() && offset < size_) {
+      const MutableBytes run = run_at(offset, in.size());
+      std::memcpy(run.data(), in.data(), run.size());
+      offset += run.size();
+      in = in.subspan(run.size());
+    }
+  }
+
+ private:
+  size_t size_ = 0;
+  // The parts in use are those that add up to size_.
+  std::array<iovec, kMaxParts> parts_{};
+};
+
+// A range within an IoVec.
+struct IoSlice {
+  const IoVec* list = nullptr;
+  size_t offset = 0;
+  size_t size = 0;
+
+  static IoSlice all_of(const IoVec& list) { return {&list, 0, list.size()}; }
+
+  void copy_to(std::byte* out) const {
+    if (size != 0) list->read(offset, {out, size});
+  }
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "verbs/device.hpp"
+
+namespace lazyverbs {
+
+// A domain's PD. The first reference opens the device and allocates it; the last frees it.
+// Everything here runs under the domain's lock.
+class ProtectionDomain : Immovable {
+ public:
+  class Owner {
+   public:
+    // While the device is open: the port went down (-FI_ENETDOWN) or came up (0), or the device
+    // failed (-FI_ENODEV).
+    virtual void on_port_change(int /*error*/) {}
+    virtual bool release_spare_regions() { return false; }
+    virtual ~Owner() = default;
+  };
+
+  class Ref {
+   public:
+    Ref() = default;
+    Ref(const Ref& other) : Ref(other.domain_) {}
+    Ref(Ref&& other) noexcept : domain_(std::exchange(other.domain_, nullptr)) {}
+    Ref& operator=(Ref other) noexcept {
+      std::swap(domain_, other.domain_);
+      return *this;
+    }
+    ~Ref() {
+      if (domain_ != nullptr) domain_->release();
+    }
+
+    ibv_pd* get() const { return domain_->pd_.get(); }
+    Context& context() const { return *domain_->context_; }
+    const Port& port() const { return domain_->port_; }
+    void note_pinned(ssize_t bytes) const {
+      domain_->pinned_bytes_ += static_cast<size_t>(bytes);
+      domain_->most_pinned_bytes_ = std::max(domain_->most_pinned_bytes_, domain_->pinned_bytes_);
+    }
+    // Logs a refusal.
+    Result<ibv_port_attr> query_port() const;
+    // For when pinning fails. False if there were none.
+    bool release_spare_regions() const { return domain_->owner_.release_spare_regions(); }
+
+   private:
+    friend class ProtectionDomain;
+    explicit Ref(ProtectionDomain* domain) : domain_(domain) {
+      if (domain_ != nullptr) ++domain_->references_;
+    }
+
+    ProtectionDomain* domain_ = nullptr;
+  };
+
+  ProtectionDomain(Device& device, Port port, Executor executor, Owner& owner)
+      : device_(device), port_(std::move(port)), executor_(std::move(executor)), owner_(owner) {}
+
+  Result<Ref> acquire();
+  // A software device raises no event when it is deleted, so this looks once a second.
+  void look_out_for_removal();
+  size_t references() const { return references_; }
+  size_t openings() const { return openings_; }
+  size_t pinned_bytes() const { return pinned_bytes_; }
+  size_t most_pinned_bytes() const { return most_pinned_bytes_; }
+  const Port& port() const { return port_; }
+
+ private:
+  struct PortMonitor {
+    PortMonitor(ProtectionDomain& domain, Context& context);
+    Timer timer;
+    AsyncEvents events;
+    bool was_present = false;
+    bool has_failed = false;
+  };
+
+  void release();
+  void report_port_changes();
+
+  Device& device_;
+  Port port_;
+  Executor executor_;
+  Owner& owner_;
+  bool looks_out_for_removal_ = false;
+  size_t references_ = 0;
+  size_t openings_ = 0;
+  size_t pinned_bytes_ = 0;
+  size_t most_pinned_bytes_ = 0;
+  Device::Lease context_{nullptr, {}};
+  Owned<ibv_pd, ibv_dealloc_pd> pd_;
+  std::unique_ptr<PortMonitor> port_monitor_;
+};
+
+using PdRef = ProtectionDomain::Ref;
+
+// A verbs object together with its reference to the PD, which it gives up only after its own end.
+template <class T, auto Destroy>
+class PdObject {
+ public:
+  PdObject() = default;
+  PdObject(PdRef pd, T* object) : pd_(std::move(pd)), object_(object) {}
+  PdObject(PdObject&&) noexcept = default;
+  PdObject& operator=(PdObject&& other) noexcept {
+    object_ = std::move(other.object_);
+    pd_ = std::move(other.pd_);
+    return *this;
+  }
+  ~PdObject() = default;
+
+  explicit operator bool() const { return object_ != nullptr; }
+  T* get() const { return object_.get(); }
+  T* operator->() const { return object_.get(); }
+  const PdRef& pd() const { return pd_; }
+
+ private:
+  PdRef pd_;
+  Owned<T, Destroy> object_;
+};
+
+}  // namespace lazyverbs

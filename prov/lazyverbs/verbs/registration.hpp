@@ -1,0 +1,55 @@
+#pragma once
+
+#include "util/cancellation.hpp"
+#include "util/limits.hpp"
+#include "verbs/protection_domain.hpp"
+
+namespace lazyverbs {
+
+// A region in the device, counted among its domain's pinned bytes.
+class Registration {
+ public:
+  Registration() = default;
+  Registration(const PdRef& pd, ibv_mr* region) : region_(pd, region) { pd.note_pinned(size()); }
+  Registration(Registration&&) noexcept = default;
+  Registration& operator=(Registration&& other) noexcept {
+    const Registration old(std::move(*this));
+    region_ = std::move(other.region_);
+    return *this;
+  }
+  ~Registration() {
+    if (region_) region_.pd().note_pinned(-size());
+  }
+
+  explicit operator bool() const { return static_cast<bool>(region_); }
+  const ibv_mr* get() const { return region_.get(); }
+  const ibv_mr* operator->() const { return region_.get(); }
+
+ private:
+  ssize_t size() const { return static_cast<ssize_t>(region_->length); }
+
+  PdObject<ibv_mr, ibv_dereg_mr> region_;
+};
+
+// The access that lets the device put the response to one of our reads into a buffer.
+inline unsigned read_target_access(const Port& port) {
+  // iWARP delivers that response as a remote write.
+  return IBV_ACCESS_LOCAL_WRITE | (port.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+inline size_t lockable_memory() { return soft_limit(RLIMIT_MEMLOCK); }
+
+// `access` is a set of ibv_access_flags. The error is -errno, and is not logged: callers that can
+// do without a registration should stay quiet.
+inline Result<Registration> register_memory(const PdRef& pd, const void* base, size_t size,
+                                            unsigned access) {
+  const DeferCancellation defer;
+  for (;;) {
+    ibv_mr* region = ibv_reg_mr(pd.get(), const_cast<void*>(base), size, access);
+    if (region != nullptr) return Registration(pd, region);
+    const int error = last_error();
+    if (error == -EFAULT || !pd.release_spare_regions()) return Failure{error};
+  }
+}
+
+}  // namespace lazyverbs

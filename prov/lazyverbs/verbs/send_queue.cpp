@@ -1,0 +1,182 @@
+#include "verbs/send_queue.hpp"
+
+#include <algorithm>
+
+namespace lazyverbs {
+
+namespace {
+
+ibv_send_wr marker_request() {
+  ibv_send_wr marker{};
+  marker.opcode = IBV_WR_RDMA_WRITE;
+  return marker;
+}
+
+bool is_empty_access(const ibv_send_wr& request) {
+  return request.num_sge == 0 && request.opcode != IBV_WR_SEND &&
+         request.opcode != IBV_WR_SEND_WITH_IMM;
+}
+
+}  // namespace
+
+SendQueue::~SendQueue() {
+  detach();
+  abandon([](Completion /*unreported*/) {});
+  close_fast_path();
+}
+
+int SendQueue::post(ibv_send_wr& request, unsigned flags, Completion completion) {
+  return make_room() ? submit(request, flags, completion) : -FI_EAGAIN;
+}
+
+bool SendQueue::make_room() {
+  if (has_slot()) return true;
+  if (resources_.free_entries < resources_.entries / 8 * 3) reclaim_from_others();
+  return has_room();
+}
+
+// Two for each new batch, which frees entries faster than they are taken.
+void SendQueue::reclaim_from_others() {
+  detach();
+  for (int i = 0; i < 2 && !resources_.holders.empty(); ++i)
+    resources_.holders.front().give_back_entries();
+  resources_.holders.push_back(*this);
+}
+
+void SendQueue::give_back_entries() {
+  ibv_send_wr marker = marker_request();
+  // Unsignalled requests keep theirs until a later one completes.
+  const bool is_covered =
+      idle() || last_signalled_ == posted_ || submit(marker, IBV_SEND_SIGNALED, {}) == 0;
+  close_fast_path();
+  detach();
+  if (!is_covered) resources_.holders.push_back(*this);
+}
+
+void SendQueue::start_batch() {
+  constexpr uint32_t kMaxBatch = 64;
+  // About as many queues are active as have started a batch since this one did.
+  const uint32_t active = static_cast<uint16_t>(resources_.batches - last_batch_) + 1U;
+  last_batch_ = ++resources_.batches;
+  // A queue earns larger batches by use, and two must fit so that one is always on its way back.
+  const uint32_t earned =
+      std::min({posted_ + 1, kMaxBatch, depth_ / 2U, resources_.entries / 2 / active});
+  const uint32_t spare =
+      resources_.free_entries - std::min(resources_.free_entries, resources_.entries / 4);
+  const uint32_t granted = std::max(std::min({earned, depth_ - (limit_ - retired_), spare}), 1U);
+  resources_.free_entries -= granted;
+  limit_ += granted;
+  detach();
+  resources_.holders.push_back(*this);
+  // Before the count wraps around to it.
+  if (!is_reading()) last_read_ = retired_;
+}
+
+int SendQueue::submit(ibv_send_wr& request, unsigned flags, Completion completion) {
+  if (!has_room() || (is_reading() && is_empty_access(request))) return -FI_EAGAIN;
+  if (!resources_.ops.reserve()) return -FI_ENOMEM;
+  if (!has_slot()) {
+    start_batch();
+    flags |= IBV_SEND_SIGNALED;
+  }
+  // Empty requests wait for its completion.
+  if (request.opcode == IBV_WR_RDMA_READ) flags |= IBV_SEND_SIGNALED;
+  if (resources_.batch != nullptr) {
+    ibv_send_wr& copy = resources_.batch->add_copy(qp_, request, (flags & IBV_SEND_INLINE) != 0);
+    completion.tracked() ? take_slot<true>(copy, flags, completion)
+                         : take_slot<false>(copy, flags, completion);
+  } else if (const int error = completion.tracked()
+                                   ? post_in_slot<true>(request, flags, completion)
+                                   : post_in_slot<false>(request, flags, completion)) {
+    return error > 0 && error != EAGAIN ? -error : -FI_EIO;
+  }
+
+  if (completion.tracked() || (flags & IBV_SEND_SIGNALED) != 0) last_signalled_ = posted_;
+  if (request.opcode == IBV_WR_RDMA_READ && request.num_sge != 0) last_read_ = posted_;
+  return 0;
+}
+
+void SendQueue::take_back(uint64_t id) noexcept {
+  if ((id & kHasOp) != 0) release(op_of(id));
+  --posted_;
+  // The next request must start a batch, in case this one did.
+  close_fast_path();
+}
+
+int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload,
+                         Completion completion) {
+  auto taken = make_room() ? resources_.bounce.take(!awaits_completion()) : Failure{-FI_EAGAIN};
+  if (!taken) return taken.error();
+  BounceBuffer& buffer = **taken;
+  copy_bytes(buffer.data, header.data(), header.size());
+  payload.copy_to(buffer.data + header.size());
+  buffer.size = static_cast<uint32_t>(header.size() + payload.size);
+  buffer.copy_to = nullptr;
+  return post_bounced(request, buffer, completion);
+}
+
+int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion completion) {
+  BouncePool& pool = resources_.read_targets ? *resources_.read_targets : resources_.bounce;
+  auto taken = make_room() ? pool.take(!awaits_completion()) : Failure{-FI_EAGAIN};
+  if (!taken) return taken.error();
+  BounceBuffer& buffer = **taken;
+  buffer.size = static_cast<uint32_t>(into.size());
+  buffer.copy_to = into.data();
+  return post_bounced(request, buffer, completion);
+}
+
+int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion completion) {
+  ibv_sge part{reinterpret_cast<uintptr_t>(buffer.data), buffer.size, buffer.local_key};
+  request.sg_list = &part;
+  request.num_sge = buffer.size != 0 ? 1 : 0;
+  buffer.completion = completion;
+  const int error = post(request, request.send_flags, {&buffer, Completion::kTracked | kBounced});
+  request.sg_list = nullptr;
+  if (error != 0) buffer.pool->give_back(buffer);
+  return error;
+}
+
+int SendQueue::post_marker() {
+  ibv_send_wr marker = marker_request();
+  return post(marker, IBV_SEND_SIGNALED, {});
+}
+
+// Any later request will do if it is signalled, so a stream of reads does not starve this.
+int SendQueue::flush(FlushMark& mark) {
+  if (!mark) mark = posted_ + 1;
+  const auto has_reached = [&](uint32_t count) { return static_cast<int32_t>(count - *mark) >= 0; };
+  if (has_reached(retired_)) return 0;
+  const int error = has_reached(last_signalled_) ? 0 : post_marker();
+  return error != 0 ? error : -FI_EAGAIN;
+}
+
+SendQueue::Outcome SendQueue::retire(const ibv_wc& wc) {
+  const bool succeeded = wc.status == IBV_WC_SUCCESS;
+  if ((wc.wr_id & kHasOp) != 0) {
+    SendOp& op = op_of(wc.wr_id);
+    retire_through(op.sequence);
+    return retire_op(op, succeeded);
+  }
+  retire_through(static_cast<uint32_t>(wc.wr_id >> 32));
+  const uint64_t flags = wc.wr_id >> 1 & Completion::kEntryFlags;
+  return {{nullptr, flags}, !succeeded && flags != 0};
+}
+
+SendQueue::Outcome SendQueue::retire_op(SendOp& op, bool succeeded) {
+  Completion completion = op.completion;
+  release(op);
+  if ((completion.flags & kBounced) != 0) {
+    auto& buffer = *static_cast<BounceBuffer*>(completion.context);
+    if (succeeded && buffer.copy_to != nullptr)
+      copy_bytes(buffer.copy_to, buffer.data, buffer.size);
+    completion = buffer.completion;
+    buffer.pool->give_back(buffer);
+  }
+  return {completion, completion.tracked() || (!succeeded && completion.flags != 0)};
+}
+
+void SendQueue::close_fast_path() {
+  resources_.free_entries += std::exchange(limit_, posted_) - posted_;
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,42 @@
+#include "verbs/verbs_cq.hpp"
+
+namespace lazyverbs {
+
+Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable) {
+  const Context& context = pd.context();
+  VerbsCq queue;
+  queue.pd_ = pd;
+  queue.counted_ = pd.context().count_cq();
+  if (waitable) {
+    queue.channel_.reset(ibv_create_comp_channel(context.verbs()));
+    if (!queue.channel_) {
+      return Failure{report_refusal(context.name(), "a completion channel", errno)};
+    }
+    if (const int error = make_nonblocking(queue.descriptor())) return Failure{error};
+  }
+  queue.cq_.reset(
+      ibv_create_cq(context.verbs(), static_cast<int>(entries), nullptr, queue.channel_.get(), 0));
+  if (!queue.cq_) return Failure{report_refusal(context.name(), "a completion queue", errno)};
+  if (const int error = waitable ? ibv_req_notify_cq(queue.get(), 0) : 0) {
+    return Failure{report_refusal(context.name(), "to arm a completion queue", error)};
+  }
+  return queue;
+}
+
+bool VerbsCq::rearm() {
+  if (!is_deaf_) {
+    ibv_cq* source = nullptr;
+    void* unused = nullptr;
+    // Without an event it is still armed, and there is never more than one.
+    if (!channel_ || ibv_get_cq_event(channel_.get(), &source, &unused) != 0) return true;
+    ibv_ack_cq_events(source, 1);
+  }
+  const int error = ibv_req_notify_cq(get(), 0);
+  if (error != 0 && !is_deaf_) {
+    report_refusal(pd_.context().name(), "to arm a completion queue", error);
+  }
+  is_deaf_ = error != 0;
+  return !is_deaf_;
+}
+
+}  // namespace lazyverbs

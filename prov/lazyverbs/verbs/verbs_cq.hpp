@@ -1,0 +1,28 @@
+#pragma once
+
+#include "verbs/protection_domain.hpp"
+
+namespace lazyverbs {
+
+// A device's completion queue. If it can be waited for, then from birth it is armed, or its
+// descriptor is readable, or rearm() has said otherwise. So a sleeper never misses a completion.
+class VerbsCq {
+ public:
+  static Result<VerbsCq> create(const PdRef& pd, uint32_t entries, bool waitable);
+
+  ibv_cq* get() const { return cq_.get(); }
+  // -1 if it cannot be waited for.
+  int descriptor() const { return channel_ ? channel_->fd : -1; }
+  // Makes the descriptor quiet until the next completion. Poll afterwards. False if the device
+  // refuses: the descriptor then reports nothing, so call again instead of sleeping.
+  [[nodiscard]] bool rearm();
+
+ private:
+  PdRef pd_;  // Keeps the context open.
+  Context::CountedCq counted_;
+  Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
+  Owned<ibv_cq, ibv_destroy_cq> cq_;
+  bool is_deaf_ = false;
+};
+
+}  // namespace lazyverbs
