@@ -17,7 +17,8 @@ static inline void finish_window(int sends_due, int receives_due) {
 static inline void finish_writes(const volatile struct Window* window, int writes_due) {
   do {
     int taken = 0;
-    let_traffic_settle();
+    // On one node, a sleep would let the target's async thread serve the writes, uncounted.
+    if (!is_local) let_traffic_settle();
     take_completions(&receiver);
     while ((taken = take_completions(&sender))) writes_due -= taken;
   } while (writes_due > 0 || window->in[WindowSize - 1] != window->out[WindowSize - 1]);

@@ -12,6 +12,7 @@ enum { WarmUpRounds = 4, PingPongRounds = 4, DeadlineSeconds = 1800 };
 
 // Enough for a window under emulation.
 useconds_t settle_microseconds = 60 * 1000;
+bool is_local;
 
 static struct Window window;
 static char** words;
@@ -91,7 +92,7 @@ static void count_beside_crowd(void) {
   count_rounds("many_peers", inject_window, Rounds);
   path.post_for_crowd();
   count_rounds("directed", inject_window, Rounds);
-  if (has_word("local")) {
+  if (is_local) {
     path.stop_and_fill_crowd();
     count_rounds("full_peers", inject_window, Rounds);
   }
@@ -101,7 +102,8 @@ static void count_beside_crowd(void) {
 int main(int argc, char** argv) {
   words = argv + (argc > 0);
   if (wants("serve_crowd", path.serve_crowd)) path.serve_crowd();
-  if (has_word("local")) settle_microseconds = 1000;
+  is_local = has_word("local");
+  if (is_local) settle_microseconds = 1000;
   // Ends a probe that lost a message, at no cost to the loops being counted.
   alarm(DeadlineSeconds);
 

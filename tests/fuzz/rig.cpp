@@ -73,8 +73,9 @@ void lower_unexpected_limit() {
 Rig::Rig()
     : open_region_(kRegionSize),
       read_only_region_(kRegionSize),
-      worker_({executor_, protection_, mr_cache_, connections_, liveness_, addresses_, mr_map_,
-               bound(reporter_, queue_), false, false}) {
+      worker_({{executor_, protection_, mr_cache_, mr_map_, connections_, liveness_,
+                bound(reporter_, queue_)},
+               addresses_}) {
   mr_map_.insert(kOpenKey, open_region_.data(), kRegionSize);
   mr_map_.insert(kReadOnlyKey, read_only_region_.data(), kRegionSize);
   for (size_t index = 0; index < kPeers; ++index) {

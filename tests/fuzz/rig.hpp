@@ -25,7 +25,7 @@ class FakeEp final : public Ep {
     Bytes from{};
   };
 
-  explicit FakeEp(const Rig& rig) : Ep(Kind::Loopback, Status::Ready), rig_(rig) {}
+  explicit FakeEp(const Rig& rig) : Ep(FI_LAZYVERBS_LINK_SELF, Status::Ready), rig_(rig) {}
 
   bool send(Bytes header, IoSlice payload, Completion completion) override;
   Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) override;

@@ -1,7 +1,7 @@
 // The fuzz targets on seeded inputs, and the floods that are too long for a fuzzer.
 #include <criterion/criterion.h>
 
-#include "cm/wireup.hpp"
+#include "transport/wireup.hpp"
 #include "fuzz/rig.hpp"
 #include "fuzz/targets.hpp"
 #include "support/check.hpp"

@@ -12,7 +12,7 @@ using namespace support;
 
 // Each is paid for every peer, or for every queued operation. Growing one is a decision.
 Test(footprint, the_core_objects_keep_their_sizes) {
-  CHECK_LE(sizeof(Peer), 272);
+  CHECK_LE(sizeof(Peer), 256);
   CHECK_LE(sizeof(rc::Ep), 184);
   CHECK_LE(sizeof(shm::Ep), 176);
   CHECK_LE(sizeof(Request), 88);

@@ -175,14 +175,14 @@ Test(region, resolves_only_ranges_wholly_inside) {
     for (const uint64_t offset : edges) {
       for (const uint64_t size : edges) {
         const bool inside = offset <= kSize && size <= kSize && offset + size <= kSize;
-        CHECK_EQ(
-            reinterpret_cast<uint64_t>(table.resolve(kKey, base + offset, size, FI_REMOTE_READ)),
-            inside ? base + offset : 0);
+        const auto found = table.resolve(kKey, base + offset, size, FI_REMOTE_READ);
+        CHECK_EQ(found.has_value(), inside || size == 0);
+        if (found && size != 0) CHECK_EQ(reinterpret_cast<uint64_t>(found->data()), base + offset);
       }
     }
-    CHECK(table.resolve(kKey, base, 1, kReadWrite) == nullptr);
-    CHECK(table.resolve(region_key::make(7, kReadWrite), base, 1, FI_REMOTE_READ) == nullptr);
+    CHECK(!table.resolve(kKey, base, 1, kReadWrite));
+    CHECK(!table.resolve(region_key::make(7, kReadWrite), base, 1, FI_REMOTE_READ));
     table.erase(kKey);
-    CHECK(table.resolve(kKey, base, 1, FI_REMOTE_READ) == nullptr);
+    CHECK(!table.resolve(kKey, base, 1, FI_REMOTE_READ));
   }
 }

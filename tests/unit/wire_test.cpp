@@ -104,7 +104,7 @@ Test(packet, is_refused_if_cut_or_damaged) {
 }
 
 Test(handshake, is_written_as_specified) {
-  using enum rc::Refusal;
+  using enum Refusal;
   const rc::Handshake sent{.refusal = Crossed,
                            .port = 7471,
                            .incarnation = kTag,
@@ -113,7 +113,7 @@ Test(handshake, is_written_as_specified) {
                            .proof = 0x4142};
   CHECK(same(bytes_of(sent), from_hex(kHandshake)));
   int number = 0;
-  for (const rc::Refusal refusal :
+  for (const Refusal refusal :
        {None, Version, Crossed, Stale, WrongAddress, NoResources, WrongKey, Busy, WrongAdapter}) {
     CHECK_EQ(refusal, number++);
   }

@@ -104,7 +104,7 @@ int Cntr::wait(uint64_t threshold, int timeout) {
   }
 }
 
-bool Cntr::has_news() {
+bool Cntr::has_events() {
   const BiasedLock::FastGuard guard(domain_->lock());
   counter_.progress();
   const std::pair now(counter_.successes(), counter_.errors());
@@ -115,9 +115,9 @@ int Cntr::try_wait() {
   if (!counter_.waiter().is_open()) return refuse_to_wait();
   const BiasedLock::Guard guard(domain_->lock());
   counter_.prepare_to_sleep();
-  const bool has_news =
+  const bool has_events =
       std::exchange(successes_seen_, counter_.successes()) != counter_.successes();
-  if (std::exchange(errors_seen_, counter_.errors()) != counter_.errors() || has_news) {
+  if (std::exchange(errors_seen_, counter_.errors()) != counter_.errors() || has_events) {
     return -FI_EAGAIN;
   }
   counter_.waiter().arm();

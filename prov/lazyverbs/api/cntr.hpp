@@ -12,7 +12,7 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
   Domain& domain() const { return *domain_; }
   Counter& counter() { return counter_; }
   int try_wait() override;
-  bool has_news() override;
+  bool has_events() override;
 
  private:
   Cntr(Domain& domain, void* context);

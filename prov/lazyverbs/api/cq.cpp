@@ -1,7 +1,5 @@
 #include "api/cq.hpp"
 
-#include <algorithm>
-
 namespace lazyverbs {
 namespace {
 
@@ -130,7 +128,7 @@ int Cq::signal() {
   return 0;
 }
 
-bool Cq::has_news() {
+bool Cq::has_events() {
   const BiasedLock::FastGuard guard(lock_);
   queue_.progress();
   return !queue_.empty();

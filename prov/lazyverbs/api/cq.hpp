@@ -12,7 +12,7 @@ class Cq final : public ObjectWith<fid_cq>, public Waitable {
   Domain& domain() const { return *domain_; }
   CompletionQueue& queue() { return queue_; }
   int try_wait() override;
-  bool has_news() override;
+  bool has_events() override;
 
  private:
   Cq(Domain& domain, size_t entry_size, void* context);

@@ -1,6 +1,5 @@
 #include "api/endpoint.hpp"
 
-#include <algorithm>
 #include <cinttypes>
 #include <thread>
 

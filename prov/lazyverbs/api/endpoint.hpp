@@ -99,12 +99,6 @@ bool Endpoint::wait_for(Clock::duration limit, Done done) {
   }
 }
 
-// The marks for a tracked completion with these flags, on an endpoint that counts nothing.
-constexpr uint64_t completion_marks(uint64_t flags) {
-  return Completion::kTracked |
-         ((flags & FI_COMPLETION) != 0 ? FI_COMPLETION | Completion::kPlain : 0);
-}
-
 // For the calls' arguments. Each logs, and gives the error.
 int refuse_flags(uint64_t flags);
 int refuse_parts(size_t count, size_t limit);

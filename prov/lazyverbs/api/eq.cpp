@@ -84,7 +84,7 @@ void Eq::pop() {
   if (events_.empty() && waiter_.is_open()) waiter_.arm();
 }
 
-bool Eq::has_news() {
+bool Eq::has_events() {
   const BiasedLock::Guard guard(lock_);
   return !events_.empty();
 }

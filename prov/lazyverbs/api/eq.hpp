@@ -40,7 +40,7 @@ class Eq final : public ObjectWith<fid_eq>, public Waitable {
   // For a source that is closing. Its requests stay, in the name of their own handles.
   void forget(const ::fid* source);
   int try_wait() override;
-  bool has_news() override;
+  bool has_events() override;
 
  private:
   Eq(Fabric& fabric, bool writable, void* context);

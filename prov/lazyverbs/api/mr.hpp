@@ -5,8 +5,8 @@
 
 namespace lazyverbs {
 
-// A memory region. It opens the device only if the device has to know it: for peers' access, or
-// for the local buffers of MSG and DGRAM endpoints.
+// A memory region. It opens the device only if the device has to know it: for peers' access, or for
+// the local buffers of MSG and DGRAM endpoints.
 class Mr final : public ObjectWith<fid_mr> {
  public:
   static int open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_mr** result);

@@ -7,7 +7,6 @@
 #include <exception>
 #include <memory>
 #include <type_traits>
-#include <utility>
 
 #include "api/inheritance.hpp"
 #include "util/cancellation.hpp"

@@ -14,7 +14,7 @@ inline constexpr uint64_t kInjectOnly = FI_INJECT;
 
 struct AtomicArrays {
   std::span<const fi_ioc> elements{};
-  void** descriptors = nullptr;
+  void** descs = nullptr;
 };
 
 // `Self` has:
@@ -28,33 +28,32 @@ class OneSidedCalls {
  public:
   static fi_ops_rma* rma_table() {
     static constinit auto table = make_table<fi_ops_rma>([](fi_ops_rma& t) {
-      t.read = [](fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer,
-                  uint64_t address, uint64_t key, void* context) {
-        const iovec part{buffer, size};
-        return vector<FI_READ>(ep, &part, &descriptor, 1, peer, address, key, context);
+      t.read = [](fid_ep* ep, void* buf, size_t size, void* desc, fi_addr_t peer, uint64_t address,
+                  uint64_t key, void* context) {
+        const iovec part{buf, size};
+        return vector<FI_READ>(ep, &part, &desc, 1, peer, address, key, context);
       };
       t.readv = vector<FI_READ>;
       t.readmsg = general<FI_READ>;
-      t.write = [](fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer,
+      t.write = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t peer,
                    uint64_t address, uint64_t key, void* context) {
-        return write(ep, {buffer, size, descriptor}, 0, peer, {address, size, key}, context,
+        return write(ep, {buf, size, desc}, 0, peer, {address, size, key}, context,
                      of(ep).transmit_flags());
       };
       t.writev = vector<FI_WRITE>;
       t.writemsg = general<FI_WRITE>;
-      t.inject = [](fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address,
+      t.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t peer, uint64_t address,
                     uint64_t key) {
-        return write(ep, {buffer, size, nullptr}, 0, peer, {address, size, key}, nullptr,
-                     kInjectOnly);
+        return write(ep, {buf, size, nullptr}, 0, peer, {address, size, key}, nullptr, kInjectOnly);
       };
-      t.writedata = [](fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
+      t.writedata = [](fid_ep* ep, const void* buf, size_t size, void* desc, uint64_t data,
                        fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
-        return write(ep, {buffer, size, descriptor}, data, peer, {address, size, key}, context,
+        return write(ep, {buf, size, desc}, data, peer, {address, size, key}, context,
                      of(ep).transmit_flags() | FI_REMOTE_CQ_DATA);
       };
-      t.injectdata = [](fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
+      t.injectdata = [](fid_ep* ep, const void* buf, size_t size, uint64_t data, fi_addr_t peer,
                         uint64_t address, uint64_t key) {
-        return write(ep, {buffer, size, nullptr}, data, peer, {address, size, key}, nullptr,
+        return write(ep, {buf, size, nullptr}, data, peer, {address, size, key}, nullptr,
                      kInjectOnly | FI_REMOTE_CQ_DATA);
       };
     });
@@ -77,7 +76,7 @@ class OneSidedCalls {
   struct Buffer {
     const void* base;
     size_t size;
-    void* descriptor;
+    void* desc;
   };
   struct Target {
     fi_addr_t peer;
@@ -89,37 +88,37 @@ class OneSidedCalls {
   };
   // One array of elements, as a list of one.
   struct Single {
-    Single(const void* base, size_t count, void* its_descriptor)
-        : elements{const_cast<void*>(base), count}, descriptor(its_descriptor) {}
-    operator AtomicArrays() { return {{&elements, 1}, &descriptor}; }
+    Single(const void* base, size_t count, void* its_desc)
+        : elements{const_cast<void*>(base), count}, desc(its_desc) {}
+    operator AtomicArrays() { return {{&elements, 1}, &desc}; }
     fi_ioc elements;
-    void* descriptor;
+    void* desc;
   };
 
   static Self& of(fid_ep* ep) { return static_cast<Self&>(*ep); }
 
-  [[gnu::always_inline]] static ssize_t write(fid_ep* ep, Buffer buffer, uint64_t data,
-                                              fi_addr_t peer, fi_rma_iov remote, void* context,
+  [[gnu::always_inline]] static ssize_t write(fid_ep* ep, Buffer buf, uint64_t data, fi_addr_t peer,
+                                              fi_rma_iov remote, void* context,
                                               uint64_t flags) noexcept {
     if constexpr (requires { &Self::try_put_short; }) {
-      if (of(ep).try_put_short({static_cast<const std::byte*>(buffer.base), buffer.size}, peer,
+      if (of(ep).try_put_short({static_cast<const std::byte*>(buf.base), buf.size}, peer,
                                {remote.addr, remote.key}, context, flags)) {
         return 0;
       }
     }
-    const iovec part{const_cast<void*>(buffer.base), buffer.size};
+    const iovec part{const_cast<void*>(buf.base), buf.size};
     return guarded([&] {
-      return of(ep).post_rma({&part, &buffer.descriptor, 1, peer, &remote, 1, context, data},
+      return of(ep).post_rma({&part, &buf.desc, 1, peer, &remote, 1, context, data},
                              flags | FI_WRITE);
     });
   }
 
   template <uint64_t Direction>
-  static ssize_t vector(fid_ep* ep, const iovec* parts, void** descriptors, size_t count,
-                        fi_addr_t peer, uint64_t address, uint64_t key, void* context) noexcept {
+  static ssize_t vector(fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t peer,
+                        uint64_t address, uint64_t key, void* context) noexcept {
     const fi_rma_iov remote{address, SIZE_MAX, key};
     return guarded([&] {
-      return of(ep).post_rma({parts, descriptors, count, peer, &remote, 1, context, 0},
+      return of(ep).post_rma({parts, descs, count, peer, &remote, 1, context, 0},
                              of(ep).transmit_flags() | Direction);
     });
   }
@@ -138,7 +137,7 @@ class OneSidedCalls {
       remote.count += part.count;
     }
     const fi_msg_atomic message{operand.elements.data(),
-                                operand.descriptors,
+                                operand.descs,
                                 operand.elements.size(),
                                 target.peer,
                                 &remote,
@@ -163,75 +162,72 @@ class OneSidedCalls {
   }
 
   static constexpr void fill_writes(fi_ops_atomic& t) {
-    t.write = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, fi_addr_t peer,
+    t.write = [](fid_ep* ep, const void* buf, size_t count, void* desc, fi_addr_t peer,
                  uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
       return post_atomic(ep, AtomicKind::Write, {peer, address, key, datatype, op, context},
-                         Single(buffer, count, descriptor), {}, {}, of(ep).transmit_flags());
+                         Single(buf, count, desc), {}, {}, of(ep).transmit_flags());
     };
-    t.writev = [](fid_ep* ep, const fi_ioc* parts, void** descriptors, size_t count, fi_addr_t peer,
+    t.writev = [](fid_ep* ep, const fi_ioc* parts, void** descs, size_t count, fi_addr_t peer,
                   uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
       return post_atomic(ep, AtomicKind::Write, {peer, address, key, datatype, op, context},
-                         {{parts, count}, descriptors}, {}, {}, of(ep).transmit_flags());
+                         {{parts, count}, descs}, {}, {}, of(ep).transmit_flags());
     };
     t.writemsg = [](fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
       return post_atomic(ep, AtomicKind::Write, message, {}, {}, flags);
     };
-    t.inject = [](fid_ep* ep, const void* buffer, size_t count, fi_addr_t peer, uint64_t address,
+    t.inject = [](fid_ep* ep, const void* buf, size_t count, fi_addr_t peer, uint64_t address,
                   uint64_t key, fi_datatype datatype, fi_op op) {
       return post_atomic(ep, AtomicKind::Write, {peer, address, key, datatype, op, nullptr},
-                         Single(buffer, count, nullptr), {}, {}, kInjectOnly);
+                         Single(buf, count, nullptr), {}, {}, kInjectOnly);
     };
   }
 
   static constexpr void fill_fetches(fi_ops_atomic& t) {
-    t.readwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, void* result,
-                     void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key,
+    t.readwrite = [](fid_ep* ep, const void* buf, size_t count, void* desc, void* result,
+                     void* result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
                      fi_datatype datatype, fi_op op, void* context) {
       return post_atomic(ep, AtomicKind::Fetch, {peer, address, key, datatype, op, context},
-                         Single(buffer, count, descriptor), {},
-                         Single(result, count, result_descriptor), of(ep).transmit_flags());
+                         Single(buf, count, desc), {}, Single(result, count, result_desc),
+                         of(ep).transmit_flags());
     };
-    t.readwritev = [](fid_ep* ep, const fi_ioc* parts, void** descriptors, size_t count,
-                      fi_ioc* results, void** result_descriptors, size_t result_count,
-                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
-                      fi_op op, void* context) {
+    t.readwritev = [](fid_ep* ep, const fi_ioc* parts, void** descs, size_t count, fi_ioc* results,
+                      void** result_descs, size_t result_count, fi_addr_t peer, uint64_t address,
+                      uint64_t key, fi_datatype datatype, fi_op op, void* context) {
       return post_atomic(ep, AtomicKind::Fetch, {peer, address, key, datatype, op, context},
-                         {{parts, count}, descriptors}, {},
-                         {{results, result_count}, result_descriptors}, of(ep).transmit_flags());
+                         {{parts, count}, descs}, {}, {{results, result_count}, result_descs},
+                         of(ep).transmit_flags());
     };
     t.readwritemsg = [](fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results,
-                        void** result_descriptors, size_t result_count, uint64_t flags) {
+                        void** result_descs, size_t result_count, uint64_t flags) {
       return post_atomic(ep, AtomicKind::Fetch, message, {},
-                         {{results, result_count}, result_descriptors}, flags);
+                         {{results, result_count}, result_descs}, flags);
     };
   }
 
   static constexpr void fill_compares(fi_ops_atomic& t) {
-    t.compwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor,
-                     const void* compare, void* compare_descriptor, void* result,
-                     void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key,
-                     fi_datatype datatype, fi_op op, void* context) {
+    t.compwrite = [](fid_ep* ep, const void* buf, size_t count, void* desc, const void* compare,
+                     void* compare_desc, void* result, void* result_desc, fi_addr_t peer,
+                     uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
+                     void* context) {
       return post_atomic(ep, AtomicKind::Compare, {peer, address, key, datatype, op, context},
-                         Single(buffer, count, descriptor),
-                         Single(compare, count, compare_descriptor),
-                         Single(result, count, result_descriptor), of(ep).transmit_flags());
+                         Single(buf, count, desc), Single(compare, count, compare_desc),
+                         Single(result, count, result_desc), of(ep).transmit_flags());
     };
-    t.compwritev = [](fid_ep* ep, const fi_ioc* parts, void** descriptors, size_t count,
-                      const fi_ioc* compares, void** compare_descriptors, size_t compare_count,
-                      fi_ioc* results, void** result_descriptors, size_t result_count,
-                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
-                      fi_op op, void* context) {
+    t.compwritev = [](fid_ep* ep, const fi_ioc* parts, void** descs, size_t count,
+                      const fi_ioc* compares, void** compare_descs, size_t compare_count,
+                      fi_ioc* results, void** result_descs, size_t result_count, fi_addr_t peer,
+                      uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
+                      void* context) {
       return post_atomic(ep, AtomicKind::Compare, {peer, address, key, datatype, op, context},
-                         {{parts, count}, descriptors},
-                         {{compares, compare_count}, compare_descriptors},
-                         {{results, result_count}, result_descriptors}, of(ep).transmit_flags());
+                         {{parts, count}, descs}, {{compares, compare_count}, compare_descs},
+                         {{results, result_count}, result_descs}, of(ep).transmit_flags());
     };
     t.compwritemsg = [](fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* compares,
-                        void** compare_descriptors, size_t compare_count, fi_ioc* results,
-                        void** result_descriptors, size_t result_count, uint64_t flags) {
+                        void** compare_descs, size_t compare_count, fi_ioc* results,
+                        void** result_descs, size_t result_count, uint64_t flags) {
       return post_atomic(ep, AtomicKind::Compare, message,
-                         {{compares, compare_count}, compare_descriptors},
-                         {{results, result_count}, result_descriptors}, flags);
+                         {{compares, compare_count}, compare_descs},
+                         {{results, result_count}, result_descs}, flags);
     };
   }
 };

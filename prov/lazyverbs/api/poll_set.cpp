@@ -25,7 +25,8 @@ int PollSet::poll(void** contexts, int room) {
   int found = 0;
   for (const Member& member : members_) {
     const std::shared_ptr<Waitable> waitable = member.waitable.lock();
-    if (found < room && waitable && waitable->has_news()) contexts[found++] = member.face->context;
+    if (found < room && waitable && waitable->has_events())
+      contexts[found++] = member.face->context;
   }
   return found;
 }

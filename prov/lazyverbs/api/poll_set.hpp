@@ -7,7 +7,7 @@
 
 namespace lazyverbs {
 
-// fi_poll_open: drives several queues and counters, and says which have news.
+// fi_poll_open: drives several queues and counters, and says which have events.
 class PollSet final : public ObjectWith<fid_poll> {
  public:
   static int open(Domain& domain, const fi_poll_attr& attributes, fid_poll** result);

@@ -1,11 +1,5 @@
 #include "api/runtime.hpp"
 
-#include <pthread.h>
-
-#include <mutex>
-
-#include "util/unshared_fd.hpp"
-
 namespace lazyverbs {
 namespace {
 

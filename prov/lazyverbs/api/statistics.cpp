@@ -11,15 +11,14 @@ constexpr bool same_number(Ours ours, Theirs theirs) {
 }
 static_assert(same_number(Connection::State::Established, FI_LAZYVERBS_ESTABLISHED) &&
               same_number(Connection::State::Destroyed, FI_LAZYVERBS_DESTROYED) &&
-              same_number(Ep::Kind::SharedMemory, FI_LAZYVERBS_LINK_SHM) &&
-              same_number(Ep::Kind::Verbs, FI_LAZYVERBS_LINK_VERBS) &&
+              same_number(kMaxTransports, FI_LAZYVERBS_MAX_LINKS) &&
               same_number(Protocol::Atomic, FI_LAZYVERBS_ATOMIC));
 
 fi_lazyverbs_stats collect_statistics(Domain& domain) {
   fi_lazyverbs_stats stats{};
   Runtime& runtime = domain.fabric().runtime();
   stats.contexts = runtime.devices().open_contexts();
-  runtime.connections().connections().for_each([&](const ConnectionList::Member& member) {
+  runtime.connections().list().for_each([&](const ConnectionList::Member& member) {
     const auto& connection = static_cast<const Connection&>(member);
     fi_lazyverbs_connections& row = stats.connections[static_cast<size_t>(connection.state())];
     ++row.count;
@@ -35,7 +34,7 @@ fi_lazyverbs_stats collect_statistics(Domain& domain) {
   stats.cache_misses = domain.mr_cache().counts().misses;
   stats.cache_invalidations = domain.mr_cache().counts().invalidations;
   const Traffic::Counts traffic = domain.traffic().total();
-  for (size_t transport = 0; transport < Traffic::kTransports; ++transport) {
+  for (size_t transport = 0; transport < kMaxTransports; ++transport) {
     for (size_t protocol = 0; protocol < Traffic::kProtocols; ++protocol) {
       stats.traffic[transport][protocol] = {traffic[transport][protocol].operations,
                                             traffic[transport][protocol].bytes};
@@ -65,7 +64,7 @@ fi_lazyverbs_ops_domain* extension_operations() {
 }
 
 void log_statistics(Domain& domain) {
-  constexpr std::array<const char*, Traffic::kTransports> kTransports = {"self", "shm", "verbs"};
+  constexpr std::array<const char*, kMaxTransports> kTransports = {"self", "shm", "verbs"};
   constexpr std::array<const char*, Traffic::kProtocols> kProtocols = {"eager", "rendezvous", "rma",
                                                                        "atomic"};
   const fi_lazyverbs_stats stats = collect_statistics(domain);

@@ -14,7 +14,7 @@ class Waitable {
   // Zero if its descriptor will report the next event, and -FI_EAGAIN if there is one already.
   virtual int try_wait() = 0;
   // For a poll set: makes progress, and says whether there is something to read.
-  virtual bool has_news() = 0;
+  virtual bool has_events() = 0;
   // A program may close a member before its poll set.
   std::weak_ptr<Waitable> while_open() {
     if (!alive_) alive_.reset(this, [](Waitable*) {});

@@ -53,14 +53,14 @@ AuthKey::AuthKey(Bytes bytes) {
   if (!bytes.empty()) words_ = {keyed_hash({0, 0}, bytes), keyed_hash({0, 1}, bytes)};
 }
 
-uint64_t AuthKey::proof_of(Bytes greeting, const Address& from, const Address& to) const {
+uint64_t AuthKey::proof_of(Bytes msg, const Address& from, const Address& to) const {
   if (!words_) return 0;
   struct {
-    uint64_t greeting;
+    uint64_t msg;
     std::array<Address::Ip, 2> hosts;
     std::array<uint32_t, 2> ports;
   } const subject{
-      keyed_hash(*words_, greeting), {from.as_ipv6(), to.as_ipv6()}, {from.port(), to.port()}};
+      keyed_hash(*words_, msg), {from.as_ipv6(), to.as_ipv6()}, {from.port(), to.port()}};
   return keyed_hash(*words_, bytes_of(subject)) | 1;
 }
 

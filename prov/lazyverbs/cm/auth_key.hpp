@@ -21,18 +21,18 @@ class AuthKey {
   // No bytes are no key.
   explicit AuthKey(Bytes bytes);
 
-  // `greeting` is a handshake of either transport. Its `proof` is zero without a key; with one it
-  // covers the greeting and both names, so it is of no use towards anyone else.
-  template <class Greeting>
-  Greeting sign(Greeting greeting, const Address& from, const Address& to) const {
-    greeting.proof = 0;
-    greeting.proof = proof_of(bytes_of(greeting), from, to);
-    return greeting;
+  // `msg` is any transport's connection message. Its `proof` is zero without a key; with one it
+  // covers the message and both names, so it is of no use towards anyone else.
+  template <class Msg>
+  Msg sign(Msg msg, const Address& from, const Address& to) const {
+    msg.proof = 0;
+    msg.proof = proof_of(bytes_of(msg), from, to);
+    return msg;
   }
   // A refusal is logged.
-  template <class Greeting>
-  bool admits(const Greeting& greeting, const Address& from, const Address& to) const {
-    if (sign(greeting, from, to).proof == greeting.proof) return true;
+  template <class Msg>
+  bool admits(const Msg& msg, const Address& from, const Address& to) const {
+    if (sign(msg, from, to).proof == msg.proof) return true;
     log_mismatch(from);
     return false;
   }
@@ -44,7 +44,7 @@ class AuthKey {
   }
 
  private:
-  uint64_t proof_of(Bytes greeting, const Address& from, const Address& to) const;
+  uint64_t proof_of(Bytes msg, const Address& from, const Address& to) const;
 
   std::optional<std::array<uint64_t, 2>> words_;
 };

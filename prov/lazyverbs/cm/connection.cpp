@@ -1,8 +1,6 @@
 #include "cm/connection.hpp"
 #include "util/random.hpp"
 
-#include <algorithm>
-
 namespace lazyverbs {
 namespace {
 

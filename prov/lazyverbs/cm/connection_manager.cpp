@@ -1,7 +1,5 @@
 #include "cm/connection_manager.hpp"
 
-#include "cm/rdmacm_id.hpp"
-#include "util/log.hpp"
 #include "util/random.hpp"
 #include "util/settings.hpp"
 

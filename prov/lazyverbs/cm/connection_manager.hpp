@@ -28,7 +28,7 @@ class ConnectionManager : Immovable {
   Result<AllocRef> listen(const Executor& executor, ConnectionOwner& owner, const Address& local,
                           int backlog, rdma_port_space space = RDMA_PS_TCP);
 
-  ConnectionList& connections() { return connections_; }
+  ConnectionList& list() { return connections_; }
 
  private:
   // One that has been taken from the kernel, and is still to be delivered.

@@ -1,7 +1,5 @@
 #include "cm/rdmacm_id.hpp"
 
-#include <algorithm>
-
 #include "util/settings.hpp"
 #include "verbs/inventory.hpp"
 #include "verbs/queue_pair.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdma/fabric.h>
 #include <cstdint>
 #include <optional>
 
@@ -19,6 +20,11 @@ struct Completion {
   void* context = nullptr;
   uint64_t flags = 0;
 
+  // For an operation that no counter counts. `flags` are the entry's, and FI_COMPLETION.
+  static constexpr Completion uncounted(void* context, uint64_t flags) {
+    if ((flags & FI_COMPLETION) != 0) return {context, flags | kTracked | kPlain};
+    return {context, context != nullptr ? flags | kTracked : flags};
+  }
   bool tracked() const { return (flags & kTracked) != 0; }
   uint64_t unmarked_flags() const { return flags & ~kMarks; }
 };

@@ -1,8 +1,8 @@
 #include "cq/completion_queue.hpp"
 
-#include <algorithm>
-
 #include "util/log.hpp"
+
+#include <cstring>
 
 namespace lazyverbs {
 

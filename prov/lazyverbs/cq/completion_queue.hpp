@@ -2,7 +2,6 @@
 
 #include <rdma/fi_eq.h>
 
-#include <cstring>
 #include <optional>
 
 #include "cq/growing_ring.hpp"
@@ -57,9 +56,8 @@ class CompletionQueue : public Sink {
   }
   // The same for a send that is complete within its own call, when no read is under way.
   [[gnu::always_inline]] void push_sent(void* context, uint64_t flags) {
-    if (!ring_.has_room()) [[unlikely]] {
+    if (!ring_.has_room()) [[unlikely]]
       return stage(context, flags, 0, nullptr, 0, 0, kNoSource);
-    }
     ring_.push_back({{context, flags, 0, nullptr, 0, 0}, kNoSource});
     quiet_ = false;
     waiter().notify();
@@ -68,9 +66,8 @@ class CompletionQueue : public Sink {
 
   // As fi_cq_read.
   [[gnu::always_inline]] ssize_t read(void* entries, size_t count) noexcept {
-    if (!quiet_) [[unlikely]] {
+    if (!quiet_) [[unlikely]]
       return read_staged(entries, count, nullptr);
-    }
     // Kept in the object, since registers would have to be saved around the call.
     direct_ = array_ = static_cast<std::byte*>(entries);
     direct_end_ = array_ + count * entry_size_;

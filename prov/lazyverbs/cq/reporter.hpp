@@ -30,12 +30,10 @@ class Reporter : Immovable {
 
   // `flags` are those of the entry, plus FI_COMPLETION if success is to be reported.
   void transmitted(void* context, uint64_t flags) {
-    if ((flags & FI_COMPLETION) != 0) [[likely]] {
+    if ((flags & FI_COMPLETION) != 0) [[likely]]
       transmit_->push({context, flags & ~FI_COMPLETION, 0, nullptr, 0, 0});
-    }
-    if (counted_ != 0) [[unlikely]] {
+    if (counted_ != 0) [[unlikely]]
       count(flags, 0);
-    }
   }
   void transmit_failed(void* context, uint64_t flags, int error, int device_status = 0);
   void received(CqEntry entry, fi_addr_t source);

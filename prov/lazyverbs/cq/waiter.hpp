@@ -20,7 +20,7 @@ class Deadline {
 };
 
 // The wait object of a queue or a counter: one descriptor that exists from the start, and turns
-// readable when software has news or a watched descriptor does. block() takes the lock, and the
+// readable when software has an event or a watched descriptor does. block() takes the lock, and the
 // calls that arm or wake it need the lock held.
 class Waiter : Immovable {
  public:
@@ -34,9 +34,8 @@ class Waiter : Immovable {
   // Call it after finding nothing: the next notify() then makes the descriptor readable.
   void arm();
   void notify() {
-    if (armed_) [[unlikely]] {
+    if (armed_) [[unlikely]]
       wake();
-    }
   }
   void wake();
   // A watched descriptor may miss its next event: wakes the sleepers, and cuts the next sleep

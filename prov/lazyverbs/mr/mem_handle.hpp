@@ -19,7 +19,7 @@ enum class RegFor : uint8_t {
 };
 
 // Keeps part of an application's buffer within the device's reach for one transfer.
-// Links that need no registration use an empty one.
+// Transports that need no registration use an empty one.
 class MemHandle {
  public:
   MemHandle() = default;

@@ -2,9 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <pthread.h>
-#include <algorithm>
-
 #include "mr/memory_map.hpp"
 #include "util/log.hpp"
 

@@ -1,7 +1,5 @@
 #include "mr/memory_map.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>
@@ -56,8 +54,8 @@ bool is_mapped(AddressRange range) {
          msync(reinterpret_cast<void*>(pages.begin), pages.size(), MS_ASYNC) == 0;
 }
 
-// Faulting pages in is quick for a few, and finds a file that is too short. The list of mappings
-// is slow, but commits no memory, and kernels before 5.14 have nothing else.
+// Faulting pages in is quick for a few, and finds a file that is too short. The list of mappings is
+// slow, but commits no memory, and kernels before 5.14 have nothing else.
 bool is_accessible(AddressRange range, bool for_writing) {
   constexpr int kPopulateRead = 22;
   constexpr int kPopulateWrite = 23;

@@ -12,8 +12,9 @@
 
 namespace lazyverbs {
 
-// Makes a domain's pins, and keeps their registrations for a while in case the buffers come again.
-// A registration that is in use outlives its entry. Everything here runs under the domain's lock.
+// Makes a domain's memory handles, and keeps their registrations for a while in case the buffers
+// come again. A registration that is in use outlives its entry. Everything here runs under the
+// domain's lock.
 class MrCache : Immovable {
  public:
   struct Counts {

@@ -5,8 +5,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 
+#include "util/bytes.hpp"
 #include "util/immovable.hpp"
 #include "util/random.hpp"
 
@@ -48,13 +50,16 @@ class MrMap : Immovable {
   }
   void erase(uint64_t key) { regions_.erase(key); }
 
-  // Null unless the whole range is in the key's region, and that allows `access`.
-  std::byte* resolve(uint64_t key, uint64_t address, size_t size, uint64_t access) const {
+  // The target's side of every access that its CPU serves. Nothing unless the whole range is in the
+  // key's region, and that allows `access`. As on a device, a read of no bytes needs no region.
+  std::optional<MutableBytes> resolve(uint64_t key, uint64_t address, size_t size,
+                                      uint64_t access) const {
+    if (size == 0 && access == FI_REMOTE_READ) return MutableBytes();
     const auto found = regions_.find(key);
-    if (found == regions_.end() || (access & ~region_key::access_of(key)) != 0) return nullptr;
+    if (found == regions_.end() || (access & ~region_key::access_of(key)) != 0) return {};
     const auto [base, extent] = found->second;
-    const bool inside = address >= base && size <= extent && address - base <= extent - size;
-    return inside ? reinterpret_cast<std::byte*>(address) : nullptr;
+    if (address < base || size > extent || address - base > extent - size) return {};
+    return MutableBytes(reinterpret_cast<std::byte*>(address), size);
   }
 
  private:

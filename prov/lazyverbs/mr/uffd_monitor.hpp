@@ -15,7 +15,7 @@ namespace lazyverbs {
 // The kernel's word, through userfaultfd, on memory that has lost its pages.
 //
 // A thread that unmaps followed memory sleeps until the event has been read, perhaps holding
-// malloc's lock or a lock. So the log has a thread of its own, which needs neither.
+// malloc's lock or a domain's. So the monitor has a thread of its own, which needs neither.
 class UffdMonitor : Immovable {
  public:
   struct Change {
@@ -34,7 +34,7 @@ class UffdMonitor : Immovable {
 
   // Asks for the events of whole private, anonymous areas.
   [[nodiscard]] bool follow(AddressRange areas) const;
-  // False while a change has been made, and is still on its way to the log.
+  // False while a change has been made, and is still on its way to the monitor.
   bool is_up_to_date() const;
   // The change at `position`, which it advances. One that is too old to be known covers everything.
   std::optional<Change> next(uint64_t& position);

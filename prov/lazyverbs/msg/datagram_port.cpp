@@ -2,9 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include <algorithm>
-
-#include "util/cancellation.hpp"
 #include "util/log.hpp"
 
 namespace lazyverbs::msg {

@@ -1,8 +1,5 @@
 #include "msg/device_cq.hpp"
 
-#include <algorithm>
-#include <bit>
-
 #include "msg/qp.hpp"
 #include "util/log.hpp"
 

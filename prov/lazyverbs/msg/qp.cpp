@@ -2,8 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include <algorithm>
-
 #include "util/log.hpp"
 #include "util/settings.hpp"
 
@@ -26,9 +24,8 @@ Qp::Qp(std::shared_ptr<DeviceCq> device_cq, const Demand& demand, const Plan& pl
       max_parts_(max_parts),
       device_cq_(std::move(device_cq)),
       demand_(demand),
-      sends_(handle.get(), handle.send_depth(), device_cq_->tx_resources()),
       number_(handle.number()),
-      handle_(std::move(handle)) {
+      verbs_(std::move(handle), device_cq_->tx_resources(), plan.wake) {
   request_.opcode = IBV_WR_SEND;
   request_.sg_list = &part_;
   request_.num_sge = 1;
@@ -63,13 +60,12 @@ Result<std::unique_ptr<Qp>> Qp::create(const PdRef& pd, DeviceCqs& device_cqs, c
   std::unique_ptr<Qp> qp(new Qp(*device_cq, demand, plan, handle.take(), shape.send_parts));
   [[maybe_unused]] const DeviceCq* now_the_qps = claim.release();
   qp->max_message_ = is_datagram ? size_t{128} << port->active_mtu : port->max_msg_sz;
-  qp->events_ = std::make_unique<AsyncEvents>(pd.context(), qp->handle_.get(), plan.wake);
   (*device_cq)->qps().insert(qp->number_, *qp);
   if (shared != nullptr) return qp;
 
   qp->own_receives_ = std::make_unique<Receives>(pd, shape.receives, shape.receive_parts);
   qp->receives_ = qp->own_receives_.get();
-  qp->receives_->post_to(qp->handle_.get());
+  qp->receives_->post_to(qp->handle().get());
   if (const int error = is_datagram ? qp->receives_->expect_datagrams() : 0) return Failure{error};
   return qp;
 }
@@ -77,60 +73,59 @@ Result<std::unique_ptr<Qp>> Qp::create(const PdRef& pd, DeviceCqs& device_cqs, c
 Qp::~Qp() {
   broken_ = true;
   fall_silent();
-  events_.reset();
-  handle_ = {};
+  verbs_.destroy();
   // Some devices keep a destroyed QP's completions, which point at our records.
   device_cq_->drain();
   device_cq_->qps().erase(number_);
   device_cq_->release(demand_);
 }
 
-int Qp::post(ibv_send_wr request, const Buffer& buffer, Completion completion) {
+int Qp::post(ibv_send_wr request, const Buffer& buffer, Completion comp) {
   // A caller that only retries, and reads no queue, must get through in the end.
-  if (!sends_.has_room()) device_cq_->drain();
-  if (!sends_.has_room()) return -FI_EAGAIN;
-  const int error = post_with_room(request, buffer, completion);
+  if (!sends().has_room()) device_cq_->drain();
+  if (!sends().has_room()) return -FI_EAGAIN;
+  const int error = post_with_room(request, buffer, comp);
   if (error == -FI_EAGAIN) device_cq_->progress();
   if (error == 0 || error == -FI_EAGAIN) return error;
-  return report_refusal(handle_.pd().context().name(), "a request", -error);
+  return report_refusal(handle().pd().context().name(), "a request", -error);
 }
 
-int Qp::post_with_room(ibv_send_wr& request, const Buffer& buffer, Completion completion) {
+int Qp::post_with_room(ibv_send_wr& request, const Buffer& buffer, Completion comp) {
   const bool is_read = request.opcode == IBV_WR_RDMA_READ;
   const size_t size = buffer.bytes.size();
   const uint32_t max_parts =
-      is_read ? at_most(max_parts_, handle_.pd().context().limits().max_sge_rd) : max_parts_;
+      is_read ? at_most(max_parts_, handle().pd().context().limits().max_sge_rd) : max_parts_;
   std::array<ibv_sge, IoVec::kMaxParts> parts = buffer.parts;
   request.sg_list = parts.data();
   request.num_sge = static_cast<int>(buffer.part_count);
   const bool fits = buffer.part_count <= max_parts;
   if (!is_read && size <= kCopiedSize) {
     // Some drivers inline only the first part.
-    if (buffer.part_count <= 1 && size <= handle_.inline_limit()) {
-      return sends_.post(request, request.send_flags | IBV_SEND_INLINE, completion);
+    if (buffer.part_count <= 1 && size <= handle().inline_limit()) {
+      return sends().post(request, request.send_flags | IBV_SEND_INLINE, comp);
     }
-    return sends_.post_copy(request, {}, IoSlice::all_of(buffer.bytes), completion);
+    return sends().post_copy(request, {}, IoSlice::all_of(buffer.bytes), comp);
   }
-  if (fits) return sends_.post(request, request.send_flags, completion);
+  if (fits) return sends().post(request, request.send_flags, comp);
 
   auto bounce =
-      SgeBounce::create(handle_.pd(), buffer.bytes,
+      SgeBounce::create(handle().pd(), buffer.bytes,
                         is_read ? RegisteredBuffer::Use::ReadTarget : RegisteredBuffer::Use::Local);
   if (!bounce) return bounce.error();
   if (!is_read) bounce->gather();
   parts[0] = bounce->part();
   request.num_sge = 1;
   bounces_.push_back(bounce.take());
-  completion.flags = completion.unmarked_flags() | Completion::kTracked | Completion::kPrivate;
-  const int error = sends_.post(request, request.send_flags, completion);
+  comp.flags = comp.unmarked_flags() | Completion::kTracked | Completion::kPrivate;
+  const int error = sends().post(request, request.send_flags, comp);
   if (error != 0) bounces_.pop_back();
   return error;
 }
 
-int Qp::fetch_word(ibv_send_wr request, void* result, Completion completion) {
-  if (!sends_.has_room()) device_cq_->drain();
+int Qp::fetch_word(ibv_send_wr request, void* result, Completion comp) {
+  if (!sends().has_room()) device_cq_->drain();
   auto* word = static_cast<std::byte*>(result != nullptr ? result : &unused_result_);
-  const int error = sends_.post_fetch(request, {word, sizeof(uint64_t)}, completion);
+  const int error = sends().post_fetch(request, {word, sizeof(uint64_t)}, comp);
   if (error == -FI_EAGAIN) device_cq_->progress();
   return error;
 }
@@ -143,11 +138,11 @@ void Qp::note_failure(const ibv_wc& wc) {
   if (broken_) return;
   if (!flushed) {
     LV_WARN(EP_DATA, "%s: %s; check the keys, ranges and sizes on both sides, and the peer",
-            handle_.pd().context().name(), ibv_wc_status_str(wc.status));
+            handle().pd().context().name(), ibv_wc_status_str(wc.status));
   }
-  if (handle_.get()->qp_type == IBV_QPT_UD && (!flushed || SendQueue::is_send(wc))) {
+  if (handle().get()->qp_type == IBV_QPT_UD && (!flushed || SendQueue::is_send(wc))) {
     // A datagram QP goes on receiving, and sends again when it is told to.
-    if (is_own_fault) handle_.resume_sending();
+    if (is_own_fault) handle().resume_sending();
     return;
   }
   broken_ = true;
@@ -158,25 +153,24 @@ void Qp::complete_other(const ibv_wc& wc) noexcept {
   const bool is_send = SendQueue::is_send(wc);
   if (abandoned_ && (is_send || own_receives_)) return;
   if (!is_send) return complete_receive(wc);
-  const SendQueue::Outcome outcome = sends_.retire(wc);
+  const SendQueue::Outcome outcome = sends().retire(wc);
   const bool failed = wc.status != IBV_WC_SUCCESS;
-  if ((outcome.completion.flags & Completion::kPrivate) != 0) {
-    if (!failed && (outcome.completion.flags & FI_READ) != 0) bounces_.front().scatter(SIZE_MAX);
+  if ((outcome.comp.flags & Completion::kPrivate) != 0) {
+    if (!failed && (outcome.comp.flags & FI_READ) != 0) bounces_.front().scatter(SIZE_MAX);
     bounces_.pop_front();
   }
   if (failed) note_failure(wc);
-  if (outcome.reported) report(outcome.completion, failed ? error_of(wc.status) : 0, wc.status);
+  if (outcome.reported) report(outcome.comp, failed ? error_of(wc.status) : 0, wc.status);
 }
 
-void Qp::report(Completion completion, int error, int device_status) {
+void Qp::report(Completion comp, int error, int device_status) {
   if (silent_) return;
-  if (error == 0) return reporter_.transmitted(completion.context, completion.unmarked_flags());
+  if (error == 0) return reporter_.transmitted(comp.context, comp.unmarked_flags());
   // The verbs provider reports no failed inject, and its clients use any entry's context unchecked.
   // The end of the connection tells them enough.
-  const bool is_anonymous =
-      completion.context == nullptr && (completion.flags & FI_COMPLETION) == 0;
+  const bool is_anonymous = comp.context == nullptr && (comp.flags & FI_COMPLETION) == 0;
   if (is_anonymous && (error == -FI_ECANCELED || settings().layering)) return;
-  reporter_.transmit_failed(completion.context, completion.unmarked_flags(), error, device_status);
+  reporter_.transmit_failed(comp.context, comp.unmarked_flags(), error, device_status);
 }
 
 void Qp::complete_receive(const ibv_wc& wc) {
@@ -202,23 +196,20 @@ void Qp::complete_receive(const ibv_wc& wc) {
 
 void Qp::stop() {
   broken_ = true;
-  handle_.enter_error_state();
+  verbs_.begin_drain();
 }
 
 bool Qp::flush(FlushMark& mark) {
   device_cq_->drain();
-  if (broken_ || sends_.idle()) return true;
+  if (broken_ || sends().idle()) return true;
   // Every datagram is signalled.
-  return handle_.get()->qp_type == IBV_QPT_RC && sends_.flush(mark) != -FI_EAGAIN;
+  return handle().get()->qp_type == IBV_QPT_RC && sends().flush(mark) != -FI_EAGAIN;
 }
 
 bool Qp::is_drained() {
-  // Asked before polling, so that the poll takes whatever came ahead of the event.
-  const bool took_last_shared = events_->seen(IBV_EVENT_QP_LAST_WQE_REACHED);
-  device_cq_->drain();
-  const bool received_all = own_receives_ ? own_receives_->is_empty() : took_last_shared;
-  // Unsignalled sends that succeeded are known to be done only through a later one.
-  return abandoned_ || (received_all && (sends_.idle() || sends_.flush(drain_mark_) != -FI_EAGAIN));
+  const auto poll = [this] { device_cq_->drain(); };
+  if (abandoned_) return poll(), true;
+  return verbs_.drain(poll, [this] { return own_receives_->is_empty(); }) == VerbsQp::Drain::Done;
 }
 
 void Qp::abandon() {
@@ -231,7 +222,7 @@ void Qp::abandon() {
     flushed.status = IBV_WC_WR_FLUSH_ERR;
     complete_receive(flushed);
   }
-  sends_.abandon([this](Completion completion) { cancel(completion); });
+  sends().abandon([this](Completion comp) { cancel(comp); });
   abandoned_ = true;
   plain_queue_ = nullptr;
 }

@@ -4,6 +4,7 @@
 
 #include "msg/device_cq.hpp"
 #include "msg/receives.hpp"
+#include "verbs/verbs_qp.hpp"
 
 namespace lazyverbs::msg {
 
@@ -27,30 +28,31 @@ class Qp : Immovable {
                                             const Plan& plan);
   ~Qp();
 
-  const QueuePair& handle() const { return handle_; }
+  const QueuePair& handle() const { return verbs_.handle(); }
   DeviceCq& device_cq() const { return *device_cq_; }
   Receives& receives() const { return *receives_; }
-  AsyncEvents& events() { return *events_; }
+  AsyncEvents& events() { return verbs_.events(); }
 
   // The fast path of a connected QP. It gives a libfabric result; if the device refuses, the
   // caller's next try takes the general path.
-  bool is_inlined(size_t size) const { return size - 1 < handle_.inline_limit(); }
+  bool is_inlined(size_t size) const { return size - 1 < handle().inline_limit(); }
   bool is_sent_in_place(size_t size) const { return size > kCopiedSize && size <= max_message_; }
   template <bool Tracked>
   bool has_slot() const {
-    return sends_.has_slot() && (!Tracked || sends_.has_spare_op());
+    return verbs_.sends().has_slot() && (!Tracked || verbs_.sends().has_spare_op());
   }
   template <bool Tracked>
-  [[gnu::always_inline]] ssize_t send(ibv_sge part, unsigned flags, Completion completion) {
+  [[gnu::always_inline]] ssize_t send(ibv_sge part, unsigned flags, Completion comp) {
     part_ = part;
-    return sends_.post_in_slot<Tracked>(request_, flags, completion) == 0 ? 0 : -FI_EAGAIN;
+    sends().take_slot<Tracked>(request_, flags, comp);
+    return sends().post_in_slot(request_) == 0 ? 0 : -FI_EAGAIN;
   }
 
   // These give 0, -FI_EAGAIN if there is no room, or the device's refusal. The request comes with
   // its opcode, its target and any fence.
-  [[nodiscard]] int post(ibv_send_wr request, const Buffer& buffer, Completion completion);
+  [[nodiscard]] int post(ibv_send_wr request, const Buffer& buffer, Completion comp);
   // For a read or an atomic of one word, whose result needs no descriptor.
-  [[nodiscard]] int fetch_word(ibv_send_wr request, void* result, Completion completion);
+  [[nodiscard]] int fetch_word(ibv_send_wr request, void* result, Completion comp);
   size_t max_message() const { return max_message_; }
 
   [[gnu::always_inline]] void complete(const ibv_wc& wc);
@@ -72,14 +74,15 @@ class Qp : Immovable {
     plain_queue_ = nullptr;
   }
   // Ends an operation that never reached the device.
-  void cancel(Completion completion) { report(completion, -FI_ECANCELED, 0); }
+  void cancel(Completion comp) { report(comp, -FI_ECANCELED, 0); }
 
  private:
   Qp(std::shared_ptr<DeviceCq> device_cq, const Demand& demand, const Plan& plan, QueuePair handle,
      uint32_t max_parts);
-  int post_with_room(ibv_send_wr& request, const Buffer& buffer, Completion completion);
+  SendQueue& sends() { return verbs_.sends(); }
+  int post_with_room(ibv_send_wr& request, const Buffer& buffer, Completion comp);
   void complete_other(const ibv_wc& wc) noexcept;
-  void report(Completion completion, int error, int device_status);
+  void report(Completion comp, int error, int device_status);
   void complete_receive(const ibv_wc& wc);
   void note_failure(const ibv_wc& wc);
 
@@ -97,7 +100,6 @@ class Qp : Immovable {
   bool at_fault_ = false;
   bool silent_ = false;
   bool abandoned_ = false;
-  FlushMark drain_mark_;
   uint64_t unused_result_ = 0;
 
   std::shared_ptr<DeviceCq> device_cq_;
@@ -105,17 +107,15 @@ class Qp : Immovable {
   // Declared before the QP, so that their memory outlives it.
   std::unique_ptr<Receives> own_receives_;
   std::deque<SgeBounce> bounces_;
-  SendQueue sends_;
   const uint32_t number_;
-  QueuePair handle_;
-  std::unique_ptr<AsyncEvents> events_;
+  VerbsQp verbs_;
 };
 
 inline void Qp::complete(const ibv_wc& wc) {
   CompletionQueue* queue = plain_queue_;
   if (wc.status == IBV_WC_SUCCESS && queue != nullptr) [[likely]] {
     if (SendQueue::is_send(wc)) {
-      if (sends_.retire_plain(wc, transmit_queue_)) return;
+      if (sends().retire_plain(wc, transmit_queue_)) return;
     } else if (Receives::Record& record = Receives::Record::of(wc);
                (wc.wc_flags & IBV_WC_WITH_IMM) == 0 && (record.flags & Receives::kBounced) == 0) {
       receives_->give_back(record);

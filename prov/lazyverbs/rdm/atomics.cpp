@@ -1,7 +1,5 @@
 #include "rdm/atomics.hpp"
 
-#include <bit>
-
 #include "rdm/queued_packet.hpp"
 #include "rdm/rma.hpp"
 
@@ -18,9 +16,9 @@ using Scratch = std::array<std::byte, kMaxPacketPayload>;
 
 }  // namespace
 
-bool start_atomic(Outbox& outbox, Peer& peer, const AtomicArgs& args) {
+bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args) {
   const bool fetches = args.operation.kind != AtomicKind::Write;
-  const Completion completion = outbox.completion_for(
+  const Completion comp = sender.reporter.completion_for(
       args.context, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE) | (args.flags & FI_COMPLETION));
   const bool has_data = (args.flags & FI_REMOTE_CQ_DATA) != 0;
   const AtomicId id{args.operation, static_cast<uint8_t>(args.segments.size())};
@@ -34,26 +32,33 @@ bool start_atomic(Outbox& outbox, Peer& peer, const AtomicArgs& args) {
   const size_t operand_size = args.operand.size();
   args.operand.read(0, {scratch.data(), operand_size});
   args.compare.read(0, {scratch.data() + operand_size, args.compare.size()});
-  const IoVec payload(scratch.data(), operand_size + args.compare.size());
-  return send_or_queue(outbox, peer, header.bytes(), IoSlice::all_of(payload), completion,
-                       &args.result);
+  const Bytes payload(scratch.data(), operand_size + args.compare.size());
+  if (peer.is_clear()) {
+    const IoVec parts(payload);
+    return sender.acks.send(peer, header.bytes(), IoSlice::all_of(parts), comp, args.result);
+  }
+  if (!Sender::takes_more(peer, true)) return false;
+  sender.submit(
+      std::make_unique<QueuedPacket>(sender, peer, header.bytes(), payload, comp, args.result));
+  return true;
 }
 
-bool serve_atomic(const MrMap& mr_map, Outbox& outbox, Acks& acks, Peer& peer, Packet& packet) {
+bool serve_atomic(const MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
   const auto [operation, segment_count] = std::bit_cast<AtomicId>(packet.header.id);
   const size_t element = operation.element_size();
   std::array<fi_rma_ioc, IoVec::kMaxParts> segments{};
   std::array<std::byte*, IoVec::kMaxParts> targets{};
-  if (element == 0 || segment_count > segments.size() || !Outbox::may_reply(peer)) return false;
+  if (element == 0 || segment_count > segments.size() || !Sender::may_reply(peer)) return false;
   size_t size = 0;
   bool allowed = true;
   for (size_t i = 0; i < segment_count; ++i) {
     fi_rma_ioc& segment = segments[i];
     if (!packet.take(segment) || segment.count > (kMaxAtomicBytes - size) / element) return false;
     size += segment.count * element;
-    targets[i] = mr_map.resolve(segment.key, segment.addr, segment.count * element,
-                                operation.needed_access());
-    allowed = allowed && (targets[i] != nullptr || segment.count == 0);
+    const auto target = mr_map.resolve(segment.key, segment.addr, segment.count * element,
+                                       operation.needed_access());
+    if (target) targets[i] = target->data();
+    allowed = allowed && (target || segment.count == 0);
   }
   const bool compares = operation.kind == AtomicKind::Compare;
   const bool fetches = operation.kind != AtomicKind::Write;
@@ -70,7 +75,7 @@ bool serve_atomic(const MrMap& mr_map, Outbox& outbox, Acks& acks, Peer& peer, P
     offset += segments[i].count * element;
   }
   if (allowed && packet.has(Header::kHasData)) {
-    report_remote_data(outbox.reporter(), peer,
+    report_remote_data(sender.reporter.bindings(), peer,
                        FI_ATOMIC | (operation.has_operand() ? FI_REMOTE_WRITE : FI_REMOTE_READ),
                        size, packet.data);
   }
@@ -80,9 +85,8 @@ bool serve_atomic(const MrMap& mr_map, Outbox& outbox, Acks& acks, Peer& peer, P
   }
   // Answers go in the order of the requests.
   acks.send(peer);
-  const IoVec answer(result.data(), allowed ? size : 0);
-  outbox.send_control(peer, PackedHeader({.type = PacketType::Result, .id = allowed ? 0U : 1U}),
-                      IoSlice::all_of(answer));
+  sender.send_control(peer, PackedHeader({.type = PacketType::Result, .id = allowed ? 0U : 1U}),
+                      {result.data(), allowed ? size : 0});
   return true;
 }
 

@@ -4,8 +4,8 @@
 #include <rdma/fi_atomic.h>
 
 #include "mr/mr_map.hpp"
-#include "rdm/acks.hpp"
 #include "rdm/arithmetic.hpp"
+#include "rdm/owed_acks.hpp"
 
 namespace lazyverbs {
 
@@ -26,9 +26,9 @@ struct AtomicArgs {
 };
 
 // False if there is no room until after some progress.
-bool start_atomic(Outbox& outbox, Peer& peer, const AtomicArgs& args);
+bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args);
 
 // False if the packet is malformed.
-bool serve_atomic(const MrMap& mr_map, Outbox& outbox, Acks& acks, Peer& peer, Packet& packet);
+bool serve_atomic(const MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
 
 }  // namespace lazyverbs

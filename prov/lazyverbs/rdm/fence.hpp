@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rdm/outbox.hpp"
+#include "rdm/sender.hpp"
 
 namespace lazyverbs {
 
@@ -10,22 +10,22 @@ class Fence final : public Request {
   enum class Scope : uint8_t { Everything, OneSided };
 
   // Both give false if there is no room until after some progress.
-  static bool raise(Outbox& outbox, Peer& peer, Scope scope = Scope::Everything) {
+  static bool raise(Sender& sender, Peer& peer, Scope scope = Scope::Everything) {
     if (!peer.ep) return true;
-    if (!Outbox::takes_more(peer, false)) return false;
-    outbox.submit(std::make_unique<Fence>(outbox, peer, scope));
+    if (!Sender::takes_more(peer, false)) return false;
+    sender.submit(std::make_unique<Fence>(sender, peer, scope));
     return true;
   }
   // The adapter serves RMA and the target's processor atomics, so neither waits for the other.
-  static bool order_one_sided(Outbox& outbox, Peer& peer, bool is_atomic) {
+  static bool order_one_sided(Sender& sender, Peer& peer, bool is_atomic) {
     if (peer.follows_atomic == is_atomic) return true;
     const bool may_overtake = peer.has_work() || (is_atomic && peer.ep && peer.ep->is_reading());
-    if (may_overtake && !raise(outbox, peer, Scope::OneSided)) return false;
+    if (may_overtake && !raise(sender, peer, Scope::OneSided)) return false;
     peer.follows_atomic = is_atomic;
     return true;
   }
 
-  Fence(Outbox& outbox, Peer& peer, Scope scope) : Request(outbox, peer), scope_(scope) {}
+  Fence(Sender& sender, Peer& peer, Scope scope) : Request(sender, peer), scope_(scope) {}
 
   Step progress(Ep& ep) override {
     for (const Request& earlier : peer().requests) {
@@ -45,7 +45,7 @@ class Fence final : public Request {
     const Fifo<AwaitedAck>& awaited = peer().awaited_acks;
     for (const AwaitedAck* each = awaited.empty() ? nullptr : &awaited.front(); each != nullptr;
          each = each->next) {
-      if (scope_ == Scope::Everything || (each->completion.flags & FI_ATOMIC) != 0) return true;
+      if (scope_ == Scope::Everything || (each->comp.flags & FI_ATOMIC) != 0) return true;
     }
     return false;
   }

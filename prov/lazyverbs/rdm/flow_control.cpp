@@ -1,14 +1,9 @@
 #include "rdm/flow_control.hpp"
 
-#include <algorithm>
-#include <bit>
-
-#include "util/settings.hpp"
-
 namespace lazyverbs {
 namespace {
 
-// What any peer may have held, so that one's flood does not slow the others.
+// What any peer may have in unexpected messages, so that one's flood does not slow the others.
 constexpr size_t kAllowance = 16 * kKiB;
 // Patterns that a peek has asked for: those kept between listings, and those that one looks for.
 constexpr size_t kKeptPeeks = 64;
@@ -19,9 +14,9 @@ size_t flood_margin() { return 64 * kMiB + settings().max_receive_buffers * kMax
 
 }  // namespace
 
-FlowControl::FlowControl(Outbox& outbox, const UnexpectedMsgs& unexpected, const Matcher& tagged,
+FlowControl::FlowControl(Sender& sender, const UnexpectedMsgs& unexpected, const Matcher& tagged,
                          const Matcher& untagged)
-    : outbox_(outbox),
+    : sender_(sender),
       unexpected_(unexpected),
       tagged_(tagged),
       untagged_(untagged),
@@ -62,14 +57,13 @@ void FlowControl::resume_some(Peer& peer) noexcept try {
 }
 
 void FlowControl::resume(Peer& peer) {
-  outbox_.send_control(peer, PackedHeader({.type = PacketType::FlowControl, .id = 0}));
+  sender_.send_control(peer, PackedHeader({.type = PacketType::FlowControl, .id = 0}));
   throttled_.erase(&peer);
 }
 
-void FlowControl::start_listing(Throttled& state) {
+void FlowControl::start_listing(Throttled& state) noexcept {
   if (++listings_ == 0) ++listings_;
-  outbox_.send_control(state.peer,
-                       PackedHeader({.type = PacketType::FlowControl, .id = listings_}));
+  sender_.send_control_or_abort(state.peer, {.type = PacketType::FlowControl, .id = listings_});
   state.detach();
   state.listing = listings_;
   state.newest.reset();
@@ -80,11 +74,9 @@ void FlowControl::start_listing(Throttled& state) {
 }
 
 // Now, or else once this listing has gone far enough.
-void FlowControl::list_again(Throttled& state) noexcept try {
+void FlowControl::list_again(Throttled& state) noexcept {
   state.detach();
   if (state.newest && state.may_start_over()) start_listing(state);
-} catch (const std::bad_alloc&) {
-  outbox_.abort_for_memory(state.peer);
 }
 
 std::optional<uint64_t> FlowControl::newest_receive_for(const Listed& message, uint32_t listing) {
@@ -150,14 +142,9 @@ std::optional<Listed> FlowControl::peek(Throttled& state, const Pattern& pattern
 void FlowControl::on_claimed(const Listed& message) noexcept {
   Throttled& state = *find(message.arrival.source);
   state.forget_found(message);
-  try {
-    outbox_.send_control(state.peer,
-                         PackedHeader({.type = PacketType::Held, .id = message.sender_id}));
-    // The listing under way may still name it.
-    start_listing(state);
-  } catch (const std::bad_alloc&) {
-    outbox_.abort_for_memory(state.peer);
-  }
+  sender_.send_control_or_abort(state.peer, {.type = PacketType::Held, .id = message.sender_id});
+  // The listing under way may still name it.
+  start_listing(state);
 }
 
 }  // namespace lazyverbs

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rdm/outbox.hpp"
+#include "rdm/sender.hpp"
 #include "rdm/unexpected_msgs.hpp"
 
 namespace lazyverbs {
@@ -22,21 +22,19 @@ struct Listed {
 
 class FlowControl : Immovable {
  public:
-  FlowControl(Outbox& outbox, const UnexpectedMsgs& unexpected, const Matcher& tagged,
+  FlowControl(Sender& sender, const UnexpectedMsgs& unexpected, const Matcher& tagged,
               const Matcher& untagged);
 
   // Before holding one more of the peer's messages.
   void throttle_if_full(Peer& peer) {
     // Early, to leave room for what is already on its way.
-    if (unexpected_.bytes() >= limit_ - limit_ / 8) [[unlikely]] {
+    if (unexpected_.bytes() >= limit_ - limit_ / 8) [[unlikely]]
       throttle(peer);
-    }
   }
   // After letting one go.
   void resume_if_drained(Peer& peer) noexcept {
-    if (!throttled_.empty()) [[unlikely]] {
+    if (!throttled_.empty()) [[unlikely]]
       resume_some(peer);
-    }
   }
   // It has more here than a peer that keeps to the protocol can, whatever the others do.
   bool floods(const Peer& peer) const { return peer.unexpected_bytes > flood_limit_; }
@@ -92,11 +90,11 @@ class FlowControl : Immovable {
   void throttle(Peer& peer);
   void resume_some(Peer& peer) noexcept;
   void resume(Peer& peer);
-  void start_listing(Throttled& state);
+  void start_listing(Throttled& state) noexcept;
   void list_again(Throttled& state) noexcept;
   std::optional<Listed> peek(Throttled& state, const Pattern& pattern);
 
-  Outbox& outbox_;
+  Sender& sender_;
   const UnexpectedMsgs& unexpected_;
   const Matcher& tagged_;
   const Matcher& untagged_;

@@ -1,8 +1,6 @@
 #include "rdm/matcher.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <new>
 #include <numeric>
 #include <vector>
 

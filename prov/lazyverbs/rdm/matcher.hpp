@@ -58,7 +58,7 @@ class Matcher : Immovable {
   // Keeps searches short with this many entries. Without the memory they are only slower.
   void expect(size_t entries) noexcept;
 
-  // Gives the message for this receive, which stays held; or else posts the receive.
+  // Gives the message for this receive, which stays unexpected; or else posts the receive.
   [[gnu::always_inline]] Message* find_or_post(Receive& receive) {
     const Pattern& pattern = receive.pattern;
     if ((pattern.ignore & hashed_bits_) < serves_inline_[pattern.source != nullptr ? 1 : 0])
@@ -72,7 +72,7 @@ class Matcher : Immovable {
     }
     return search_or_post(receive);
   }
-  // Whatever messages are held.
+  // Whatever messages are waiting.
   void post(Receive& receive);
 
   // Gives the receive for this message, which stays posted.
@@ -84,9 +84,8 @@ class Matcher : Immovable {
   bool is_usual() const { return unusual_ == 0; }
   [[gnu::always_inline]] Receive* find_usual(const Peer* source, uint64_t tag) const {
     for (Receive& receive : bucket_of(tag, word_of(source) & source_mask_).receives) {
-      if (receive.pattern.matches(source, tag)) [[likely]] {
+      if (receive.pattern.matches(source, tag)) [[likely]]
         return &receive;
-      }
     }
     return nullptr;
   }
@@ -101,12 +100,11 @@ class Matcher : Immovable {
   void forget_receives();
   void remove(Receive& receive) {
     receive.ListNode<>::unlink();
-    if (unusual_ != 0) [[unlikely]] {
+    if (unusual_ != 0) [[unlikely]]
       note_removed(receive);
-    }
   }
   static bool is_unexpected(const Message& message) { return message.attached(); }
-  // The message need not be held.
+  // The message need not be in the matcher.
   static void remove(Message& message) {
     for (Message::Link& link : message.links) link.detach();
     message.detach();

@@ -19,7 +19,7 @@ static_assert(std::endian::native == std::endian::little, "the wire format is li
 enum class PacketType : uint8_t {
   // A whole message.
   EagerOnly = 1,
-  // The first part of a message of `id` bytes. More packets carry the rest.
+  // The first part of a message of `id` bytes. EagerMiddle packets carry the rest.
   EagerFirst = 2,
   EagerMiddle = 3,
   // A message that waits at its sender, as request `id`. The body is an RtsBody.
@@ -34,7 +34,7 @@ enum class PacketType : uint8_t {
   Ats = 9,
   // `id` more messages that asked for it have been delivered.
   Ack = 10,
-  // Withhold every message, and list them from the first as listing `id`. With zero, RTS them.
+  // Withhold every message, and list them from the first as listing `id`. Zero ends that.
   FlowControl = 11,
   // A write of `value` bytes, with CQ data, has been placed.
   Written = 12,
@@ -46,7 +46,7 @@ enum class PacketType : uint8_t {
   EagerCma = 15,
   // A withheld message, as request `id`. The body is a ListedBody.
   Listed = 16,
-  // To the sender's request: that listed message now counts as offered.
+  // To the sender's request: the receiver now holds that listed message as an RTS.
   Held = 17,
 };
 
@@ -64,7 +64,7 @@ struct Header {
   // The tag, in the packets that begin a message.
   uint64_t value = 0;
 };
-static_assert(sizeof(Header) == 16);
+static_assert(sizeof(Header) == kMinPacketHeader);
 
 // Memory that the peer may read.
 struct RndvFrag {
@@ -94,6 +94,7 @@ struct Envelope {
   // FI_MSG or FI_TAGGED, and FI_REMOTE_CQ_DATA if there is data.
   uint64_t flags = 0;
 
+  uint64_t send_entry_flags() const { return FI_SEND | (flags & ~FI_REMOTE_CQ_DATA); }
   uint8_t header_flags() const {
     return ((flags & FI_TAGGED) != 0 ? Header::kTagged : 0) |
            ((flags & FI_REMOTE_CQ_DATA) != 0 ? Header::kHasData : 0);

@@ -10,12 +10,6 @@
 
 namespace lazyverbs {
 
-namespace rc {
-class Qp;
-}
-namespace shm {
-class FifoPair;
-}
 class Request;
 struct Peer;
 struct PostedReceive;
@@ -26,9 +20,10 @@ struct OfPeer;
 struct InPending;
 struct Stalled;
 struct Watched;
-struct OwedAcks;
+struct OwedAck;
 
-// A peer's queues of work.
+// Requests that wait for room at the peer's Ep. A peer has one of each of these kinds.
+using PendingQueue = List<Request, InPending>;
 enum class Pending : uint8_t {
   // Small replies that the peer waits for.
   Control,
@@ -50,11 +45,12 @@ struct Arrival {
 // A send or an atomic that is complete when the peer answers.
 struct AwaitedAck {
   AwaitedAck* next;
-  Completion completion;
+  Completion comp;
   IoVec result;
 };
 
-// The message whose More packets are coming. They go to a receive, to a held message, or nowhere.
+// The message whose EagerMiddle packets are coming. They go to a receive, to an unexpected message,
+// or nowhere.
 struct Assembly {
   Arrival arrival{};
   size_t arrived = 0;
@@ -65,34 +61,30 @@ struct Assembly {
 
 // The messages that we keep for a peer that has throttled us, in the order of sending.
 struct Withheld {
-  // Zero once it wants them offered.
+  // Zero once it wants an RTS for each.
   uint32_t listing = 0;
-  List<Request, InPending> listed;
-  List<Request, InPending> queued;
+  PendingQueue listed;
+  PendingQueue queued;
 };
 
 // Another endpoint, known by its address, whether or not that is in the address vector.
-struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
-  // A payload smaller than this may go straight to `qp`. Zero when order or flow control forbid.
-  size_t short_room = 0;
-  rc::Qp* qp = nullptr;
-  // Where a message to this node may go straight. Null when order or flow control forbid.
-  shm::FifoPair* short_fifos = nullptr;
-  // What those two are when nothing forbids.
-  shm::FifoPair* fifos = nullptr;
-  uint16_t inline_room = 0;
+struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
+  // A payload smaller than its transport's limit may go straight to `short_queue`. All other limits
+  // are zero, and so is that one while order or flow control forbid it.
+  std::array<uint16_t, kMaxTransports> short_limits{};
+  ShortQueue* short_queue = nullptr;
   uint8_t bulk_load = 0;
   bool transfers_have_turn : 1 = false;
   bool failure_logged : 1 = false;
   // Of its RMA and atomics, an atomic was the last. Kept only where the two must stay in order.
   bool follows_atomic : 1 = false;
-  // Counts lost Eps. What the peer offered on an earlier one can no longer be fetched.
+  // Counts lost Eps. An RTS that came on an earlier one can no longer be answered.
   uint32_t session = 0;
   fi_addr_t index = FI_ADDR_NOTAVAIL;
 
   // Owns them.
   List<Request, OfPeer> requests;
-  std::array<List<Request, InPending>, 4> pending_queues;
+  std::array<PendingQueue, 4> pending_queues;
   uint32_t copied_bytes = 0;
   uint32_t acks_owed = 0;
   Fifo<AwaitedAck> awaited_acks;
@@ -105,27 +97,22 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAcks> {
   Assembly* assembly = nullptr;
   // The memory that its unexpected messages take here, also those of earlier Eps.
   size_t unexpected_bytes = 0;
-  // Present from when it throttles us until it has been offered them all.
+  // Present from when it throttles us until it has had an RTS for each message.
   std::unique_ptr<Withheld> withheld;
 
-  List<Request, InPending>& pending(Pending which) {
-    return pending_queues[static_cast<size_t>(which)];
-  }
+  PendingQueue& pending(Pending which) { return pending_queues[static_cast<size_t>(which)]; }
   bool has_queued_work() const {
-    return !std::ranges::all_of(pending_queues, &List<Request, InPending>::empty) ||
-           has_withheld_queued();
+    return !std::ranges::all_of(pending_queues, &PendingQueue::empty) || has_withheld_queued();
   }
   bool has_withheld_queued() const { return withheld && !withheld->queued.empty(); }
-  bool has_rma_aside() const { return !pending_queues[static_cast<size_t>(Pending::Rma)].empty(); }
+  bool is_empty(Pending which) const { return pending_queues[static_cast<size_t>(which)].empty(); }
+  bool has_rma_aside() const { return !is_empty(Pending::Rma); }
   bool is_ready() const { return ep && ep->status() == Ep::Status::Ready; }
+  // Whether a new operation may go to the Ep now, without overtaking another.
+  bool is_clear() const { return is_ready() && is_empty(Pending::Ordered); }
   // Whether anything waits for it.
   bool has_work() const {
     return !requests.empty() || !awaited_acks.empty() || assembly != nullptr;
-  }
-  void leave_short_paths() {
-    short_room = inline_room = 0;
-    qp = nullptr;
-    short_fifos = fifos = nullptr;
   }
   template <class Tag>
   ListNode<Tag>& in() {

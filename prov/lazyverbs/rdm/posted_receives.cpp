@@ -1,7 +1,5 @@
 #include "rdm/posted_receives.hpp"
 
-#include <algorithm>
-
 namespace lazyverbs {
 
 PostedReceive* PostedReceives::claim(Matcher& matcher, PostedReceive& posted, size_t size) {

@@ -1,20 +1,16 @@
 // The application's side of a Receiver. receiver_packets.cpp has the peers' side.
 #include "rdm/receiver.hpp"
 
-#include <new>
-
-#include "rdm/rendezvous_receive.hpp"
-#include "util/log.hpp"
-#include "util/settings.hpp"
+#include "rdm/rendezvous.hpp"
 
 namespace lazyverbs {
 
-Receiver::Receiver(Outbox& outbox, Acks& acks, bool report_unknown_sources)
-    : queue_(outbox.reporter().receive_queue()),
-      outbox_(outbox),
+Receiver::Receiver(Sender& sender, OwedAcks& acks, bool report_unknown_sources)
+    : queue_(sender.reporter.bindings().receive_queue()),
+      sender_(sender),
       acks_(acks),
-      receives_(outbox.reporter(), report_unknown_sources),
-      flow_control_(outbox, unexpected_, tagged_, untagged_) {}
+      receives_(sender.reporter.bindings(), report_unknown_sources),
+      flow_control_(sender, unexpected_, tagged_, untagged_) {}
 
 Receiver::~Receiver() {
   const auto destroy = [this](Matcher::Message& message) {
@@ -84,7 +80,7 @@ void Receiver::hand_over(PostedReceive& receive, UnexpectedMsg& message) noexcep
   } else if (message.session != peer.session) {
     receives_.finish(receive, message.arrival, -FI_ECONNRESET);
   } else if (message.is_rts) {
-    RendezvousReceive::begin(outbox_, receives_, receive, message.arrival, message.sender_id,
+    begin_rendezvous_receive(sender_, receives_, receive, message.arrival, message.sender_id,
                              message.first_frag);
   } else {
     receive.buffer.write(0, {message.bytes, peer.assembly->arrived});
@@ -102,13 +98,8 @@ void Receiver::let_go(UnexpectedMsg& message) noexcept {
 
 void Receiver::discard(UnexpectedMsg& message) noexcept {
   Peer& peer = *message.source;
-  try {
-    if (message.is_rts && message.session == peer.session) {
-      outbox_.send_control(peer, PackedHeader({.type = PacketType::Ats, .id = message.sender_id}));
-    }
-  } catch (const std::bad_alloc&) {
-    outbox_.abort_for_memory(peer);
-  }
+  if (message.is_rts && message.session == peer.session)
+    sender_.send_control_or_abort(peer, {.type = PacketType::Ats, .id = message.sender_id});
   if (peer.assembly != nullptr && peer.assembly->unexpected == &message)
     peer.assembly->unexpected = nullptr;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "rdm/acks.hpp"
 #include "rdm/flow_control.hpp"
+#include "rdm/owed_acks.hpp"
 #include "rdm/posted_receives.hpp"
 #include "rdm/unexpected_msgs.hpp"
 
@@ -20,7 +20,7 @@ struct RecvArgs {
 // The receiving half of an endpoint: it matches messages with receives, and moves their bytes.
 class Receiver : Immovable {
  public:
-  Receiver(Outbox& outbox, Acks& acks, bool report_unknown_sources);
+  Receiver(Sender& sender, OwedAcks& acks, bool report_unknown_sources);
   ~Receiver();
 
   PostedReceives& receives() { return receives_; }
@@ -33,8 +33,8 @@ class Receiver : Immovable {
   bool is_diverted() const { return diversions_ != 0; }
   bool is_diverted_whatever_the_flags() const { return (diversions_ & ~DefaultFlags) != 0; }
 
-  // The fast path, for a receive that is not diverted. It needs a spare record, and gives a
-  // message that was waiting, to be passed to deliver().
+  // The fast path, for a receive that is not diverted. It needs a spare record, and gives a message
+  // that was waiting, to be passed to deliver().
   bool has_spare_record() { return receives_.pool().has_spare(); }
   struct Pairing {
     PostedReceive* receive;
@@ -100,8 +100,8 @@ class Receiver : Immovable {
   Matcher tagged_;
   Matcher untagged_;
   CompletionQueue* queue_;
-  Outbox& outbox_;
-  Acks& acks_;
+  Sender& sender_;
+  OwedAcks& acks_;
   PostedReceives receives_;
   UnexpectedMsgs unexpected_;
   FlowControl flow_control_;
@@ -141,9 +141,8 @@ inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
     flags |= FI_REMOTE_CQ_DATA;
   }
 
-  if (OnlyUsual && !chosen->is_usual()) [[unlikely]] {
+  if (OnlyUsual && !chosen->is_usual()) [[unlikely]]
     return false;
-  }
   auto* receive = static_cast<PostedReceive*>(OnlyUsual ? chosen->find_usual(&peer, tag)
                                                         : chosen->find_receive(&peer, tag));
   if (receive == nullptr || size >= receive->plain_room) return false;

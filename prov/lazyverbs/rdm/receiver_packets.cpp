@@ -1,6 +1,6 @@
 // The peers' side of a Receiver.
 #include "rdm/receiver.hpp"
-#include "rdm/rendezvous_receive.hpp"
+#include "rdm/rendezvous.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -62,7 +62,7 @@ Assembly& Receiver::begin_message(Peer& peer, const Packet& packet, size_t size)
 
 bool Receiver::on_eager_first(Peer& peer, const Packet& packet, size_t size) {
   begin_message(peer, packet, size);
-  if (size > packet.body.size()) outbox_.watch(peer);
+  if (size > packet.body.size()) sender_.keepalive.watch(peer);
   absorb(peer, packet.body);
   return true;
 }
@@ -78,17 +78,19 @@ bool Receiver::on_eager_middle(Peer& peer, Bytes bytes) {
 bool Receiver::on_eager_cma(Peer& peer, Packet& packet) {
   const size_t size = packet.header.id;
   uint64_t address = 0;
-  if (!packet.take(address) || !packet.body.empty() || size == 0 || size > kMaxStream) return false;
+  Cma* cma = peer.ep->cma();
+  if (cma == nullptr || !packet.take(address) || !packet.body.empty() || size == 0 ||
+      size > kMaxStream)
+    return false;
   const Assembly& assembly = begin_message(peer, packet, size);
   const IoVec into = assembly.receive != nullptr ? assembly.receive->buffer
                                                  : IoVec(assembly.unexpected->bytes, size);
   for (size_t done = 0; done < std::min(size, into.size());) {
     const MutableBytes run = into.run_at(done, size - done);
-    if (const int error = peer.ep->read_cma(address + done, run)) {
-      if (error == -FI_EOPNOTSUPP) return false;
+    if (const int error = cma->read_cma(address + done, run)) {
       if (error == -FI_EPERM) {
-        peer.ep->request_copy(address, size);
-        outbox_.watch(peer);
+        cma->request_copy(address, size);
+        sender_.keepalive.watch(peer);
         return true;
       }
       // The message ends with the Ep, and no later one may overtake it.
@@ -127,7 +129,7 @@ bool Receiver::on_rts(Peer& peer, Packet& packet) {
   if (!packet.take(rts) || rts.first.size > rts.size) return false;
   const Arrival arrival{&peer, packet.envelope(), rts.size};
   if (PostedReceive* receive = match(arrival)) {
-    RendezvousReceive::begin(outbox_, receives_, *receive, arrival, packet.header.id, rts.first);
+    begin_rendezvous_receive(sender_, receives_, *receive, arrival, packet.header.id, rts.first);
   } else {
     UnexpectedMsg& message = add_unexpected(arrival, true);
     message.sender_id = packet.header.id;
@@ -144,14 +146,14 @@ bool Receiver::on_listed(Peer& peer, Packet& packet) {
   if (!newest) return true;
   PostedReceive* receive = match(message.arrival, *newest);
   if (receive != nullptr) {
-    RendezvousReceive::begin(outbox_, receives_, *receive, message.arrival, message.sender_id, {});
+    begin_rendezvous_receive(sender_, receives_, *receive, message.arrival, message.sender_id, {});
   }
   flow_control_.on_listed(message, receive != nullptr, body.is_last != 0);
   divert(PassedOver, flow_control_.has_passed_over());
   return true;
 }
 
-// Whole messages stay receivable. Held ones that are not whole fail when they are matched.
+// Whole messages stay receivable. Unexpected ones that are not whole fail when they are matched.
 void Receiver::on_lost(Peer& peer, int error) noexcept {
   if (Assembly* assembly = std::exchange(peer.assembly, nullptr)) {
     if (assembly->receive != nullptr)
@@ -160,7 +162,7 @@ void Receiver::on_lost(Peer& peer, int error) noexcept {
   }
   flow_control_.on_lost(peer);
   ++peer.session;
-  Acks::forget(peer);
+  OwedAcks::forget(peer);
 }
 
 }  // namespace lazyverbs

@@ -1,13 +1,16 @@
 #pragma once
 
+#include "mr/address_range.hpp"
 #include "rdm/peer.hpp"
+
+#include <vector>
 
 namespace lazyverbs {
 
-class Outbox;
+class Sender;
 struct Cancellable;
 
-// Work for one peer that outlasts the call that began it. The outbox owns it, and deletes it when a
+// Work for one peer that outlasts the call that began it. The Sender owns it, and deletes it when a
 // step says Finished, or after fail().
 class Request : public ListNode<OfPeer>, public ListNode<InPending>, public ListNode<Cancellable> {
  public:
@@ -26,12 +29,12 @@ class Request : public ListNode<OfPeer>, public ListNode<InPending>, public List
     Malformed,
   };
 
-  Request(Outbox& outbox, Peer& peer);
+  Request(Sender& sender, Peer& peer);
   virtual ~Request();
 
   // Called at the head of a queue, while the Ep is ready.
   virtual Step progress(Ep& ep) = 0;
-  // Something posted with completion() has succeeded. Completions come in the order of posting.
+  // Something posted with post_bulk() has succeeded. Completions come in the order of posting.
   virtual Step on_completion() { return Step::Waiting; }
   // A packet that names id().
   virtual Step on_packet(Packet& /*packet*/) { return Step::Malformed; }
@@ -51,21 +54,44 @@ class Request : public ListNode<OfPeer>, public ListNode<InPending>, public List
   virtual const void* context() const { return nullptr; }
 
   Peer& peer() const { return peer_; }
+  // Does what the step says, which may be to delete it.
+  void take(Step step);
 
  protected:
-  Outbox& outbox() const { return outbox_; }
+  Sender& sender() const { return sender_; }
   // The name by which the peer's packets find it.
   uint32_t id();
 
  private:
-  friend class Outbox;
+  friend class RequestTable;
+  friend class Sender;
 
-  Outbox& outbox_;
+  Sender& sender_;
   Peer& peer_;
   uint32_t id_ = 0;
   // From the first completion that failed.
   int error_ = 0;
   int device_status_ = 0;
+};
+
+// One that sends from a buffer or reads into it, and has an outcome to report.
+class TxRequest : public Request {
+ public:
+  // If it `copies`, the buffer is free when this returns.
+  TxRequest(Sender& sender, Peer& peer, const IoVec& buffer, bool copies, Completion comp);
+  ~TxRequest() override { peer().copied_bytes -= static_cast<uint32_t>(copy_.size()); }
+
+  void fail(int error, int device_status) noexcept override;
+  bool must_outlast_close() const override { return (comp_.flags & FI_COMPLETION) == 0; }
+  const void* context() const override { return comp_.context; }
+
+ protected:
+  const bool is_copy_;
+  IoVec buffer_;
+  const Completion comp_;
+
+ private:
+  std::vector<std::byte> copy_;
 };
 
 }  // namespace lazyverbs

@@ -1,39 +1,29 @@
 #include "rdm/rma.hpp"
 
-#include <vector>
-
-#include "mr/mr_map.hpp"
+#include "rdm/bulk_transfer.hpp"
 #include "util/ring.hpp"
-#include "util/settings.hpp"
 
 namespace lazyverbs {
 namespace {
 
 // A read or a write that takes several requests, or has to wait its turn.
-class RmaTransfer final : public Request {
+class RmaTransfer final : public TxRequest {
  public:
-  RmaTransfer(Outbox& outbox, Peer& peer, const RmaArgs& args, Completion completion)
-      : Request(outbox, peer),
-        local_(args.local),
-        completion_(completion),
+  RmaTransfer(Sender& sender, Peer& peer, const RmaArgs& args, Completion comp)
+      : TxRequest(sender, peer, args.local, (args.flags & FI_INJECT) != 0, comp),
+        bulk_(buffer_, (args.flags & FI_WRITE) != 0 ? RegFor::Sending : RegFor::Receiving,
+              args.desc),
         data_(args.data),
-        desc_(args.desc),
         is_write_((args.flags & FI_WRITE) != 0),
         notifies_((args.flags & FI_REMOTE_CQ_DATA) != 0),
         precedes_sends_(args.precedes_sends) {
-    size_t left = local_.size();
+    size_t left = buffer_.size();
     for (const fi_rma_iov& segment : args.remote) {
       const size_t size = std::min(segment.len, left);
       if (size != 0) segments_[segment_count_++] = {segment.addr, size, segment.key};
       left -= size;
     }
-    if ((args.flags & FI_INJECT) == 0) return;
-    copy_.resize(local_.size());
-    local_.read(0, copy_);
-    local_ = IoVec(copy_);
-    peer.copied_bytes += static_cast<uint32_t>(copy_.size());
   }
-  ~RmaTransfer() override { peer().copied_bytes -= static_cast<uint32_t>(copy_.size()); }
 
   Step progress(Ep& ep) override {
     if (stands_aside_) return post_rest(ep);
@@ -47,29 +37,23 @@ class RmaTransfer final : public Request {
     return all_posted_ && in_flight_.empty() ? finish() : Step::Waiting;
   }
 
-  void fail(int error, int device_status) noexcept override {
-    outbox().report_failure(peer(), completion_, error, device_status);
-  }
-  bool must_outlast_close() const override {
-    return is_write_ && (completion_.flags & FI_COMPLETION) == 0;
-  }
+  bool must_outlast_close() const override { return is_write_ && TxRequest::must_outlast_close(); }
   bool holds_up_fence() const override { return true; }
   bool is_rma() const override { return true; }
   bool is_unstarted() const override { return !started_; }
-  const void* context() const override { return completion_.context; }
 
  private:
   Step post_rest(Ep& ep) {
-    while (moved_ < local_.size()) {
-      if (piece_size_ == 0) prepare_piece(ep);
-      if (!check_bounds(ep) || !post_piece(ep)) return Step::Blocked;
+    if (!std::exchange(has_begun_cutting_, true)) keep_whole_if_unchecked(ep);
+    while (moved_ < buffer_.size()) {
+      const size_t size = bulk_.cut(ep, moved_, segments_[segment_].len - within_segment_);
+      if (!check_bounds(ep, size) || !post_piece(ep, size)) return Step::Blocked;
     }
     if (notifies_ && !post_notice(ep)) return Step::Blocked;
     // Even an empty transfer completes only once the peer has been reached.
     if (!started_) {
       const RemoteMemory anywhere{segments_[0].addr, segments_[0].key};
-      if (!post(0,
-                [&](Completion completion) { return ep.get({}, nullptr, anywhere, completion); })) {
+      if (!post(0, [&](Completion comp) { return ep.get({}, nullptr, anywhere, comp); })) {
         return Step::Blocked;
       }
     }
@@ -78,77 +62,64 @@ class RmaTransfer final : public Request {
   }
 
   Step finish() {
-    outbox().complete(completion_);
+    sender().reporter.complete(comp_);
     return Step::Finished;
   }
 
   template <class Post>
-  bool post(size_t size, Post post_request, std::optional<MemHandle>* memh = nullptr) {
-    if (in_flight_.full() || !Outbox::post_bulk(peer(), this, size, post_request)) return false;
-    in_flight_.push_back(memh != nullptr ? std::exchange(*memh, std::nullopt).value_or(MemHandle())
-                                         : MemHandle());
+  bool post(size_t size, Post post_request) {
+    if (in_flight_.full() || !post_bulk(peer(), this, size, post_request)) return false;
+    in_flight_.push_back({});
     started_ = true;
     return true;
   }
 
-  void prepare_piece(Ep& ep) {
-    const size_t limit = segments_[segment_].len - within_segment_;
-    const auto try_reg = [&](Bytes piece) {
-      auto memh = ep.reg(piece, is_write_ ? RegFor::Sending : RegFor::Receiving, desc_);
-      if (!memh) return false;
-      memh_ = memh.take();
-      piece_size_ = piece.size();
-      return true;
-    };
-    const MutableBytes whole = local_.run_at(moved_, std::min(limit, ep.max_transfer()));
-    const MutableBytes run = whole.first(std::min(whole.size(), settings().rndv_chunk));
-    // Where no probe is possible, only a single request is refused as a whole.
-    if (whole.size() == local_.size() && run.size() < whole.size() &&
-        !can_check_bounds(ep, segments_[0]) && try_reg(whole))
-      return;
-    if (run.size() > kMaxPacketPayload && moved_ >= unpinnable_end_) {
-      if (try_reg(run)) return;
-      unpinnable_end_ = moved_ + run.size();
+  // Where the bounds cannot be checked first, only a single request is refused as a whole.
+  void keep_whole_if_unchecked(Ep& ep) {
+    const size_t size = buffer_.size();
+    if (size > settings().rndv_chunk &&
+        size <= std::min({buffer_.first_size(), segments_[0].len, ep.max_transfer()}) &&
+        !can_check_bounds(ep, segments_[0])) {
+      bulk_.try_register(ep, buffer_.run_at(0, size));
     }
-    piece_size_ = std::min(is_write_ ? limit : run.size(), kMaxPacketPayload);
   }
 
   // Writing a byte ahead of its turn would mislead a target that polls on it.
   static bool can_check_bounds(const Ep& ep, const fi_rma_iov& segment) {
-    return region_key::allows(segment.key, FI_REMOTE_READ) || ep.checks_empty_writes();
+    return region_key::allows(segment.key, FI_REMOTE_READ) || ep.checks_empty_puts();
   }
 
   // The target's device checks each request alone, and stops at the first that it refuses. So a
   // write in several pieces touches both ends of every segment first, and a bad one changes
   // nothing. So does a read that is in pieces only because it has to be copied.
-  bool check_bounds(Ep& ep) {
-    if (moved_ != 0 || piece_size_ == local_.size()) return true;
-    if (!is_write_ && (memh_ || piece_size_ < kMaxPacketPayload)) return true;
+  bool check_bounds(Ep& ep, size_t piece_size) {
+    if (moved_ != 0 || piece_size == buffer_.size()) return true;
+    if (!is_write_ && (bulk_.memh() != nullptr || piece_size < kMaxPacketPayload)) return true;
     for (; bounds_checked_ < 2 * segment_count_; ++bounds_checked_) {
       const fi_rma_iov& segment = segments_[bounds_checked_ / 2];
       const bool is_readable = region_key::allows(segment.key, FI_REMOTE_READ);
       const RemoteMemory end{
           segment.addr + bounds_checked_ % 2 * (segment.len - (is_readable ? 1 : 0)), segment.key};
-      const auto touch = [&](Completion completion) {
-        return is_readable ? ep.get({&checked_byte_, 1}, nullptr, end, completion)
-                           : ep.put({}, nullptr, end, completion);
+      const auto touch = [&](Completion comp) {
+        return is_readable ? ep.get({&checked_byte_, 1}, nullptr, end, comp)
+                           : ep.put({}, nullptr, end, comp);
       };
       if (can_check_bounds(ep, segment) && !post(1, touch)) return false;
     }
     return true;
   }
 
-  bool post_piece(Ep& ep) {
+  bool post_piece(Ep& ep, size_t size) {
     const fi_rma_iov& segment = segments_[segment_];
     const RemoteMemory remote{segment.addr + within_segment_, segment.key};
-    const MemHandle* memh = memh_ ? &*memh_ : nullptr;
-    const auto transfer = [&](Completion completion) {
-      return is_write_ ? ep.put({&local_, moved_, piece_size_}, memh, remote, completion)
-                       : ep.get(local_.run_at(moved_, piece_size_), memh, remote, completion);
+    const auto transfer = [&](Completion comp) {
+      return is_write_ ? ep.put({&buffer_, moved_, size}, bulk_.memh(), remote, comp)
+                       : ep.get(buffer_.run_at(moved_, size), bulk_.memh(), remote, comp);
     };
-    if (!post(piece_size_, transfer, &memh_)) return false;
-    moved_ += piece_size_;
-    within_segment_ += std::exchange(piece_size_, 0);
+    if (!post(size, transfer)) return false;
+    in_flight_.back() = bulk_.take();
+    moved_ += size;
+    within_segment_ += size;
     if (within_segment_ == segment.len) {
       ++segment_;
       within_segment_ = 0;
@@ -159,20 +130,18 @@ class RmaTransfer final : public Request {
   bool post_notice(Ep& ep) {
     PackedHeader notice({.type = PacketType::Written, .flags = Header::kHasData, .value = moved_});
     notice.append(data_);
-    return post(0, [&](Completion completion) { return ep.send(notice.bytes(), {}, completion); });
+    return post(0, [&](Completion comp) { return ep.send(notice.bytes(), {}, comp); });
   }
 
-  IoVec local_;
+  BulkTransfer bulk_;
   std::array<fi_rma_iov, IoVec::kMaxParts> segments_{};
   size_t segment_count_ = 0;
-  Completion completion_;
   uint64_t data_;
-  MrDesc desc_;
-  std::vector<std::byte> copy_;
   const bool is_write_;
   const bool notifies_;
   const bool precedes_sends_;
   bool stands_aside_ = false;
+  bool has_begun_cutting_ = false;
   bool started_ = false;
   bool all_posted_ = false;
 
@@ -181,43 +150,39 @@ class RmaTransfer final : public Request {
   size_t moved_ = 0;
   size_t segment_ = 0;
   size_t within_segment_ = 0;
-  // The piece that goes next, or zero if it is still to be chosen.
-  size_t piece_size_ = 0;
-  std::optional<MemHandle> memh_;
-  size_t unpinnable_end_ = 0;
   Ring<MemHandle, 16> in_flight_;
 };
 
 }  // namespace
 
-bool start_rma(Outbox& outbox, Peer& peer, const RmaArgs& args) {
+bool start_rma(Sender& sender, Peer& peer, const RmaArgs& args) {
   const bool is_write = (args.flags & FI_WRITE) != 0;
-  const Completion completion = outbox.completion_for(
+  const Completion comp = sender.reporter.completion_for(
       args.context, FI_RMA | (args.flags & (FI_READ | FI_WRITE | FI_COMPLETION)));
   const size_t size = args.local.size();
   for (const fi_rma_iov& segment : args.remote) {
     if (size != 0 && segment.len != 0 &&
         !region_key::allows(segment.key, is_write ? FI_REMOTE_WRITE : FI_REMOTE_READ)) {
-      outbox.report_failure(peer, completion, -FI_EACCES, 0);
+      sender.reporter.fail(peer, comp, -FI_EACCES, 0);
       return true;
     }
   }
 
-  if (Outbox::is_clear(peer) && !peer.has_rma_aside() && size != 0 &&
+  if (peer.is_clear() && !peer.has_rma_aside() && size != 0 &&
       size <= std::min(kMaxPacketPayload, args.remote[0].len) &&
       (args.flags & FI_REMOTE_CQ_DATA) == 0) {
     Ep& ep = *peer.ep;
     const RemoteMemory remote{args.remote[0].addr, args.remote[0].key};
     if (is_write) {
-      return ep.put(IoSlice::all_of(args.local), nullptr, remote, completion);
+      return ep.put(IoSlice::all_of(args.local), nullptr, remote, comp);
     }
     if (args.local.first_size() == size) {
       return ep.get(args.local.run_at(0, size), nullptr, remote,
-                    {completion.context, completion.flags | Completion::kTracked});
+                    {comp.context, comp.flags | Completion::kTracked});
     }
   }
-  if (!Outbox::takes_more(peer, (args.flags & FI_INJECT) != 0)) return false;
-  outbox.submit(std::make_unique<RmaTransfer>(outbox, peer, args, completion));
+  if (!Sender::takes_more(peer, (args.flags & FI_INJECT) != 0)) return false;
+  sender.submit(std::make_unique<RmaTransfer>(sender, peer, args, comp));
   return true;
 }
 

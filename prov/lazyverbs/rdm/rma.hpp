@@ -3,7 +3,7 @@
 
 #include <rdma/fi_rma.h>
 
-#include "rdm/outbox.hpp"
+#include "rdm/sender.hpp"
 
 namespace lazyverbs {
 
@@ -21,7 +21,7 @@ struct RmaArgs {
 };
 
 // False if there is no room until after some progress.
-bool start_rma(Outbox& outbox, Peer& peer, const RmaArgs& args);
+bool start_rma(Sender& sender, Peer& peer, const RmaArgs& args);
 
 // Tells the application of a peer's write or atomic that came with CQ data.
 void report_remote_data(Reporter& reporter, const Peer& peer, uint64_t kind, size_t size,

@@ -1,78 +1,109 @@
-// The short paths: a whole message goes to its transport in one step, with no call and no record.
+// The short path: a whole message goes straight to its transport, with no call and no request.
 #pragma once
 
-#include "rdm/peer.hpp"
-#include "rdm/traffic.hpp"
-#include "transport/rc/qp.hpp"
-#include "transport/shm/fifo_pair.hpp"
+#include "rdm/sender.hpp"
+#include "transport/all.hpp"
 
 namespace lazyverbs {
 
-// The flags with which a send needs more than that.
-inline constexpr uint64_t kDeliberateSend = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE;
+// The flags with which a send is not complete once its transport is done with it.
+inline constexpr uint64_t kWaitsForPeer = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE;
 
-// One message for a short path.
-struct ShortMessage {
-  Traffic& traffic;
-  const void* payload;
-  size_t size;
-  Envelope envelope;
-  uint8_t more_flags = 0;
+// In place of a libfabric result: the operation cannot go this way. The compiler makes far worse
+// code of a std::optional here.
+inline constexpr ssize_t kNotShort = 1;
 
-  size_t data_size() const {
-    return (envelope.flags & FI_REMOTE_CQ_DATA) != 0 ? sizeof envelope.data : 0;
+// The test for every short send and put. Null unless the peer's transport is that of `Queue`, and
+// `size` bytes, with `extra` before them, can go to it now.
+template <class Queue>
+[[gnu::always_inline]] inline Queue* short_queue(const Peer& peer, size_t size, size_t extra,
+                                                 bool tracked) {
+  const size_t limit = peer.short_limits[Queue::kTransport];
+  if (size >= limit || size + extra >= limit) return nullptr;
+  auto* queue = static_cast<Queue*>(peer.short_queue);
+  return queue->has_short_room(sizeof(Header) + extra + size, tracked) ? queue : nullptr;
+}
+
+// Gives a libfabric result, or kNotShort. If the device refuses, the caller's next try takes the
+// general path, which meets the same refusal and deals with it.
+//
+// Its callers pass constants where they can, and the branches on those fold away.
+template <class Queue, bool InBatch = false>
+[[gnu::always_inline]] inline ssize_t try_send_short(Sender& sender, Peer& peer,
+                                                     const void* payload, size_t size,
+                                                     const Envelope envelope, void* context,
+                                                     uint64_t flags) {
+  // The general path begins a batch.
+  if (InBatch ? !Queue::kBatches : Queue::kBatches && (flags & FI_MORE) != 0) return kNotShort;
+  // MPICH asks for delivery on every send. That completes with the peer's Ack, so goes unsignalled.
+  const bool wants_ack = (flags & kWaitsForPeer) != 0;
+  if (wants_ack &&
+      ((flags & (kWaitsForPeer | FI_COMPLETION)) != (FI_DELIVERY_COMPLETE | FI_COMPLETION) ||
+       !sender.acks.may_await(peer))) {
+    return kNotShort;
   }
-  size_t packet_size() const { return sizeof(Header) + data_size() + size; }
+  const uint64_t entry = envelope.send_entry_flags() | (flags & FI_COMPLETION);
+  const Completion comp = wants_ack ? Completion() : Completion::uncounted(context, entry);
+  const size_t extra = (envelope.flags & FI_REMOTE_CQ_DATA) != 0 ? sizeof envelope.data : 0;
+  Queue* const queue = short_queue<Queue>(peer, size, extra, comp.tracked());
+  if (queue == nullptr) return kNotShort;
 
-  // Gives the place for the payload.
-  [[gnu::always_inline]] std::byte* write_header(std::byte* packet) const {
-    const Header header{.type = PacketType::EagerOnly,
-                        .flags = static_cast<uint8_t>(envelope.header_flags() | more_flags),
-                        .value = envelope.tag};
+  const auto pack = [=](std::byte* packet) __attribute__((always_inline)) {
+    const auto header_flags =
+        static_cast<uint8_t>(envelope.header_flags() | (wants_ack ? Header::kWantsAck : 0));
+    const Header header{
+        .type = PacketType::EagerOnly, .flags = header_flags, .value = envelope.tag};
     std::memcpy(packet, &header, sizeof header);
     // A copy, because taking a member's address would keep the whole message out of registers.
-    if (const uint64_t data = envelope.data; data_size() != 0)
-      std::memcpy(packet + sizeof header, &data, sizeof data);
-    return packet + sizeof header + data_size();
+    if (const uint64_t data = envelope.data; extra != 0)
+      std::memcpy(packet + sizeof header, &data, extra);
+    copy_up_to<Queue::kMaxShort>(packet + sizeof header + extra, payload, size);
+  };
+  // Counted first, so that nothing is kept across the device's call.
+  sender.traffic.add(Queue::kTransport, Protocol::Eager, size);
+  if constexpr (InBatch && Queue::kBatches) {
+    queue->add_to_batch(sizeof(Header) + extra + size, comp, pack);
+  } else if (queue->send_short(sizeof(Header) + extra + size, comp, pack) != 0) {
+    return -FI_EAGAIN;
   }
+  if (wants_ack) {
+    sender.acks.await(peer, {context, entry});
+  } else if (Queue::kCompletesAtOnce && (flags & FI_COMPLETION) != 0) {
+    sender.reporter.bindings().transmit_queue()->push_sent(context, entry & ~FI_COMPLETION);
+  }
+  return 0;
+}
 
-  // Over verbs, it is one inline work request.
-  template <bool Tracked>
-  [[gnu::always_inline]] bool fits_qp(const Peer& peer) const {
-    // NOLINTBEGIN(clang-analyzer-core.CallAndMessage): there is room only with a wire.
-    return size < peer.short_room && size + data_size() < peer.short_room &&
-           peer.qp->sends().has_slot() && (!Tracked || peer.qp->sends().has_spare_op());
-    // NOLINTEND(clang-analyzer-core.CallAndMessage)
+// The same for a write.
+template <class Queue>
+[[gnu::always_inline]] inline ssize_t try_put_short(Sender& sender, Peer& peer, Bytes from,
+                                                    RemoteMemory to, void* context,
+                                                    uint64_t flags) {
+  if constexpr (Queue::kPuts) {
+    Queue* const queue = short_queue<Queue>(peer, from.size(), 0, true);
+    if (queue == nullptr || from.empty() || peer.has_rma_aside() || peer.follows_atomic ||
+        (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
+        !region_key::allows(to.key, FI_REMOTE_WRITE)) {
+      return kNotShort;
+    }
+    sender.traffic.add(Queue::kTransport, Protocol::Rma, from.size());
+    return queue->put_short(from, to,
+                            sender.reporter.completion_for(
+                                context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION))) == 0
+               ? 0
+               : kNotShort;
   }
-  // Gives a libfabric result. If the device refuses, the caller's next try takes the general path,
-  // which meets the same refusal and deals with it.
-  template <bool Tracked>
-  [[gnu::always_inline]] ssize_t post(const Peer& peer, Completion completion) const {
-    // Counted first, so that nothing is kept across the call.
-    traffic.add(Ep::Kind::Verbs, Protocol::Eager, size);
-    rc::Qp& qp = *peer.qp;
-    copy_short(write_header(qp.staging()), payload, size);
-    return qp.post_staged<Tracked>(packet_size(), completion) == 0 ? 0 : -FI_EAGAIN;
-  }
-  template <bool Tracked>
-  [[gnu::always_inline]] void add_to_batch(const Peer& peer, Completion completion) const {
-    traffic.add(Ep::Kind::Verbs, Protocol::Eager, size);
-    copy_short(write_header(peer.qp->add_to_batch<Tracked>(packet_size(), completion)), payload,
-               size);
-  }
+  return kNotShort;
+}
 
-  // In shared memory, it is one record, and complete at once.
-  [[gnu::always_inline]] bool fits_fifos(const Peer& peer) const {
-    return peer.short_fifos != nullptr && size <= kMaxPacketPayload &&
-           peer.short_fifos->has_short_room(packet_size());
+// Calls `attempt` with each of ShortQueues as its template argument, until one gives a result.
+template <size_t Index = 0, class Attempt>
+[[gnu::always_inline]] inline ssize_t try_short_queues(Attempt attempt) {
+  const ssize_t result = attempt.template operator()<std::tuple_element_t<Index, ShortQueues>>();
+  if constexpr (Index + 1 != std::tuple_size_v<ShortQueues>) {
+    if (result == kNotShort) return try_short_queues<Index + 1>(attempt);
   }
-  [[gnu::always_inline]] void publish(const Peer& peer) const {
-    traffic.add(Ep::Kind::SharedMemory, Protocol::Eager, size);
-    shm::FifoPair& fifos = *peer.short_fifos;
-    std::byte* const packet = fifos.body();
-    copy_bytes(write_header(packet), payload, size);
-    fifos.publish(packet, packet_size());
-  }
-};
+  return result;
+}
 
 }  // namespace lazyverbs

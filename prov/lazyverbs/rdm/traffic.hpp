@@ -16,16 +16,15 @@ inline std::optional<Protocol> if_accepted(bool accepted, Protocol protocol) {
 // The operations that an endpoint has taken on, by transport and protocol.
 class Traffic : public ListNode<> {
  public:
-  static constexpr size_t kTransports = 3;
   static constexpr size_t kProtocols = 4;
   struct Count {
     uint64_t operations = 0;
     uint64_t bytes = 0;
   };
-  using Counts = std::array<std::array<Count, kProtocols>, kTransports>;
+  using Counts = std::array<std::array<Count, kProtocols>, kMaxTransports>;
 
-  [[gnu::always_inline]] void add(Ep::Kind transport, Protocol protocol, size_t bytes) {
-    Count& count = counts_[static_cast<size_t>(transport)][static_cast<size_t>(protocol)];
+  [[gnu::always_inline]] void add(TransportId transport, Protocol protocol, size_t bytes) {
+    Count& count = counts_[transport][static_cast<size_t>(protocol)];
     ++count.operations;
     // Keeps the compiler from joining the two in a vector, which takes more instructions.
     asm("" : "+m"(count.operations));
@@ -33,7 +32,7 @@ class Traffic : public ListNode<> {
   }
 
   void add_to(Counts& total) const {
-    for (size_t transport = 0; transport < kTransports; ++transport) {
+    for (size_t transport = 0; transport < kMaxTransports; ++transport) {
       for (size_t protocol = 0; protocol < kProtocols; ++protocol) {
         total[transport][protocol].operations += counts_[transport][protocol].operations;
         total[transport][protocol].bytes += counts_[transport][protocol].bytes;

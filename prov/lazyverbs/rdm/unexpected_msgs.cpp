@@ -1,7 +1,5 @@
 #include "rdm/unexpected_msgs.hpp"
 
-#include <new>
-
 namespace lazyverbs {
 namespace {
 

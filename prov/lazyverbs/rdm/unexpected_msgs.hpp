@@ -26,10 +26,10 @@ struct UnexpectedMsg : Matcher::Message, ListNode<Claimed> {
   std::array<std::byte, 64> small;
 };
 
-// Stores held messages, and counts all the memory that they take, in total and for each peer.
+// Stores unexpected messages, and counts all the memory that they take, in total and for each peer.
 class UnexpectedMsgs : Immovable {
  public:
-  // With room for the message's bytes, unless it is offered.
+  // With room for the message's bytes, unless only its RTS has come.
   UnexpectedMsg& create(const Arrival& arrival, bool is_rts);
   void destroy(UnexpectedMsg& message) noexcept;
 

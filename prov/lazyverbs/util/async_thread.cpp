@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <exception>
-#include <span>
 
 #include "util/log.hpp"
 #include "util/thread.hpp"

@@ -71,8 +71,8 @@ class AsyncThread : Immovable {
   const Task* chosen_ = nullptr;
   bool is_still_wanted_ = false;
   bool is_retired_ = false;
-  // The async thread's own. Taking a lock can mean waiting for its holder to be scheduled, so
-  // tasks in a row share one turn.
+  // The async thread's own. Taking a lock can mean waiting for its holder to be scheduled, so tasks
+  // in a row share one turn.
   std::shared_ptr<BiasedLock> held_lock_;
   std::optional<BiasedLock::Guard> guard_;
   unsigned tasks_in_turn_ = 0;

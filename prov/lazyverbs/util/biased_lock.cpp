@@ -1,8 +1,6 @@
 #include "util/biased_lock.hpp"
 
 #include <linux/membarrier.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <chrono>

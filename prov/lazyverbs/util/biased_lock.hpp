@@ -31,9 +31,8 @@ class BiasedLock : Immovable {
     explicit FastGuard(BiasedLock& lock) : lock_(lock) {
       lock.inside_.store(true, std::memory_order_relaxed);
       std::atomic_signal_fence(std::memory_order_seq_cst);
-      if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]] {
+      if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]]
         lock.enter_diverted();
-      }
     }
     ~FastGuard() {
       if (lock_.fast_guard_has_mutex_) [[unlikely]] {
@@ -54,9 +53,8 @@ class BiasedLock : Immovable {
     BiasedLock& lock = LockOf(first);
     lock.inside_.store(true, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]] {
+    if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]]
       return run_under_mutex<LockOf, Call>(first, rest...);
-    }
     const ssize_t result = Call(first, rest...);
     lock.inside_.store(false, std::memory_order_release);
     return result;
@@ -85,9 +83,8 @@ class BiasedLock : Immovable {
   void take_mutex() noexcept {
     inside_.store(false, std::memory_order_release);
     // A thread that polls in a loop would win the mutex every time.
-    if (waiting_guards_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    if (waiting_guards_.load(std::memory_order_relaxed) != 0) [[unlikely]]
       sched_yield();
-    }
     mutex_.lock();
   }
   void enter_diverted() noexcept;

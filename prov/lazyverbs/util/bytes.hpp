@@ -32,8 +32,10 @@ inline void copy_bytes(void* to, const void* from, size_t size) {
   }
 }
 
-// For at most a few hundred bytes. It never calls, so the caller saves no registers for it.
-[[gnu::always_inline]] inline void copy_short(void* to, const void* from, size_t size) {
+// Up to a few hundred bytes it never calls, so that the caller saves no registers for it.
+template <size_t Most>
+[[gnu::always_inline]] inline void copy_up_to(void* to, const void* from, size_t size) {
+  if constexpr (Most > 512) return copy_bytes(to, from, size);
   auto* out = static_cast<std::byte*>(to);
   const auto* in = static_cast<const std::byte*>(from);
   const auto both_ends = [&](auto word) {
@@ -65,6 +67,11 @@ class IoVec {
   IoVec() = default;
   IoVec(const void* base, size_t size) { assign(base, size); }
   explicit IoVec(Bytes bytes) : IoVec(bytes.data(), bytes.size()) {}
+  // The first is not empty.
+  IoVec(Bytes first, Bytes second) : IoVec(first) {
+    size_ += second.size();
+    parts_[1] = {const_cast<std::byte*>(second.data()), second.size()};
+  }
 
   void assign(const void* base, size_t size) {
     size_ = size;

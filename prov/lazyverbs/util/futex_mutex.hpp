@@ -14,14 +14,12 @@ class FutexMutex {
  public:
   void lock() noexcept {
     uint32_t expected = kFree;
-    if (!state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) [[unlikely]] {
+    if (!state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) [[unlikely]]
       wait();
-    }
   }
   void unlock() noexcept {
-    if (state_.exchange(kFree, std::memory_order_release) == kContended) [[unlikely]] {
+    if (state_.exchange(kFree, std::memory_order_release) == kContended) [[unlikely]]
       futex(FUTEX_WAKE_PRIVATE, 1);
-    }
   }
 
  private:

@@ -1,7 +1,6 @@
 // An intrusive hash table that finds items by a pointer, such as an operation's context.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <functional>
 #include <memory>

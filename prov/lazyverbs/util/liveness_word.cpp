@@ -1,7 +1,5 @@
 #include "util/liveness_word.hpp"
 
-#include <pthread.h>
-
 #include <tuple>
 
 namespace lazyverbs {

@@ -11,7 +11,6 @@
 namespace lazyverbs {
 
 inline size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
-inline size_t whole_pages(size_t size) { return (size + page_size() - 1) & ~(page_size() - 1); }
 
 // Owns mapped pages, which a forked child does not inherit.
 class Mapping {

@@ -13,6 +13,7 @@ class Ring {
   bool empty() const { return head_ == tail_; }
   bool full() const { return tail_ - head_ == N; }
   T& front() { return items_[head_ % N]; }
+  T& back() { return items_[(tail_ - 1) % N]; }
   void push_back(T item) { items_[tail_++ % N] = std::move(item); }
   T pop_front() { return std::exchange(items_[head_++ % N], T()); }
 

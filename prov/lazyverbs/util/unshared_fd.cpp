@@ -1,7 +1,5 @@
 #include "util/unshared_fd.hpp"
 
-#include <pthread.h>
-
 namespace lazyverbs {
 namespace {
 

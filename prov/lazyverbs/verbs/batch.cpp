@@ -24,8 +24,8 @@ void Batch::post() noexcept {
   const int error = ibv_post_send(qp_, refused, &refused);
   if (error == 0) return;
   report_refusal(ibv_get_device_name(qp_->context->device), "a batch of requests", error);
-  // Their callers have been told that they are on their way. A QP in the error state takes them
-  // and flushes them, which fails the connection in the usual way.
+  // Their callers have been told that they are on their way. A QP in the error state takes them and
+  // flushes them, which fails the connection in the usual way.
   enter_error_state(qp_);
   if (ibv_post_send(qp_, refused, &refused) != 0) has_dropped_ = true;
 }

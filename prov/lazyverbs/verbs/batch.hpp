@@ -19,7 +19,7 @@ class Batch : Immovable {
   // `has_dropped` is set if requests ever get no completion.
   explicit Batch(bool& has_dropped) : has_dropped_(has_dropped) {}
 
-  // The next entry, for the caller to fill in all but its request's transport.
+  // The next entry, for the caller to fill in all but its request's link.
   Entry& add(ibv_qp* qp) {
     if (qp != qp_ || count_ == entries_.size()) [[unlikely]] {
       post();

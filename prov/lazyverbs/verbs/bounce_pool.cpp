@@ -1,5 +1,4 @@
 #include "verbs/bounce_pool.hpp"
-#include <algorithm>
 
 namespace lazyverbs {
 

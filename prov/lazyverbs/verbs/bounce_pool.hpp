@@ -21,7 +21,7 @@ struct BounceBuffer {
   BounceBuffer* next_spare = nullptr;
   // Of the request that uses it.
   uint32_t size = 0;
-  Completion completion{};
+  Completion comp{};
   std::byte* copy_to = nullptr;
 };
 

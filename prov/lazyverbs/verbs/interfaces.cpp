@@ -4,7 +4,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
-#include <algorithm>
 #include <bit>
 
 #include "util/bytes.hpp"

@@ -1,13 +1,10 @@
 #include "verbs/inventory.hpp"
 
-#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
 #include "verbs/handles.hpp"
 #include "verbs/interfaces.hpp"
-#include "verbs/locality.hpp"
 #include "verbs/network.hpp"
 #include "verbs/sysfs.hpp"
 

@@ -1,8 +1,6 @@
 #include "verbs/network.hpp"
 
-#include <algorithm>
 #include <cstring>
-#include <map>
 #include <tuple>
 
 namespace lazyverbs {

@@ -1,5 +1,4 @@
 #include "verbs/protection_domain.hpp"
-#include "util/cancellation.hpp"
 #include "util/log.hpp"
 
 namespace lazyverbs {

@@ -19,9 +19,8 @@ class QpTable {
   Owner* find(uint32_t qp_number) const {
     for (size_t slot = home_of(qp_number);; slot = (slot + 1) & mask_) {
       const Entry& entry = entries_[slot];
-      if (entry.qp_number == qp_number || entry.owner == nullptr) [[likely]] {
+      if (entry.qp_number == qp_number || entry.owner == nullptr) [[likely]]
         return entry.owner;
-      }
     }
   }
 

@@ -1,8 +1,6 @@
 #include "verbs/queue_pair.hpp"
 #include "util/log.hpp"
 
-#include <algorithm>
-
 namespace lazyverbs {
 
 bool QueuePair::try_create(const PdRef& pd, const QueuePairShape& shape, uint32_t sends,

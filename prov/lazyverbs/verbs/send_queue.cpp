@@ -1,7 +1,5 @@
 #include "verbs/send_queue.hpp"
 
-#include <algorithm>
-
 namespace lazyverbs {
 
 namespace {
@@ -25,8 +23,8 @@ SendQueue::~SendQueue() {
   close_fast_path();
 }
 
-int SendQueue::post(ibv_send_wr& request, unsigned flags, Completion completion) {
-  return make_room() ? submit(request, flags, completion) : -FI_EAGAIN;
+int SendQueue::post(ibv_send_wr& request, unsigned flags, Completion comp) {
+  return make_room() ? submit(request, flags, comp) : -FI_EAGAIN;
 }
 
 bool SendQueue::make_room() {
@@ -72,7 +70,7 @@ void SendQueue::start_batch() {
   if (!is_reading()) last_read_ = retired_;
 }
 
-int SendQueue::submit(ibv_send_wr& request, unsigned flags, Completion completion) {
+int SendQueue::submit(ibv_send_wr& request, unsigned flags, Completion comp) {
   if (!has_room() || (is_reading() && is_empty_access(request))) return -FI_EAGAIN;
   if (!resources_.ops.reserve()) return -FI_ENOMEM;
   if (!has_slot()) {
@@ -81,17 +79,15 @@ int SendQueue::submit(ibv_send_wr& request, unsigned flags, Completion completio
   }
   // Empty requests wait for its completion.
   if (request.opcode == IBV_WR_RDMA_READ) flags |= IBV_SEND_SIGNALED;
-  if (resources_.batch != nullptr) {
-    ibv_send_wr& copy = resources_.batch->add_copy(qp_, request, (flags & IBV_SEND_INLINE) != 0);
-    completion.tracked() ? take_slot<true>(copy, flags, completion)
-                         : take_slot<false>(copy, flags, completion);
-  } else if (const int error = completion.tracked()
-                                   ? post_in_slot<true>(request, flags, completion)
-                                   : post_in_slot<false>(request, flags, completion)) {
-    return error > 0 && error != EAGAIN ? -error : -FI_EIO;
+  if (Batch* batch = resources_.batch) {
+    take_slot(batch->add_copy(qp_, request, (flags & IBV_SEND_INLINE) != 0), flags, comp);
+  } else {
+    take_slot(request, flags, comp);
+    if (const int error = post_in_slot(request))
+      return error > 0 && error != EAGAIN ? -error : -FI_EIO;
   }
 
-  if (completion.tracked() || (flags & IBV_SEND_SIGNALED) != 0) last_signalled_ = posted_;
+  if (comp.tracked() || (flags & IBV_SEND_SIGNALED) != 0) last_signalled_ = posted_;
   if (request.opcode == IBV_WR_RDMA_READ && request.num_sge != 0) last_read_ = posted_;
   return 0;
 }
@@ -103,8 +99,7 @@ void SendQueue::take_back(uint64_t id) noexcept {
   close_fast_path();
 }
 
-int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload,
-                         Completion completion) {
+int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Completion comp) {
   auto taken = make_room() ? resources_.bounce.take(!awaits_completion()) : Failure{-FI_EAGAIN};
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
@@ -112,24 +107,24 @@ int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload,
   payload.copy_to(buffer.data + header.size());
   buffer.size = static_cast<uint32_t>(header.size() + payload.size);
   buffer.copy_to = nullptr;
-  return post_bounced(request, buffer, completion);
+  return post_bounced(request, buffer, comp);
 }
 
-int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion completion) {
+int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion comp) {
   BouncePool& pool = resources_.read_targets ? *resources_.read_targets : resources_.bounce;
   auto taken = make_room() ? pool.take(!awaits_completion()) : Failure{-FI_EAGAIN};
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   buffer.size = static_cast<uint32_t>(into.size());
   buffer.copy_to = into.data();
-  return post_bounced(request, buffer, completion);
+  return post_bounced(request, buffer, comp);
 }
 
-int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion completion) {
+int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp) {
   ibv_sge part{reinterpret_cast<uintptr_t>(buffer.data), buffer.size, buffer.local_key};
   request.sg_list = &part;
   request.num_sge = buffer.size != 0 ? 1 : 0;
-  buffer.completion = completion;
+  buffer.comp = comp;
   const int error = post(request, request.send_flags, {&buffer, Completion::kTracked | kBounced});
   request.sg_list = nullptr;
   if (error != 0) buffer.pool->give_back(buffer);
@@ -163,16 +158,16 @@ SendQueue::Outcome SendQueue::retire(const ibv_wc& wc) {
 }
 
 SendQueue::Outcome SendQueue::retire_op(SendOp& op, bool succeeded) {
-  Completion completion = op.completion;
+  Completion comp = op.comp;
   release(op);
-  if ((completion.flags & kBounced) != 0) {
-    auto& buffer = *static_cast<BounceBuffer*>(completion.context);
+  if ((comp.flags & kBounced) != 0) {
+    auto& buffer = *static_cast<BounceBuffer*>(comp.context);
     if (succeeded && buffer.copy_to != nullptr)
       copy_bytes(buffer.copy_to, buffer.data, buffer.size);
-    completion = buffer.completion;
+    comp = buffer.comp;
     buffer.pool->give_back(buffer);
   }
-  return {completion, completion.tracked() || (!succeeded && completion.flags != 0)};
+  return {comp, comp.tracked() || (!succeeded && comp.flags != 0)};
 }
 
 void SendQueue::close_fast_path() {

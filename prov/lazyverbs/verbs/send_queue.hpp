@@ -25,7 +25,7 @@ class SendQueue;
 
 // What must be remembered about a tracked request. Its address is in the request's id.
 struct SendOp {
-  Completion completion;
+  Completion comp;
   // Null while it is spare.
   SendQueue* queue;
   // The queue's count of requests, with this one.
@@ -60,7 +60,7 @@ struct TxResources : Immovable {
 class SendQueue : public ListNode<> {
  public:
   struct Outcome {
-    Completion completion;
+    Completion comp;
     // False if nobody is to be told.
     bool reported;
   };
@@ -94,46 +94,46 @@ class SendQueue : public ListNode<> {
   uint32_t posted() const { return posted_; }
   bool idle() const { return posted_ == retired_; }
 
-  // The fast path: after has_slot(), and if it is tracked, has_spare_op(). The result is an errno,
-  // and after a refusal has_slot() is false. All is noted before the device is called, so that next
+  // The fast path, after has_slot() and, if it is tracked, has_spare_op(): take a slot, post, and
+  // pass the device's answer to posted_as(). All is noted before the device is called, so that next
   // to nothing has to be kept in registers across that call.
-  template <bool Tracked>
-  [[nodiscard, gnu::always_inline]] int post_in_slot(ibv_send_wr& request, unsigned flags,
-                                                     Completion completion) {
-    take_slot<Tracked>(request, flags, completion);
-    const int error = ibv_post_send(qp_, &request, &resources_.refused);
-    if (error != 0) [[unlikely]] {
-      take_back(request.wr_id);
-    }
-    return error;
+  [[gnu::always_inline]] void take_slot(ibv_send_wr& request, unsigned flags, Completion comp) {
+    comp.tracked() ? take_slot<true>(request, flags, comp) : take_slot<false>(request, flags, comp);
   }
-  // Its first half, for a request in a batch.
   template <bool Tracked>
-  [[gnu::always_inline]] void take_slot(ibv_send_wr& request, unsigned flags,
-                                        Completion completion) {
+  [[gnu::always_inline]] void take_slot(ibv_send_wr& request, unsigned flags, Completion comp) {
     const uint32_t sequence = ++posted_;
     if constexpr (Tracked) {
       SendOp& op = resources_.ops.take();
-      op = {completion, this, sequence};
+      op = {comp, this, sequence};
       request.wr_id = reinterpret_cast<uintptr_t>(&op) + (kSend | kHasOp);
       request.send_flags = flags | IBV_SEND_SIGNALED;
     } else {
       request.wr_id =
-          uint64_t{sequence} << 32 | (completion.flags & Completion::kEntryFlags) << 1 | kSend;
+          uint64_t{sequence} << 32 | (comp.flags & Completion::kEntryFlags) << 1 | kSend;
       request.send_flags = flags;
     }
+  }
+  // Gives that errno back. After a refusal, has_slot() is false.
+  [[nodiscard, gnu::always_inline]] int posted_as(const ibv_send_wr& request, int error) {
+    if (error != 0) [[unlikely]]
+      take_back(request.wr_id);
+    return error;
+  }
+  // The last two steps.
+  [[nodiscard, gnu::always_inline]] int post_in_slot(ibv_send_wr& request) {
+    return posted_as(request, ibv_post_send(qp_, &request, &resources_.refused));
   }
 
   // These give 0, -FI_EAGAIN if there is no room, or the device's refusal.
   //
   // An empty read or write finds no room while a read is outstanding: Soft-RoCE would then refuse
   // to repeat that read, if its response were lost.
-  [[nodiscard]] int post(ibv_send_wr& request, unsigned flags, Completion completion);
+  [[nodiscard]] int post(ibv_send_wr& request, unsigned flags, Completion comp);
   // Through a bounce buffer, which holds `header` and `payload`.
-  [[nodiscard]] int post_copy(ibv_send_wr& request, Bytes header, IoSlice payload,
-                              Completion completion);
+  [[nodiscard]] int post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Completion comp);
   // Through a bounce buffer, from which the result goes to `into` on success.
-  [[nodiscard]] int post_fetch(ibv_send_wr& request, MutableBytes into, Completion completion);
+  [[nodiscard]] int post_fetch(ibv_send_wr& request, MutableBytes into, Completion comp);
   // An empty, signalled write. It needs nothing of the peer, and its completion covers all before.
   [[nodiscard]] int post_marker();
   // Gives 0 once the peer has all that was posted before the first call with this `mark`.
@@ -146,11 +146,11 @@ class SendQueue : public ListNode<> {
   [[gnu::always_inline]] bool retire_plain(const ibv_wc& wc, CompletionQueue* queue) {
     if ((wc.wr_id & kHasOp) == 0) return false;
     SendOp& op = op_of(wc.wr_id);
-    const Completion completion = op.completion;
-    if ((completion.flags & Completion::kPlain) == 0) return false;
+    const Completion comp = op.comp;
+    if ((comp.flags & Completion::kPlain) == 0) return false;
     retire_through(op.sequence);
     release(op);
-    queue->push({completion.context, static_cast<uint16_t>(completion.flags), 0, nullptr, 0, 0});
+    queue->push({comp.context, static_cast<uint16_t>(comp.flags), 0, nullptr, 0, 0});
     return true;
   }
   Outcome retire(const ibv_wc& wc);
@@ -163,8 +163,7 @@ class SendQueue : public ListNode<> {
     retire_through(posted_);
     resources_.ops.for_each([&](SendOp& op) {
       if (op.queue != this) return;
-      if (const Outcome outcome = retire_op(op, false); outcome.reported)
-        report(outcome.completion);
+      if (const Outcome outcome = retire_op(op, false); outcome.reported) report(outcome.comp);
     });
   }
 
@@ -179,7 +178,7 @@ class SendQueue : public ListNode<> {
   bool is_outstanding(uint32_t count) const { return posted_ - count < posted_ - retired_; }
   bool awaits_completion() const { return is_outstanding(last_signalled_); }
   uint32_t kept_for_others() const { return awaits_completion() ? resources_.entries / 4 : 0; }
-  int submit(ibv_send_wr& request, unsigned flags, Completion completion);
+  int submit(ibv_send_wr& request, unsigned flags, Completion comp);
   bool make_room();
   void start_batch();
   void reclaim_from_others();
@@ -193,7 +192,7 @@ class SendQueue : public ListNode<> {
   }
   [[gnu::cold]] void take_back(uint64_t id) noexcept;
   Outcome retire_op(SendOp& op, bool succeeded);
-  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion completion);
+  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp);
 
   ibv_qp* qp_;
   TxResources& resources_;
@@ -203,7 +202,7 @@ class SendQueue : public ListNode<> {
   // Of those that took the general path.
   uint32_t last_signalled_;
   uint32_t last_read_;
-  // The commons' count of batches at our last.
+  // TxResources::batches when this queue last began one.
   uint16_t last_batch_ = 0;
   const uint16_t depth_;
 };

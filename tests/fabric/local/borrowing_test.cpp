@@ -15,7 +15,7 @@ using namespace onesided;
 
 namespace {
 
-constexpr size_t kLentSize = 20000;
+constexpr size_t kCmaSize = 20000;
 constexpr size_t kSeveralPieces = (2 * kMiB) + 5;
 
 void start_with_copying() {
@@ -25,7 +25,7 @@ void start_with_copying() {
 
 // The first message is the one whose copy fails, and the others are already behind it.
 void send_a_series(Node& from, fi_addr_t there, Node& to, size_t first, Arrival arrival) {
-  const size_t sizes[] = {first, kInlineSize, kLentSize, kEagerSize, kRendezvousSize, kInlineSize};
+  const size_t sizes[] = {first, kInlineSize, kCmaSize, kEagerSize, kRendezvousSize, kInlineSize};
   std::list<Receive> receives;
   const auto post_receives = [&] {
     for (const size_t size : sizes) receives.emplace_back(to, Wanted{.size = size, .tag = 1});
@@ -46,7 +46,7 @@ void send_a_series(Node& from, fi_addr_t there, Node& to, size_t first, Arrival 
 std::list<Pair> pairs_whose_copies_will_fail(size_t count) {
   start_with_copying();
   std::list<Pair> pairs;
-  while (pairs.size() < count) transfer(pairs.emplace_back(with_rma()), {.size = kLentSize});
+  while (pairs.size() < count) transfer(pairs.emplace_back(with_rma()), {.size = kCmaSize});
   scale::filter_copying(SECCOMP_RET_ERRNO | EPERM);
   return pairs;
 }
@@ -56,7 +56,7 @@ std::list<Pair> pairs_whose_copies_will_fail(size_t count) {
 Test(shm_borrowing, a_sender_may_make_itself_private_at_any_time) {
   start_with_copying();
   const Message series[] = {
-      {.size = kLentSize, .seed = 1}, {.size = 8, .seed = 2}, {.size = kMiB, .seed = 3}};
+      {.size = kCmaSize, .seed = 1}, {.size = 8, .seed = 2}, {.size = kMiB, .seed = 3}};
   PeerProcess sender([&](Channel& parent) {
     Node node;
     const fi_addr_t there = node.insert(parent.exchange(node.name()));
@@ -81,7 +81,7 @@ Test(shm_borrowing, a_sender_may_make_itself_private_at_any_time) {
 
 Test(shm_borrowing, messages_keep_their_order) {
   std::list<Pair> pairs = pairs_whose_copies_will_fail(6);
-  for (const size_t first : {kLentSize, kRendezvousSize, kSeveralPieces}) {
+  for (const size_t first : {kCmaSize, kRendezvousSize, kSeveralPieces}) {
     for (const Arrival arrival : kBothArrivals) {
       const Note note("first size", first);
       Pair& pair = pairs.front();
@@ -97,7 +97,7 @@ Test(shm_borrowing, what_follows_a_write_or_a_read_stays_behind_it) {
     Region region(pair.b, kSeveralPieces);
     if (&pair == &pairs.back()) {
       const Read whole(pair.a, pair.to_b, region.whole());
-      Read(pair.a, pair.to_b, region.piece(0, kLentSize)).expect_done();
+      Read(pair.a, pair.to_b, region.piece(0, kCmaSize)).expect_done();
       whole.expect_done();
     }
     const Write large(pair.a, pair.to_b, region.piece(0, kMiB));
@@ -117,7 +117,7 @@ Test(shm_borrowing, both_sides_may_need_it_at_once) {
   Region at_b(pair.b, kMiB);
   const Write there(pair.a, pair.to_b, at_b.whole());
   const Write back(pair.b, pair.to_a, at_a.whole());
-  send_a_series(pair.b, pair.to_a, pair.a, kLentSize, Arrival::Expected);
+  send_a_series(pair.b, pair.to_a, pair.a, kCmaSize, Arrival::Expected);
   for (const Write* write : {&there, &back}) write->expect_done();
   for (const Region* region : {&at_a, &at_b}) region->expect();
 }
@@ -140,19 +140,22 @@ Test(shm_borrowing, a_peer_gets_only_what_it_was_given) {
   Region unreadable(node, 8, FI_REMOTE_WRITE);
   RawPeer peer(node);
   peer.own_ctl().can_cma = 1;
-  const Send lent(node, peer.index(), {.size = kLentSize, .tag = 1});
+  const Send send(node, peer.index(), {.size = kCmaSize, .tag = 1});
   uint64_t address = 0;
   peer.take(Record::CmaPacket).copy(reinterpret_cast<char*>(&address), sizeof address, 16);
-  const auto borrow = [&](const RmaRecord& request) {
-    peer.put(Record::CopyRequest, pack(request));
+  const auto ask_for = [&](const RmaRecord& request, Record kind = Record::CopyRequest) {
+    peer.put(kind, pack(request));
     return peer.take(Record::CopyData);
   };
-  CHECK(borrow({address, 0, 100}) == pattern(lent.message().seed, kLentSize).substr(0, 100));
-  CHECK_EQ(borrow({address - 1, 0, 8}), "");
-  CHECK_EQ(borrow({address + kLentSize - 7, 0, 8}), "");
+  CHECK(ask_for({address, 0, 100}) == pattern(send.message().seed, kCmaSize).substr(0, 100));
+  CHECK_EQ(ask_for({address - 1, 0, 8}), "");
+  CHECK_EQ(ask_for({address + kCmaSize - 7, 0, 8}), "");
   const fi_rma_iov remote = unreadable.whole().remote;
-  for (const uint64_t key : {remote.key, uint64_t{0}}) CHECK_EQ(borrow({remote.addr, key, 8}), "");
+  for (const Record kind : {Record::CopyRequest, Record::RegionCopyRequest})
+    CHECK_EQ(ask_for({remote.addr, remote.key, 8}, kind), "");
+  // No key stands for the bytes of a message.
+  CHECK_EQ(ask_for({address, 0, 100}, Record::RegionCopyRequest), "");
   peer.put(Record::Served, pack(uint32_t{1}));
-  lent.expect_done();
-  CHECK_EQ(borrow({address, 0, 100}), "");
+  send.expect_done();
+  CHECK_EQ(ask_for({address, 0, 100}), "");
 }

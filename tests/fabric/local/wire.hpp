@@ -46,7 +46,8 @@ enum class Record : uint8_t {
   Contents,
   CmaPacket,
   CopyRequest,
-  CopyData
+  CopyData,
+  RegionCopyRequest
 };
 
 constexpr size_t kLargestRecord = 128 + 8192;

@@ -1,6 +1,5 @@
 #include "api/info/entry.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <new>
 

@@ -3,7 +3,6 @@
 
 #include <rdma/fi_errno.h>
 
-#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>

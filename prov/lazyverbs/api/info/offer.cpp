@@ -2,8 +2,8 @@
 
 #include "api/api_2.hpp"
 #include "cm/auth_key.hpp"
-#include "cm/wireup.hpp"
 #include "transport/ep.hpp"
+#include "transport/wireup.hpp"
 
 namespace lazyverbs {
 namespace {

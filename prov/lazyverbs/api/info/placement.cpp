@@ -1,6 +1,5 @@
 #include "api/info/placement.hpp"
 
-#include <algorithm>
 #include <atomic>
 #include <tuple>
 

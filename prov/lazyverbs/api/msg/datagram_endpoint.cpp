@@ -87,7 +87,7 @@ int DatagramEndpoint::look_up(msg::DatagramName& name) {
 }
 
 int DatagramEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
-                           Completion completion) {
+                           Completion comp) {
   msg::Qp& qp = *opened_->qp;
   const size_t limit = std::min(qp.max_message(), datagram_limit(domain().port()));
   if (buffer.bytes.size() > limit) return refuse_size("the port's MTU", buffer.bytes.size(), limit);
@@ -97,9 +97,9 @@ int DatagramEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_a
   if (const int error = av_->make_handle(qp.handle().pd(), opened_->source, *peer)) return error;
   // There is no empty request that could later show it has left.
   request.send_flags = 0;
-  completion.flags |= Completion::kTracked;
+  comp.flags |= Completion::kTracked;
   request.wr.ud = {peer->handle, peer->name.qp_number, QueuePair::kDatagramKey};
-  return qp.post(request, buffer, completion);
+  return qp.post(request, buffer, comp);
 }
 
 int DatagramEndpoint::receive(const msg::Buffer& buffer, void* context, uint64_t flags) {

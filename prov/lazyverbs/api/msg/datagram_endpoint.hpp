@@ -36,7 +36,7 @@ class DatagramEndpoint final : public DirectEndpoint {
   int bind_other(Object& other) override;
   int get_name(void* buffer, size_t* room);
   int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
-           Completion completion) override;
+           Completion comp) override;
   int receive(const msg::Buffer& buffer, void* context, uint64_t flags) override;
   int look_up(msg::DatagramName& name);
 

@@ -33,16 +33,14 @@ int DirectEndpoint::check_domain(const Domain& domain, bool for_datagrams) {
 }
 
 Completion DirectEndpoint::completion_for(void* context, uint64_t flags) {
-  flags &= kIgnoredFlags | FI_COMPLETION;
-  const bool tracked = (flags & FI_COMPLETION) != 0 || context != nullptr;
-  return {context, tracked ? flags | completion_marks(flags) : flags};
+  return Completion::uncounted(context, flags & (kIgnoredFlags | FI_COMPLETION));
 }
 
-int DirectEndpoint::prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descriptors,
+int DirectEndpoint::prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descs,
                             uint64_t flags) {
   if ((flags & ~(kTransmitFlags | kIgnoredFlags)) != 0)
     return refuse_flags(flags & ~kTransmitFlags);
-  if (!buffer.assign(parts, descriptors)) return refuse_parts(parts.size(), IoVec::kMaxParts);
+  if (!buffer.assign(parts, descs)) return refuse_parts(parts.size(), IoVec::kMaxParts);
   const size_t size = buffer.bytes.size();
   if ((flags & FI_INJECT) != 0 && size > kDirectInjectSize) {
     return refuse_size("inject_size", size, kDirectInjectSize);
@@ -75,9 +73,9 @@ ssize_t DirectEndpoint::send_general(const fi_msg& message, uint64_t flags) noex
   request.opcode = (flags & FI_REMOTE_CQ_DATA) != 0 ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
   request.imm_data = htonl(static_cast<uint32_t>(message.data));
   request.send_flags = (flags & FI_FENCE) != 0 ? IBV_SEND_FENCE : 0;
-  const Completion completion =
+  const Completion comp =
       completion_for(message.context, FI_MSG | FI_SEND | (flags & FI_COMPLETION));
-  return guarded([&] { return send(request, buffer, message.addr, completion); });
+  return guarded([&] { return send(request, buffer, message.addr, comp); });
 }
 
 ssize_t DirectEndpoint::receive_general(const fi_msg& message, uint64_t flags) noexcept {
@@ -96,63 +94,61 @@ ssize_t DirectEndpoint::receive_general(const fi_msg& message, uint64_t flags) n
   return guarded([&] { return receive(buffer, message.context, flags & FI_COMPLETION); });
 }
 
-[[gnu::noinline]] ssize_t DirectEndpoint::send_one(const void* buffer, size_t size,
-                                                   void* descriptor, fi_addr_t destination,
-                                                   void* context, uint64_t flags) noexcept {
+[[gnu::noinline]] ssize_t DirectEndpoint::send_one(const void* buffer, size_t size, void* desc,
+                                                   fi_addr_t dest, void* context,
+                                                   uint64_t flags) noexcept {
   const iovec part{const_cast<void*>(buffer), size};
-  return send_general({&part, &descriptor, 1, destination, context, 0}, flags);
+  return send_general({&part, &desc, 1, dest, context, 0}, flags);
 }
 
-[[gnu::noinline]] ssize_t DirectEndpoint::receive_one(void* buffer, size_t size, void* descriptor,
+[[gnu::noinline]] ssize_t DirectEndpoint::receive_one(void* buffer, size_t size, void* desc,
                                                       void* context) noexcept {
   const iovec part{buffer, size};
-  return receive_general({&part, &descriptor, 1, 0, context, 0}, receive_op_flags());
+  return receive_general({&part, &desc, 1, 0, context, 0}, receive_op_flags());
 }
 
 [[gnu::always_inline]] inline ssize_t DirectEndpoint::receive_inside(fid_ep* ep, void* buffer,
-                                                                     size_t size, void* descriptor,
+                                                                     size_t size, void* desc,
                                                                      fi_addr_t /*source*/,
                                                                      void* context) {
   DirectEndpoint& self = of(ep);
   msg::Receives* receives = self.receiving_;
-  if (receives == nullptr || size - 1 >= kMaxDirectMessage || !receives->has_room()) [[unlikely]] {
-    return self.receive_one(buffer, size, descriptor, context);
-  }
-  return receives->post_one(msg::part_of(buffer, size, descriptor), context,
+  if (receives == nullptr || size - 1 >= kMaxDirectMessage || !receives->has_room()) [[unlikely]]
+    return self.receive_one(buffer, size, desc, context);
+  return receives->post_one(msg::part_of(buffer, size, desc), context,
                             self.receive_op_flags() & FI_COMPLETION);
 }
 
 [[gnu::always_inline]] inline ssize_t DirectEndpoint::send_inside(fid_ep* ep, const void* buffer,
-                                                                  size_t size, void* descriptor,
-                                                                  fi_addr_t destination,
-                                                                  void* context) {
+                                                                  size_t size, void* desc,
+                                                                  fi_addr_t dest, void* context) {
   DirectEndpoint& self = of(ep);
   msg::Qp* qp = self.sending_;
   if (qp != nullptr && self.short_flags_ != 0 && qp->has_slot<true>()) [[likely]] {
     const bool inlined = qp->is_inlined(size);
     if (inlined || qp->is_sent_in_place(size)) [[likely]] {
-      return qp->send<true>(msg::part_of(buffer, size, descriptor), inlined ? IBV_SEND_INLINE : 0,
+      return qp->send<true>(msg::part_of(buffer, size, desc), inlined ? IBV_SEND_INLINE : 0,
                             {context, self.short_flags_});
     }
   }
-  return self.send_one(buffer, size, descriptor, destination, context, self.transmit_flags());
+  return self.send_one(buffer, size, desc, dest, context, self.transmit_flags());
 }
 
 [[gnu::always_inline]] inline ssize_t DirectEndpoint::inject_inside(fid_ep* ep, const void* buffer,
-                                                                    size_t size,
-                                                                    fi_addr_t destination) {
+                                                                    size_t size, fi_addr_t dest) {
   DirectEndpoint& self = of(ep);
   msg::Qp* qp = self.sending_;
-  if (qp == nullptr || !qp->is_inlined(size) || !qp->has_slot<false>()) [[unlikely]] {
-    return self.send_one(buffer, size, nullptr, destination, nullptr, FI_INJECT);
-  }
+  if (qp == nullptr || !qp->is_inlined(size) || !qp->has_slot<false>()) [[unlikely]]
+    return self.send_one(buffer, size, nullptr, dest, nullptr, FI_INJECT);
   return qp->send<false>(msg::part_of(buffer, size, nullptr), IBV_SEND_INLINE,
                          {nullptr, FI_MSG | FI_SEND});
 }
 
 void DirectEndpoint::on_flags_changed() {
   const bool is_ordinary = (transmit_flags() & (FI_FENCE | FI_INJECT)) == 0;
-  short_flags_ = is_ordinary ? FI_MSG | FI_SEND | completion_marks(transmit_flags()) : 0;
+  const uint64_t flags = FI_MSG | FI_SEND | (transmit_flags() & FI_COMPLETION);
+  short_flags_ =
+      is_ordinary ? Completion::uncounted(nullptr, flags).flags | Completion::kTracked : 0;
 }
 
 void DirectEndpoint::install_message_calls() {
@@ -160,10 +156,10 @@ void DirectEndpoint::install_message_calls() {
     t.recv = BiasedLock::run_locked<lock_of, receive_inside>;
     t.send = BiasedLock::run_locked<lock_of, send_inside>;
     t.inject = BiasedLock::run_locked<lock_of, inject_inside>;
-    t.recvv = [](fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t,
+    t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t,
                  void* context) {
       const BiasedLock::FastGuard guard(of(ep).lock());
-      return of(ep).receive_general({parts, descriptors, count, 0, context, 0},
+      return of(ep).receive_general({parts, descs, count, 0, context, 0},
                                     of(ep).receive_op_flags());
     };
     t.recvmsg = [](fid_ep* ep, const fi_msg* message, uint64_t flags) {
@@ -174,24 +170,22 @@ void DirectEndpoint::install_message_calls() {
       const BiasedLock::FastGuard guard(of(ep).lock());
       return of(ep).send_general(*message, of(ep).for_transmit(flags));
     };
-    t.sendv = [](fid_ep* ep, const iovec* parts, void** descriptors, size_t count,
-                 fi_addr_t destination, void* context) {
+    t.sendv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t dest,
+                 void* context) {
       const BiasedLock::FastGuard guard(of(ep).lock());
-      return of(ep).send_general({parts, descriptors, count, destination, context, 0},
-                                 of(ep).transmit_flags());
+      return of(ep).send_general({parts, descs, count, dest, context, 0}, of(ep).transmit_flags());
     };
-    t.senddata = [](fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
-                    fi_addr_t destination, void* context) {
+    t.senddata = [](fid_ep* ep, const void* buffer, size_t size, void* desc, uint64_t data,
+                    fi_addr_t dest, void* context) {
       const iovec part{const_cast<void*>(buffer), size};
       const BiasedLock::FastGuard guard(of(ep).lock());
-      return of(ep).send_general({&part, &descriptor, 1, destination, context, data},
+      return of(ep).send_general({&part, &desc, 1, dest, context, data},
                                  of(ep).transmit_flags() | FI_REMOTE_CQ_DATA);
     };
-    t.injectdata = [](fid_ep* ep, const void* buffer, size_t size, uint64_t data,
-                      fi_addr_t destination) {
+    t.injectdata = [](fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t dest) {
       const iovec part{const_cast<void*>(buffer), size};
       const BiasedLock::FastGuard guard(of(ep).lock());
-      return of(ep).send_general({&part, nullptr, 1, destination, nullptr, data},
+      return of(ep).send_general({&part, nullptr, 1, dest, nullptr, data},
                                  FI_INJECT | FI_REMOTE_CQ_DATA);
     };
   });

@@ -21,12 +21,12 @@ class DirectEndpoint : public Endpoint {
   size_t receive_depth() const { return receive_depth_; }
 
   // The general paths, under the lock. A request comes with its opcode and its data.
-  virtual int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
-                   Completion completion) = 0;
+  virtual int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t dest,
+                   Completion comp) = 0;
   virtual int receive(const msg::Buffer& buffer, void* context, uint64_t flags) = 0;
 
   // Checks a transmit call's buffer and flags. Gives a libfabric result.
-  static int prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descriptors,
+  static int prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descs,
                      uint64_t flags);
   static Completion completion_for(void* context, uint64_t flags);
   // Posts a receive on the QP, or if that is broken, ends it as the device ends the others.
@@ -39,17 +39,17 @@ class DirectEndpoint : public Endpoint {
  private:
   static DirectEndpoint& of(fid_ep* ep) { return static_cast<DirectEndpoint&>(*ep); }
   static BiasedLock& lock_of(fid_ep* ep) { return of(ep).lock(); }
-  static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size, void* descriptor,
-                                fi_addr_t source, void* context);
-  static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size, void* descriptor,
-                             fi_addr_t destination, void* context);
-  static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size, fi_addr_t destination);
+  static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size, void* desc, fi_addr_t source,
+                                void* context);
+  static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size, void* desc,
+                             fi_addr_t dest, void* context);
+  static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size, fi_addr_t dest);
   void on_flags_changed() override;
   ssize_t send_general(const fi_msg& message, uint64_t flags) noexcept;
   ssize_t receive_general(const fi_msg& message, uint64_t flags) noexcept;
-  ssize_t send_one(const void* buffer, size_t size, void* descriptor, fi_addr_t destination,
-                   void* context, uint64_t flags) noexcept;
-  ssize_t receive_one(void* buffer, size_t size, void* descriptor, void* context) noexcept;
+  ssize_t send_one(const void* buffer, size_t size, void* desc, fi_addr_t dest, void* context,
+                   uint64_t flags) noexcept;
+  ssize_t receive_one(void* buffer, size_t size, void* desc, void* context) noexcept;
 
   // The completion's flags for a send with the default flags, or zero if those rule out the fast
   // path.

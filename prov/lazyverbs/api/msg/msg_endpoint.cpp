@@ -294,7 +294,7 @@ int MsgEndpoint::get_peer(void* buffer, size_t* room) {
   return give_name(remote_, buffer, room);
 }
 
-msg::Qp* MsgEndpoint::qp_for(Completion completion, int& result) {
+msg::Qp* MsgEndpoint::qp_for(Completion comp, int& result) {
   // The first message may come before the event does, and may be answered at once.
   if (state_ == State::Accepting && connection_->has_replied()) sending_ = qp_.get();
   if (sending_ != nullptr) return sending_;
@@ -305,20 +305,20 @@ msg::Qp* MsgEndpoint::qp_for(Completion completion, int& result) {
   } else {
     // The caller cannot have known, so it ends as if it had been posted a moment earlier.
     qp_->device_cq().drain();
-    qp_->cancel(completion);
+    qp_->cancel(comp);
   }
   return nullptr;
 }
 
 int MsgEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t /*destination*/,
-                      Completion completion) {
+                      Completion comp) {
   int result = 0;
-  msg::Qp* qp = qp_for(completion, result);
+  msg::Qp* qp = qp_for(comp, result);
   if (qp == nullptr) return result;
   if (buffer.bytes.size() > qp->max_message()) {
     return refuse_size("the device's largest message", buffer.bytes.size(), qp->max_message());
   }
-  return qp->post(request, buffer, completion);
+  return qp->post(request, buffer, comp);
 }
 
 int MsgEndpoint::receive(const msg::Buffer& buffer, void* context, uint64_t flags) {

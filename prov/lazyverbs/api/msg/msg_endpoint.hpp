@@ -43,10 +43,10 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   void on_wake();
 
   int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
-           Completion completion) override;
+           Completion comp) override;
   int receive(const msg::Buffer& buffer, void* context, uint64_t flags) override;
   // Null if the operation is already dealt with, and `result` is the call's.
-  msg::Qp* qp_for(Completion completion, int& result);
+  msg::Qp* qp_for(Completion comp, int& result);
   void install_one_sided_calls();
   ssize_t post_rma(const fi_msg_rma& message, uint64_t flags);
   ssize_t post_atomic(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,

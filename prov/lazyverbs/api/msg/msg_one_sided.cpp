@@ -108,14 +108,14 @@ ssize_t MsgEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
     request.wr.atomic = {target.addr, word_at(kind == AtomicKind::Compare ? comparand : operand),
                          word_at(operand), key};
   }
-  const Completion completion =
+  const Completion comp =
       completion_for(message.context, FI_ATOMIC | (kind == AtomicKind::Write ? FI_WRITE : FI_READ) |
                                           (flags & FI_COMPLETION));
   const BiasedLock::FastGuard guard(lock());
-  if (*opcode == IBV_WR_RDMA_WRITE) return send(request, buffer, 0, completion);
+  if (*opcode == IBV_WR_RDMA_WRITE) return send(request, buffer, 0, comp);
   int outcome = 0;
-  msg::Qp* qp = qp_for(completion, outcome);
-  return qp != nullptr ? qp->fetch_word(request, fetched, completion) : outcome;
+  msg::Qp* qp = qp_for(comp, outcome);
+  return qp != nullptr ? qp->fetch_word(request, fetched, comp) : outcome;
 }
 
 }  // namespace lazyverbs

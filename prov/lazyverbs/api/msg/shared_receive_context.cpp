@@ -44,7 +44,7 @@ Result<msg::Receives*> SharedReceiveContext::receives() {
 }
 
 int SharedReceiveContext::send(ibv_send_wr& /*request*/, const msg::Buffer& /*buffer*/,
-                               fi_addr_t /*destination*/, Completion /*completion*/) {
+                               fi_addr_t /*destination*/, Completion /*comp*/) {
   return report_unsupported();
 }
 

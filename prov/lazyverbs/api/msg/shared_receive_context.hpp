@@ -18,7 +18,7 @@ class SharedReceiveContext final : public DirectEndpoint {
 
   int on_enable() override { return 0; }
   int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
-           Completion completion) override;
+           Completion comp) override;
   int receive(const msg::Buffer& buffer, void* context, uint64_t flags) override;
 
   std::unique_ptr<msg::Receives> receives_;

@@ -2,7 +2,7 @@
 
 #include "api/api_2.hpp"
 #include "api/refusing_tables.hpp"
-#include "util/settings.hpp"
+#include "rdm/short_send.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -53,7 +53,7 @@ RdmEndpoint::~RdmEndpoint() {
   }
   const BiasedLock::Guard guard(lock());
   reporter().detach(worker());
-  domain().traffic().close(worker().outbox().traffic());
+  domain().traffic().close(worker().sender().traffic);
   worker_.reset();
   domain().mr_cache().drop_idle();
 }
@@ -66,11 +66,19 @@ int RdmEndpoint::on_enable() {
     return -FI_ENOAV;
   }
   Runtime& runtime = domain().fabric().runtime();
-  Worker& started = worker_.emplace(
-      WorkerParams{domain().executor(), domain().protection(), domain().mr_cache(),
-                   runtime.connections(), runtime.liveness(), av_->table(), domain().mr_map(),
-                   reporter(), domain().has_automatic_progress(), (caps() & FI_SOURCE_ERR) != 0,
-                   key_, traffic_class(), orders_rma_with_atomics_, may_share_memory_});
+  const TransportParams transports{domain().executor(),
+                                   domain().protection(),
+                                   domain().mr_cache(),
+                                   domain().mr_map(),
+                                   runtime.connections(),
+                                   runtime.liveness(),
+                                   reporter(),
+                                   domain().has_automatic_progress(),
+                                   may_share_memory_,
+                                   key_,
+                                   traffic_class()};
+  Worker& started = worker_.emplace(WorkerParams{
+      transports, av_->table(), (caps() & FI_SOURCE_ERR) != 0, orders_rma_with_atomics_});
   const int error = guarded([&] {
     reporter().attach(started);
     return started.listen(local_);
@@ -80,8 +88,15 @@ int RdmEndpoint::on_enable() {
     worker_.reset();
     return error;
   }
-  domain().traffic().open(started.outbox().traffic());
-  install_message_calls();
+  domain().traffic().open(started.sender().traffic);
+  const auto fill = [](auto& table) {
+    add_sends(table);
+    add_receives(table);
+  };
+  static auto tagged_calls = make_table<fi_ops_tagged>(fill);
+  static auto untagged_calls = make_table<fi_ops_msg>(fill);
+  tagged = &tagged_calls;
+  msg = &untagged_calls;
   return 0;
 }
 
@@ -89,8 +104,7 @@ void RdmEndpoint::on_flags_changed() {
   PostedReceives& receives = worker().receiver().receives();
   receives.set_min_multi_receive(min_multi_receive_);
   worker().receiver().divert(Receiver::DefaultFlags, !receives.is_plain(receive_flags()));
-  short_flags_ =
-      (transmit_flags() & kDeliberateSend) != 0 ? 0 : FI_SEND | completion_marks(transmit_flags());
+  has_plain_sends_ = (transmit_flags() & (kWaitsForPeer | FI_COMPLETION)) == FI_COMPLETION;
 }
 
 int RdmEndpoint::cancel(void* context) {
@@ -123,11 +137,6 @@ int RdmEndpoint::permit_shared_memory(bool is_permitted) {
 int RdmEndpoint::refused(int error) noexcept {
   if (worker_) worker().end_batch();
   return error;
-}
-
-int RdmEndpoint::refused_outside_lock(int error) noexcept {
-  const BiasedLock::FastGuard guard(lock());
-  return refused(error);
 }
 
 int RdmEndpoint::get_name(void* buffer, size_t* room) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdma/fi_tagged.h>
 #include <optional>
 
 #include "api/endpoint.hpp"
@@ -22,8 +23,8 @@ class RdmEndpoint final : public Endpoint {
 
  private:
   friend class RdmCalls;
-  friend class RdmMessages;
   friend class RdmReceives;
+  template <uint64_t>
   friend class RdmSends;
   friend class OneSidedCalls<RdmEndpoint>;
 
@@ -35,13 +36,16 @@ class RdmEndpoint final : public Endpoint {
   int cancel(void* context) override;
   size_t* option(int name) override;
   int permit_shared_memory(bool is_permitted) override;
-  // Both give `error` back. fi_msg(3) has a refused call send what FI_MORE has held back.
+  // Gives `error` back. fi_msg(3) has a refused call send what FI_MORE has held back.
   int refused(int error) noexcept;
-  [[gnu::cold]] int refused_outside_lock(int error) noexcept;
   int get_name(void* buffer, size_t* room);
   int set_name(void* name, size_t size);
 
-  void install_message_calls();
+  // Each fills in its part of a table. They are in rdm_sends.cpp and rdm_receives.cpp.
+  static void add_sends(fi_ops_tagged& table);
+  static void add_sends(fi_ops_msg& table);
+  static void add_receives(fi_ops_tagged& table);
+  static void add_receives(fi_ops_msg& table);
   void install_one_sided_calls();
   inline bool try_put_short(Bytes from, fi_addr_t target, RemoteMemory to, void* context,
                             uint64_t flags) noexcept;
@@ -58,9 +62,8 @@ class RdmEndpoint final : public Endpoint {
   // Only for an enabled endpoint.
   Worker& worker() { return *worker_; }  // NOLINT(bugprone-unchecked-optional-access)
 
-  // The completion's flags for a send with the default flags, or zero if those rule out the short
-  // path.
-  uint64_t short_flags_ = 0;
+  // With the default flags, a send wants an entry, and nothing else.
+  bool has_plain_sends_ = false;
 
   const fi_addr_t untagged_source_mask_;
   const fi_addr_t tagged_source_mask_;
@@ -78,6 +81,9 @@ class RdmEndpoint final : public Endpoint {
 class RdmCalls {
  public:
   using Parts = std::span<const iovec>;
+  static constexpr uint64_t kTransmitFlags =
+      FI_COMPLETION | FI_INJECT | FI_MORE | FI_REMOTE_CQ_DATA | FI_FENCE | FI_INJECT_COMPLETE |
+      FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
   // Callers often repeat what the call itself says.
   static constexpr uint64_t kIgnoredFlags = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
 

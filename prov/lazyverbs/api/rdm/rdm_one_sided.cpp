@@ -1,13 +1,12 @@
 // An RDM endpoint's RMA and atomic calls.
 #include "api/rdm/rdm_endpoint.hpp"
+#include "rdm/short_send.hpp"
 
 namespace lazyverbs {
 namespace {
 
-constexpr uint64_t kOneSidedFlags = FI_COMPLETION | FI_INJECT | FI_MORE | FI_REMOTE_CQ_DATA |
-                                    FI_FENCE | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
-                                    FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_RMA | FI_ATOMIC |
-                                    FI_READ | FI_WRITE;
+constexpr uint64_t kOneSidedFlags =
+    RdmCalls::kTransmitFlags | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
 
 AtomicOperation operation_for(AtomicKind kind, fi_datatype datatype, fi_op op) {
   return {kind, static_cast<uint8_t>(std::min<unsigned>(op, UINT8_MAX)),
@@ -27,22 +26,15 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
 
 }  // namespace
 
-// A few bytes over verbs: one inline work request.
 [[gnu::always_inline]] inline bool RdmEndpoint::try_put_short(Bytes from, fi_addr_t target,
                                                               RemoteMemory to, void* context,
                                                               uint64_t flags) noexcept {
   const BiasedLock::FastGuard guard(lock());
-  const Peer* peer = worker_ ? worker().peers().known(target) : nullptr;
-  if (peer == nullptr || from.empty() || from.size() >= peer->short_room || peer->has_rma_aside() ||
-      peer->follows_atomic || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
-      !region_key::allows(to.key, FI_REMOTE_WRITE) || !peer->qp->sends().has_slot() ||
-      !peer->qp->sends().has_spare_op()) {
-    return false;
-  }
-  const Completion completion =
-      worker().outbox().completion_for(context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION));
-  worker().outbox().traffic().add(Ep::Kind::Verbs, Protocol::Rma, from.size());
-  return peer->qp->post_inline_write(from, to, completion) == 0;
+  Peer* peer = worker_ ? worker().peers().known(target) : nullptr;
+  const auto attempt = [&]<class Queue>() __attribute__((always_inline)) {
+    return lazyverbs::try_put_short<Queue>(worker().sender(), *peer, from, to, context, flags);
+  };
+  return peer != nullptr && try_short_queues(attempt) == 0;
 }
 
 void RdmEndpoint::install_one_sided_calls() {
@@ -51,26 +43,25 @@ void RdmEndpoint::install_one_sided_calls() {
 }
 
 ssize_t RdmEndpoint::post_rma(const fi_msg_rma& message, uint64_t flags) {
-  if ((flags & ~kOneSidedFlags) != 0)
-    return refused_outside_lock(refuse_flags(flags & ~kOneSidedFlags));
+  const BiasedLock::FastGuard guard(lock());
+  if ((flags & ~kOneSidedFlags) != 0) return refused(refuse_flags(flags & ~kOneSidedFlags));
   if ((flags & FI_READ) != 0) flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
   IoVec local;
   if (!local.assign({message.msg_iov, message.iov_count})) {
-    return refused_outside_lock(refuse_parts(message.iov_count, IoVec::kMaxParts));
+    return refused(refuse_parts(message.iov_count, IoVec::kMaxParts));
   }
   const std::span remote(message.rma_iov, message.rma_iov_count);
   if (remote.size() > IoVec::kMaxParts)
-    return refused_outside_lock(refuse_parts(remote.size(), IoVec::kMaxParts));
+    return refused(refuse_parts(remote.size(), IoVec::kMaxParts));
   size_t uncovered = local.size();
   for (const fi_rma_iov& segment : remote) uncovered -= std::min(uncovered, segment.len);
   if (uncovered != 0) {
     LV_WARN(EP_DATA, "the remote segments are smaller than the local buffer; make them equal");
-    return refused_outside_lock(-FI_EINVAL);
+    return refused(-FI_EINVAL);
   }
   if ((flags & FI_INJECT) != 0 && local.size() > kMaxPacketPayload) {
-    return refused_outside_lock(refuse_size("inject_size", local.size(), kMaxPacketPayload));
+    return refused(refuse_size("inject_size", local.size(), kMaxPacketPayload));
   }
-  const BiasedLock::FastGuard guard(lock());
   if (!worker_) return not_enabled<int>();
   return worker().rma(message.addr, {local, remote, message.context, flags, message.data,
                                      sends_follow_writes_ && (flags & FI_WRITE) != 0,
@@ -98,20 +89,19 @@ int RdmEndpoint::check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, s
 
 ssize_t RdmEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
                                  AtomicArrays compare, AtomicArrays result, uint64_t flags) {
-  if ((flags & ~kOneSidedFlags) != 0)
-    return refused_outside_lock(refuse_flags(flags & ~kOneSidedFlags));
+  const BiasedLock::FastGuard guard(lock());
+  if ((flags & ~kOneSidedFlags) != 0) return refused(refuse_flags(flags & ~kOneSidedFlags));
   const size_t limit = atomic_limit(domain(), kind, message.datatype, message.op);
   if (limit == 0) {
     LV_WARN(EP_DATA, "no such atomic for this datatype; ask fi_query_atomic first");
-    return refused_outside_lock(-FI_EOPNOTSUPP);
+    return refused(-FI_EOPNOTSUPP);
   }
   const std::span segments(message.rma_iov, message.rma_iov_count);
   if (segments.size() > IoVec::kMaxParts)
-    return refused_outside_lock(refuse_parts(segments.size(), IoVec::kMaxParts));
+    return refused(refuse_parts(segments.size(), IoVec::kMaxParts));
   size_t count = 0;
   for (const fi_rma_ioc& segment : segments) count += std::min(segment.count, SIZE_MAX / 8);
-  if (count > limit)
-    return refused_outside_lock(refuse_size("the count for this atomic", count, limit));
+  if (count > limit) return refused(refuse_size("the count for this atomic", count, limit));
 
   const AtomicOperation operation = operation_for(kind, message.datatype, message.op);
   const size_t size = operation.element_size();
@@ -124,9 +114,8 @@ ssize_t RdmEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
       (kind != AtomicKind::Write && !gather(result.elements, size, count, results))) {
     LV_WARN(EP_DATA,
             "an atomic's arrays do not agree; give each the same count in at most 4 parts");
-    return refused_outside_lock(-FI_EINVAL);
+    return refused(-FI_EINVAL);
   }
-  const BiasedLock::FastGuard guard(lock());
   if (!worker_) return not_enabled<int>();
   return worker().atomic(message.addr, {operation, segments, operands, compares, results,
                                         message.context, flags, message.data});

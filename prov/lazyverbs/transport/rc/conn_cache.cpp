@@ -33,7 +33,7 @@ size_t ConnCache::slots_taken() const {
 
 bool ConnCache::anyone_waits() const { return count(WantsToConnect) + count(WantsToAccept) != 0; }
 
-// Connects wait for other endpoints' slots, so they may not have all of ours.
+// An attempt to connect waits for a slot at its peer, so our own may take only half of ours.
 size_t ConnCache::slots_for_connects() const { return std::max<size_t>(slots() / 2, 1); }
 
 size_t ConnCache::connects_allowed(Clock::time_point now) {
@@ -50,31 +50,30 @@ size_t ConnCache::connects_allowed(Clock::time_point now) {
 }
 
 void ConnCache::move(Client& client, State state, Clock::time_point now) {
-  if (client.state_ != None) --group(client.state_).size;
+  if (client.slot_state_ != None) --group(client.slot_state_).size;
   client.detach();
-  client.state_ = state;
+  client.slot_state_ = state;
   client.since_ = now;
   if (state == None) return;
   group(state).members.push_back(client);
   ++group(state).size;
 }
 
-bool ConnCache::ask(Client& client, State connect) {
-  const State with_slot = connect == WantsToConnect ? Connecting : Accepting;
-  if (client.state_ == with_slot) return true;
-  if (client.state_ == connect) return false;
+bool ConnCache::ask(Client& client, State want) {
+  const State with_slot = want == WantsToConnect ? Connecting : Accepting;
+  if (client.slot_state_ == with_slot) return true;
+  if (client.slot_state_ == want) return false;
   const Clock::time_point now = Clock::now();
   move(client, None, now);
-  const bool has_room =
-      slots_taken() < slots() && count(WantsToAccept) == 0 &&
-      (connect == WantsToAccept || (!anyone_waits() && connects_allowed(now) != 0));
-  move(client, has_room ? with_slot : connect, now);
+  const bool has_room = slots_taken() < slots() && count(WantsToAccept) == 0 &&
+                        (want == WantsToAccept || (!anyone_waits() && connects_allowed(now) != 0));
+  move(client, has_room ? with_slot : want, now);
   if (!has_room) timer_.arm({});
   return has_room;
 }
 
 void ConnCache::note(Client& client, State state) {
-  if (client.state_ == state) return;
+  if (client.slot_state_ == state) return;
   move(client, state, Clock::now());
   if (anyone_waits()) timer_.arm({});
 }
@@ -84,7 +83,7 @@ bool ConnCache::wait_for_others(Client& client) {
   const Clock::time_point now = Clock::now();
   device_limit_ = slots_taken() - 1;
   device_limit_until_ = now + kMemoryOfRefusal;
-  move(client, client.state_ == Connecting ? WantsToConnect : WantsToAccept, now);
+  move(client, client.slot_state_ == Connecting ? WantsToConnect : WantsToAccept, now);
   timer_.arm({});
   return true;
 }
@@ -93,7 +92,7 @@ void ConnCache::serve(Clock::time_point now) {
   if (now >= device_limit_until_) device_limit_ = SIZE_MAX;
   fill_slots(now);
   free_slots(now);
-  // Stays and connects grow old without an event.
+  // No event says that a connection or an attempt has become old enough to evict.
   if (anyone_waits()) timer_.arm(kMinLifetime);
 }
 

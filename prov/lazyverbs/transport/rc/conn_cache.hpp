@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "util/async_thread.hpp"
 
@@ -42,14 +41,14 @@ class ConnCache : Immovable {
    private:
     friend class ConnCache;
     Clock::time_point since_;
-    State state_ = State::None;
+    State slot_state_ = State::None;
   };
 
   // A limit of zero is none.
   ConnCache(const Executor& executor, size_t limit);
 
   // True if the client has its slot. Otherwise it waits in line for on_slot_granted().
-  bool ask(Client& client, State connect);
+  bool ask(Client& client, State want);
   // For Established, Closing and None.
   void note(Client& client, State state);
   // The device has refused the client a queue pair. True if others hold some: it then waits in line

@@ -3,7 +3,6 @@
 // Each side stops posting, waits until all that it has posted is complete, and then says Fin. Once
 // a side has both said and heard it, nothing is on its way in either direction.
 #include "transport/rc/ep.hpp"
-#include "util/log.hpp"
 #include "util/settings.hpp"
 
 namespace lazyverbs::rc {
@@ -14,77 +13,62 @@ uint64_t Ep::last_use() noexcept {
   return qp_->last_use();
 }
 
-bool Ep::is_busy() noexcept { return station_.params().events.has_work_with(route_); }
-
 void Ep::evict() noexcept {
-  if (phase_ == Phase::Open) return start_disconnect();
+  if (state_ == State::Connected) return start_disconnect();
   wait({});
 }
 
-bool Ep::on_signal(Bytes signal) {
+bool Ep::on_signal(Bytes packet) {
   // The connector's first packet, which only opens the connection.
-  if (signal.empty()) return true;
-  const Signal kind = signal.size() == 1 ? static_cast<Signal>(signal[0]) : Signal();
+  if (packet.empty()) return true;
+  const Signal kind = packet.size() == 1 ? static_cast<Signal>(packet[0]) : Signal();
   if (kind == Signal::Closed) fail(-FI_ECONNRESET);
   if (kind == Signal::Closed || kind == Signal::Nothing) return true;
-  if (kind != Signal::Fin || std::exchange(heard_fin_, true)) return false;
+  if (kind != Signal::Fin || std::exchange(flags_.heard_fin, true)) return false;
   timer_.arm({});
   return true;
 }
 
 void Ep::start_disconnect() {
-  phase_ = Phase::Disconnecting;
-  phase_started_ = Clock::now();
-  station_.conn_cache().note(*this, ConnCache::State::Closing);
+  enter(State::Disconnecting);
+  iface().conn_cache().note(*this, ConnCache::State::Closing);
   // Work may come in from here on, and is then done on the next connection.
   wanted_ = false;
   set_status(Status::Connecting);
-  station_.params().events.on_paused(route_);
+  events().on_paused(route_);
   timer_.arm({});
 }
 
 void Ep::continue_disconnect() {
-  station_.params().events.drain();
-  if (phase_ != Phase::Disconnecting) return;
+  events().drain();
+  if (state_ != State::Disconnecting) return;
   SendQueue& sends = qp_->sends();
-  if (!said_fin_ && (sends.idle() || posted(sends.flush(fin_mark_)))) {
-    said_fin_ = send_signal(Signal::Fin);
-  } else if (said_fin_ && sends.idle()) {
+  if (!flags_.said_fin && (sends.idle() || posted(sends.flush(fin_mark_)))) {
+    flags_.said_fin = send_signal(Signal::Fin);
+  } else if (flags_.said_fin && sends.idle()) {
     // This wakes a peer whose application does not poll.
     connection_->disconnect();
-    if (heard_fin_) return fail(-FI_ECONNRESET);
+    if (flags_.heard_fin) return fail(-FI_ECONNRESET);
   }
-  if (phase_ != Phase::Disconnecting) return;
-  if (Clock::now() - phase_started_ > settings().connect_timeout) return fail(-FI_ETIMEDOUT);
+  if (state_ != State::Disconnecting) return;
+  if (time_in_state() > settings().connect_timeout) return fail(-FI_ETIMEDOUT);
   check_back_soon();
 }
 
-void Ep::go_idle() {
-  phase_ = Phase::Idle;
-  phase_started_ = Clock::now();
-  if (wanted_) resume();
-}
-
 void Ep::resume() {
-  deadline_ = Clock::now() + settings().connect_timeout;
+  renew_deadline();
   error_ = 0;
   wait({});
 }
 
 void Ep::connect() {
-  if (!std::exchange(wanted_, true) && phase_ == Phase::Idle) resume();
+  if (wanted_) return;
+  wanted_ = true;
+  if (state_ == State::Idle) resume();
 }
 
 bool Ep::is_long_idle() const {
-  return phase_ == Phase::Idle && Clock::now() - phase_started_ > settings().connect_timeout;
-}
-
-// What the two sides knew of each other holds only if both have kept the same session.
-void Ep::join_session(uint64_t session) {
-  const uint64_t before = std::exchange(session_, session);
-  if (before == 0 || before == session) return;
-  LV_INFO(EP_CTRL, "%s has restarted since our last connection", route_.address.text().c_str());
-  station_.params().events.on_restarted(route_);
+  return state_ == State::Idle && time_in_state() > settings().connect_timeout;
 }
 
 }  // namespace lazyverbs::rc

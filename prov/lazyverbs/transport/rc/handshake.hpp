@@ -6,35 +6,17 @@
 #include <cstdint>
 #include <optional>
 
-#include "cm/wireup.hpp"
+#include "transport/wireup.hpp"
 #include "util/bytes.hpp"
 
 namespace lazyverbs::rc {
 
 inline constexpr uint32_t kHandshakeMagic = 0x52565a4c;  // "LZVR"
 
-enum class Refusal : uint8_t {
-  None = 0,
-  // The version in the same message says what this side speaks.
-  Version = 1,
-  // Both sides are connecting, and the other attempt stands.
-  Crossed = 2,
-  // An attempt that its sender has since replaced.
-  Stale = 3,
-  // The listener is on the wildcard address, but this is not its endpoint's.
-  WrongAddress = 4,
-  NoResources = 5,
-  WrongKey = 6,
-  // The request has waited too long behind others. The peer asks again, and its time starts afresh.
-  Busy = 7,
-  // It came in by another adapter than the endpoint's.
-  WrongAdapter = 8,
-};
-
 // A request that has waited longer is answered with Busy.
 inline constexpr std::chrono::seconds kLongestTimeInLine{1};
 
-// Packets of one byte, which are the transport's own.
+// Packets of one byte, which are too short to be the protocol's.
 enum class Signal : uint8_t {
   // We have stopped posting, and all that we posted is complete.
   Fin = 1,

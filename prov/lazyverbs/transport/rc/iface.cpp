@@ -1,22 +1,66 @@
 #include "transport/rc/iface.hpp"
 
-#include "util/log.hpp"
+#include "transport/rc/ep.hpp"
+#include "util/settings.hpp"
 
 namespace lazyverbs::rc {
 
+Iface::Iface(const IfaceParams& params)
+    : lazyverbs::Iface(params),
+      incarnation_(random_word() | 1),
+      conn_cache_(params.executor, settings().max_connections) {}
+
 int Iface::listen(const Address& local) {
-  auto listener = station_.manager().listen(station_.params().executor, *this, local,
-                                            ConnectionManager::kBacklog);
+  auto listener =
+      params_.connections.listen(params_.executor, *this, local, ConnectionManager::kBacklog);
   if (!listener) return listener.error();
   listener_ = listener.take();
-  station_.set_name(local.with_port(listener_->local_address().port()));
+  name_ = local.with_port(listener_->local_address().port());
   return 0;
 }
 
-void Iface::connect(Route& route) {
-  auto ep = std::make_unique<Ep>(station_, route);
+bool Iface::connect(Route& route, bool /*is_last*/) {
+  auto ep = std::make_unique<Ep>(*this, route);
   ep->start_connect();
   route.ep = std::move(ep);
+  return true;
+}
+
+int Iface::open_queues() {
+  if (queues_) return 0;
+  auto created = SharedQueues::create(params_);
+  if (!created) return created.error();
+  queues_ = created.take();
+  cq_ = queues_->cq().get();
+  params_.events.on_iface_opened();
+  return 0;
+}
+
+Handshake Iface::next_request(uint64_t session) {
+  ++attempts_;
+  return reply(session);
+}
+
+Handshake Iface::reply(uint64_t session) const {
+  return {
+      .port = name_.port(), .incarnation = incarnation_, .attempt = attempts_, .session = session};
+}
+
+void Iface::refuse(const QueueRef& request, Refusal refusal) const {
+  Handshake answer = reply(0);
+  answer.refusal = refusal;
+  request->reject(bytes_of(answer));
+}
+
+Refusal Iface::check_addresses(const Connection& request, const Address& peer) const {
+  if (request.local_address() != name_ || peer == name_) {
+    LV_WARN(EP_CTRL, "refused %s, which asked for %s at %s; give it the name from fi_getname",
+            peer.text().c_str(), request.local_address().text().c_str(), name_.text().c_str());
+    return Refusal::WrongAddress;
+  }
+  if (request.is_on(params_.protection_domain.port())) return Refusal::None;
+  log_wrong_adapter(name_);
+  return Refusal::WrongAdapter;
 }
 
 void Iface::on_request(QueueRef request) {
@@ -28,33 +72,19 @@ void Iface::on_request(QueueRef request) {
     return request->reject({});
   }
   const Address peer = source.with_port(handshake->port);
-  if (handshake->version != kWireVersion) {
-    log_version_mismatch(peer, handshake->version);
-    return station_.refuse(request, Refusal::Version);
-  }
-  if (request->local_address() != name() || peer == name()) {
-    LV_WARN(EP_CTRL, "refused %s, which asked for %s at %s; give it the name from fi_getname",
-            peer.text().c_str(), request->local_address().text().c_str(), name().text().c_str());
-    return station_.refuse(request, Refusal::WrongAddress);
-  }
-  if (!request->is_on(station_.params().protection_domain.port())) {
-    log_wrong_adapter(name());
-    return station_.refuse(request, Refusal::WrongAdapter);
-  }
-  if (handshake->incarnation == 0 || handshake->attempt == 0) {
+  if (handshake->version == kWireVersion &&
+      (handshake->incarnation == 0 || handshake->attempt == 0)) {
     LV_WARN(EP_CTRL, "refused %s, whose request is malformed; run one release on all nodes",
             peer.text().c_str());
     return request->reject({});
   }
-  if (!station_.params().key.admits(*handshake, peer, name())) {
-    return station_.refuse(request, Refusal::WrongKey);
-  }
+  const Refusal refusal =
+      screen_request(*this, *handshake, peer, [&] { return check_addresses(*request, peer); });
+  if (refusal != Refusal::None) return refuse(request, refusal);
   // Saying so is much quicker than accepting, and tells the peer that we are alive.
-  if (request->time_in_line() > kLongestTimeInLine) return station_.refuse(request, Refusal::Busy);
-  Route& route = station_.params().events.route_to(peer);
-  if (!route.ep) route.ep = std::make_unique<Ep>(station_, route);
-  // An Ep in shared memory hears by itself if its peer has gone, so the next try finds none.
-  if (route.ep->kind() != Ep::Kind::Verbs) return station_.refuse(request, Refusal::Stale);
+  if (request->time_in_line() > kLongestTimeInLine) return refuse(request, Refusal::Busy);
+  Route& route = params_.events.route_to(peer);
+  if (!route.ep) route.ep = std::make_unique<Ep>(*this, route);
   static_cast<Ep&>(*route.ep).consider(std::move(request), *handshake);
 }
 
@@ -67,34 +97,26 @@ void Iface::dispatch_unusual(const ibv_wc& wc, Qp* qp) {
   const bool is_send = SendQueue::is_send(wc);
   if (qp == nullptr) {
     // Left behind by a destroyed QP. Its own buffers went with it, but shared ones live on.
-    ReceiveQueue* shared = station_.queues()->shared_receives();
+    ReceiveQueue* shared = queues_->shared_receives();
     if (!is_send && shared != nullptr) shared->recycle(ReceiveQueue::Buffer::of(wc));
     return;
   }
-  IfaceEvents& events = station_.params().events;
+  IfaceEvents& events = params_.events;
   Ep& ep = qp->ep();
   const bool failed = wc.status != IBV_WC_SUCCESS;
   const int error = failed ? ep.on_failed_completion(wc) : 0;
   if (is_send) {
     const SendQueue::Outcome outcome = qp->sends().retire(wc);
     if (outcome.reported) {
-      events.on_completion(qp->route(), outcome.completion, error, wc.status);
+      events.on_completion(qp->route(), outcome.comp, error, wc.status);
     }
     return;
   }
   ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(wc);
-  if (!failed && ep.admit_packet()) {
-    events.on_packet(qp->route(), {buffer.data(), wc.byte_len});
-  }
+  const Bytes packet(buffer.data(), failed ? 0 : wc.byte_len);
+  if (!failed && (qp->flowing() || ep.admit_packet()) && !ep.on_signal(packet))
+    events.on_packet(qp->route(), packet);
   qp->receives().recycle(buffer);
-}
-
-unsigned Iface::polls_to_drain() const {
-  return station_.queues() != nullptr ? station_.queues()->cq_entries() / kBatch + 1 : 0;
-}
-
-void Iface::rearm() const {
-  if (is_open()) station_.queues()->rearm();
 }
 
 }  // namespace lazyverbs::rc

@@ -2,45 +2,57 @@
 
 #include <array>
 
-#include "transport/rc/ep.hpp"
+#include "transport/rc/conn_cache.hpp"
+#include "transport/rc/handshake.hpp"
+#include "transport/rc/qp.hpp"
 
 namespace lazyverbs::rc {
 
-// An RDM endpoint's reliable connections: it listens, makes Eps, and polls for all of them.
-// The routes that hold its Eps must be destroyed first.
-class Iface final : ConnectionOwner, Immovable {
+// Reliable connections over verbs. The device is opened by the first of them.
+class Iface final : public lazyverbs::Iface, ConnectionOwner {
  public:
-  Iface(const IfaceParams& params, ConnectionManager& manager) : station_(params, manager) {}
+  static constexpr TransportId kId = Qp::kTransport;
 
-  // Opens no device. Port 0 picks a free one.
-  [[nodiscard]] int listen(const Address& local);
-  const Address& name() const { return station_.name(); }
+  explicit Iface(const IfaceParams& params);
+  bool is_enabled() const override { return !params_.protection_domain.port().node_local; }
+  int listen(const Address& local) override;
+  bool connect(Route& route, bool is_last) override;
 
-  // Gives the route an Ep, which starts connecting.
-  void connect(Route& route);
-
-  // Whether it has a device to poll. That comes with the first connection, and stays.
-  bool is_open() const { return station_.cq() != nullptr; }
-  // Takes a batch of completions from the device, to be passed to dispatch().
-  int poll() { return ibv_poll_cq(station_.cq(), kBatch, wcs_.data()); }
-  // A template, so that the user's handlers are inlined.
+  bool is_open() const override { return cq_ != nullptr; }
+  int poll() override { return ibv_poll_cq(cq_, kBatch, wcs_.data()); }
   template <class Events>
   void dispatch(int count, Events& events);
+  unsigned polls_to_drain() const override {
+    return queues_ ? queues_->cq_entries() / kBatch + 1 : 0;
+  }
+  void arm() override {
+    if (queues_) queues_->rearm();
+  }
+  void ring_doorbells() override {
+    if (queues_) queues_->end_batch();
+  }
 
-  // How many polls are sure to take all that is in the queue now.
-  unsigned polls_to_drain() const;
-  void rearm() const;
-  // Null until it is open.
-  SharedQueues* queues() const { return station_.queues(); }
+  // For its Eps. The queues are null until they have been opened.
+  SharedQueues* queues() const { return queues_.get(); }
+  [[nodiscard]] int open_queues();
+  ConnCache& conn_cache() { return conn_cache_; }
+  Handshake next_request(uint64_t session);
+  Handshake reply(uint64_t session) const;
+  void refuse(const QueueRef& request, Refusal refusal) const;
 
  private:
   static constexpr int kBatch = 16;
 
   void on_request(QueueRef request) override;
+  Refusal check_addresses(const Connection& request, const Address& peer) const;
   void on_ended(int error, Bytes data) override;
   void dispatch_unusual(const ibv_wc& wc, Qp* qp);
 
-  Station station_;
+  ibv_cq* cq_ = nullptr;
+  const uint64_t incarnation_;
+  uint64_t attempts_ = 0;
+  std::unique_ptr<SharedQueues> queues_;
+  ConnCache conn_cache_;
   std::array<ibv_wc, kBatch> wcs_{};
   AllocRef listener_;
 };
@@ -49,26 +61,26 @@ template <class Events>
 [[gnu::always_inline]] inline void Iface::dispatch(int count, Events& events) {
   const ibv_wc* wc = wcs_.data();
   const ibv_wc* const end = wc + count;
-  CompletionQueue* const transmit_queue = station_.params().reporter.transmit_queue();
+  CompletionQueue* const transmit_queue = params_.reporter.transmit_queue();
   // Completions come in runs from one QP, and no QP goes away during a dispatch.
   do {
     const uint32_t qp_number = wc->qp_num;
-    Qp* const qp = station_.queues()->qps().find(qp_number);
+    Qp* const qp = queues_->qps().find(qp_number);
     if (qp == nullptr) [[unlikely]] {
       dispatch_unusual(*wc++, nullptr);
       continue;
     }
     qp->note_use();
-    if (qp->wants_progress()) [[unlikely]] {
+    if (qp->wants_progress()) [[unlikely]]
       qp->report_progress(events);
-    }
     do {
       const bool is_usual = wc->status == IBV_WC_SUCCESS && qp->flowing();
-      if (is_usual && !SendQueue::is_send(*wc)) [[likely]] {
+      const bool is_send = SendQueue::is_send(*wc);
+      if (is_usual && !is_send && wc->byte_len >= kMinPacketHeader) [[likely]] {
         ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(*wc);
         events.on_packet(qp->route(), {buffer.data(), wc->byte_len});
         qp->receives().recycle(buffer);
-      } else if (!is_usual || !qp->sends().retire_plain(*wc, transmit_queue)) {
+      } else if (!is_usual || !is_send || !qp->sends().retire_plain(*wc, transmit_queue)) {
         dispatch_unusual(*wc, qp);
       }
       ++wc;

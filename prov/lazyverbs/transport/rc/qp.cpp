@@ -1,7 +1,5 @@
 #include "transport/rc/qp.hpp"
 
-#include <algorithm>
-
 namespace lazyverbs::rc {
 namespace {
 
@@ -20,13 +18,11 @@ Qp::Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle
       ep_(ep),
       route_(route),
       receives_(queues.shared_receives()),
-      sends_(handle.get(), handle.send_depth(), queues.tx_resources(), posted),
-      handle_(std::move(handle)),
-      events_(queues.pd().context(), handle_.get(), wake) {}
+      verbs_(std::move(handle), queues.tx_resources(), wake, posted) {}
 
 Qp::~Qp() {
   queues_.post_batch();
-  queues_.qps().erase(handle_.number());
+  queues_.qps().erase(handle().number());
   if (own_receives_) queues_.release_own_receives();
 }
 
@@ -44,11 +40,11 @@ Result<std::unique_ptr<Qp>> Qp::create(SharedQueues& queues, Ep& ep, Route& rout
                                        .receive_parts = shared ? 0U : 1U});
   if (!handle) return handle.failure();
   std::unique_ptr<Qp> qp(new Qp(queues, ep, route, wake, handle.take(), posted));
-  queues.qps().insert(qp->handle_.number(), *qp);
+  queues.qps().insert(qp->handle().number(), *qp);
   if (shared) return qp;
 
   constexpr uint32_t kOwnRefillBatch = SharedQueues::kOwnReceiveDepth / 4;
-  auto receives = std::make_unique<ReceiveQueue>(pd, qp->handle_.get(), kOwnRefillBatch);
+  auto receives = std::make_unique<ReceiveQueue>(pd, qp->handle().get(), kOwnRefillBatch);
   if (!queues.claim_own_receives()) return Failure{-FI_ENOSPC};
   qp->own_receives_ = std::move(receives);
   qp->receives_ = qp->own_receives_.get();
@@ -58,70 +54,57 @@ Result<std::unique_ptr<Qp>> Qp::create(SharedQueues& queues, Ep& ep, Route& rout
   return qp;
 }
 
-int Qp::send(Bytes header, IoSlice payload, Completion completion, unsigned flags) {
+int Qp::send(Bytes header, IoSlice payload, Completion comp, unsigned flags) {
   const size_t size = header.size() + payload.size;
-  if (size > inline_limit()) {
+  if (size > handle().inline_limit()) {
     ibv_send_wr request = request_for(IBV_WR_SEND);
     request.send_flags = flags;
-    return sends_.post_copy(request, header, payload, completion);
+    return sends().post_copy(request, header, payload, comp);
   }
-  copy_bytes(staging(), header.data(), header.size());
-  payload.copy_to(staging() + header.size());
+  copy_bytes(staging_.packet.data(), header.data(), header.size());
+  payload.copy_to(staging_.packet.data() + header.size());
   staging_.part.length = static_cast<uint32_t>(size);
-  return sends_.post(staging_.request, flags | IBV_SEND_INLINE, completion);
+  return sends().post(staging_.request, flags | IBV_SEND_INLINE, comp);
 }
 
-int Qp::get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion completion) {
+int Qp::get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) {
   ibv_send_wr request = request_for(IBV_WR_RDMA_READ, from);
-  return memh == nullptr ? sends_.post_fetch(request, into, completion)
-                         : post_pinned(request, into, *memh, completion);
+  return memh == nullptr ? sends().post_fetch(request, into, comp)
+                         : post_pinned(request, into, *memh, comp);
 }
 
-int Qp::put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion completion) {
+int Qp::put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp) {
   ibv_send_wr request = request_for(IBV_WR_RDMA_WRITE, to);
   if (memh != nullptr) {
-    return post_pinned(request, from.list->run_at(from.offset, from.size), *memh, completion);
+    return post_pinned(request, from.list->run_at(from.offset, from.size), *memh, comp);
   }
-  if (from.size > inline_limit()) return sends_.post_copy(request, {}, from, completion);
-  from.copy_to(staging());
+  if (from.size > handle().inline_limit()) return sends().post_copy(request, {}, from, comp);
+  from.copy_to(staging_.packet.data());
   staging_.part.length = static_cast<uint32_t>(from.size);
   request.sg_list = &staging_.part;
   request.num_sge = 1;
-  return sends_.post(request, IBV_SEND_INLINE, completion);
+  return sends().post(request, IBV_SEND_INLINE, comp);
 }
 
-int Qp::post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh,
-                    Completion completion) {
+int Qp::post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion comp) {
   ibv_sge part{reinterpret_cast<uintptr_t>(range.data()), static_cast<uint32_t>(range.size()),
                memh.local_key()};
   request.sg_list = &part;
   request.num_sge = 1;
-  const int error = sends_.post(request, 0, completion);
+  const int error = sends().post(request, 0, comp);
   request.sg_list = nullptr;
   return error;
 }
 
 int Qp::send_first() {
   ibv_send_wr request = request_for(IBV_WR_SEND);
-  return sends_.post(request, 0, {});
+  return sends().post(request, 0, {});
 }
 
 void Qp::begin_drain() {
   queues_.post_batch();
-  sends_.close_fast_path();
   if (own_receives_) own_receives_->stop_reposting();
-  handle_.enter_error_state();
-}
-
-Qp::Drain Qp::drain_state() {
-  if (!marked_ && !sends_.idle()) {
-    marked_ = sends_.post_marker() != -FI_EAGAIN;
-    sends_.close_fast_path();
-  }
-  if (!sends_.idle()) return Drain::Sending;
-  const bool received_all =
-      own_receives_ ? own_receives_->all_returned() : events_.seen(IBV_EVENT_QP_LAST_WQE_REACHED);
-  return received_all ? Drain::Done : Drain::Receiving;
+  verbs_.begin_drain();
 }
 
 }  // namespace lazyverbs::rc

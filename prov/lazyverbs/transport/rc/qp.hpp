@@ -1,8 +1,7 @@
 #pragma once
 
-#include <optional>
-
 #include "transport/rc/shared_queues.hpp"
+#include "verbs/verbs_qp.hpp"
 
 namespace lazyverbs::rc {
 
@@ -10,65 +9,70 @@ class Ep;
 
 // One queue pair on an endpoint's shared queues, and the work requests that go through it.
 // The posting calls give 0, -FI_EAGAIN if there is no room, or the device's refusal.
-class Qp : Immovable {
+class Qp : public ShortQueue, Immovable {
  public:
+  static constexpr TransportId kTransport = FI_LAZYVERBS_LINK_VERBS;
+  static constexpr size_t kMaxShort = QueuePair::kMaxInline;
+  static constexpr bool kCompletesAtOnce = false;
+  static constexpr bool kBatches = true;
+  static constexpr bool kPuts = true;
+
   // `wake` fires for the QP's asynchronous events. `posted` is for its SendQueue.
   static Result<std::unique_ptr<Qp>> create(SharedQueues& queues, Ep& ep, Route& route, Timer& wake,
                                             uint32_t posted);
   ~Qp();
 
-  const QueuePair& handle() const { return handle_; }
+  const QueuePair& handle() const { return verbs_.handle(); }
   Ep& ep() const { return ep_; }
   Route& route() const { return route_; }
-  SendQueue& sends() { return sends_; }
+  SendQueue& sends() { return verbs_.sends(); }
   ReceiveQueue& receives() const { return *receives_; }
-  const AsyncEvents& events() const { return events_; }
+  const AsyncEvents& events() { return verbs_.events(); }
 
   // Whether an arriving packet can go straight to the transport's user.
   bool flowing() const { return flowing_; }
   void set_flowing(bool flowing) { flowing_ = flowing; }
 
-  // The fast path: fill staging() with at most inline_limit() bytes, and post it in a free slot.
-  // The result is an errno.
-  uint32_t inline_limit() const { return handle_.inline_limit(); }
-  std::byte* staging() const { return staging_.packet.data(); }
-  template <bool Tracked>
-  [[nodiscard, gnu::always_inline]] int post_staged(size_t size, Completion completion) {
-    staging_.part.length = static_cast<uint32_t>(size);
-    return sends_.post_in_slot<Tracked>(staging_.request, IBV_SEND_INLINE, completion);
+  // The short path: one inline work request, built in place. The result is an errno.
+  [[gnu::always_inline]] bool has_short_room(size_t /*size*/, bool tracked) {
+    return sends().has_slot() && (!tracked || sends().has_spare_op());
   }
-
-  // The same for a write, straight from the caller's buffer.
-  [[nodiscard, gnu::always_inline]] int post_inline_write(Bytes from, RemoteMemory to,
-                                                          Completion completion) {
-    staging_.written_part.addr = reinterpret_cast<uintptr_t>(from.data());
-    staging_.written_part.length = static_cast<uint32_t>(from.size());
-    staging_.write.wr.rdma = {to.address, static_cast<uint32_t>(to.key)};
-    return completion.tracked()
-               ? sends_.post_in_slot<true>(staging_.write, IBV_SEND_INLINE, completion)
-               : sends_.post_in_slot<false>(staging_.write, IBV_SEND_INLINE, completion);
+  template <class Pack>
+  [[nodiscard, gnu::always_inline]] int send_short(size_t size, Completion comp, Pack pack) {
+    SharedQueues::Staging& staging = staging_;
+    pack(staging.packet.data());
+    staging.part.length = static_cast<uint32_t>(size);
+    sends().take_slot(staging.request, IBV_SEND_INLINE, comp);
+    return sends().posted_as(staging.request,
+                             ibv_post_send(handle().get(), &staging.request, &staging.refused));
   }
-
-  // The same within a batch. Gives the place for the bytes.
-  template <bool Tracked>
-  [[gnu::always_inline]] std::byte* add_to_batch(size_t size, Completion completion) {
-    Batch::Entry& entry = queues_.tx_resources().batch->add(handle_.get());
+  template <class Pack>
+  [[gnu::always_inline]] void add_to_batch(size_t size, Completion comp, Pack pack) {
+    Batch::Entry& entry = queues_.tx_resources().batch->add(handle().get());
     entry.part = {reinterpret_cast<uintptr_t>(entry.bytes.data()), static_cast<uint32_t>(size), 0};
     entry.request.sg_list = &entry.part;
     entry.request.num_sge = 1;
     entry.request.opcode = IBV_WR_SEND;
-    sends_.take_slot<Tracked>(entry.request, IBV_SEND_INLINE, completion);
-    return entry.bytes.data();
+    sends().take_slot(entry.request, IBV_SEND_INLINE, comp);
+    pack(entry.bytes.data());
+  }
+  // Straight from the caller's buffer.
+  [[nodiscard, gnu::always_inline]] int put_short(Bytes from, RemoteMemory to, Completion comp) {
+    SharedQueues::Staging& staging = staging_;
+    staging.written_part.addr = reinterpret_cast<uintptr_t>(from.data());
+    staging.written_part.length = static_cast<uint32_t>(from.size());
+    staging.write.wr.rdma = {to.address, static_cast<uint32_t>(to.key)};
+    sends().take_slot(staging.write, IBV_SEND_INLINE, comp);
+    return sends().post_in_slot(staging.write);
   }
 
   void note_use() { last_use_ = queues_.next_use(); }
   uint64_t last_use() const { return queues_.use_of(last_use_); }
 
-  [[nodiscard]] int send(Bytes header, IoSlice payload, Completion completion, unsigned flags = 0);
+  [[nodiscard]] int send(Bytes header, IoSlice payload, Completion comp, unsigned flags = 0);
   [[nodiscard]] int get(MutableBytes into, const MemHandle* memh, RemoteMemory from,
-                        Completion completion);
-  [[nodiscard]] int put(IoSlice from, const MemHandle* memh, RemoteMemory to,
-                        Completion completion);
+                        Completion comp);
+  [[nodiscard]] int put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp);
   // An empty message, which the peer's transport takes as the start of traffic.
   [[nodiscard]] int send_first();
 
@@ -80,19 +84,18 @@ class Qp : Immovable {
     events.on_progress(route_);
   }
 
-  // Stops all traffic. Poll, and ask drained(), before destroying the QP: adapters discard the
-  // completions of a destroyed QP, and shared receive buffers would be lost with them.
+  // As VerbsQp's.
   void begin_drain();
-  enum class Drain : uint8_t { Sending, Receiving, Done };
-  Drain drain_state();
+  VerbsQp::Drain drain(IfaceEvents& events) {
+    return verbs_.drain([&] { events.drain(); }, [this] { return own_receives_->all_returned(); });
+  }
 
  private:
   Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle, uint32_t posted);
 
-  int post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion completion);
+  int post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion comp);
 
   bool flowing_ = false;
-  bool marked_ = false;
   bool wants_progress_ = false;
   uint32_t last_use_ = 0;
   SharedQueues& queues_;
@@ -102,9 +105,7 @@ class Qp : Immovable {
   ReceiveQueue* receives_;
   // Declared before the QP, so that the buffers outlive it.
   std::unique_ptr<ReceiveQueue> own_receives_;
-  SendQueue sends_;
-  QueuePair handle_;
-  AsyncEvents events_;
+  VerbsQp verbs_;
 };
 
 }  // namespace lazyverbs::rc

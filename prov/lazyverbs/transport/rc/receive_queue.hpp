@@ -29,9 +29,8 @@ class ReceiveQueue : Immovable {
 
   void recycle(Buffer& buffer) {
     buffer.request.next = std::exchange(returned_, &buffer.request);
-    if (++returned_count_ >= batch_) [[unlikely]] {
+    if (++returned_count_ >= batch_) [[unlikely]]
       repost();
-    }
   }
 
   // For a QP in the error state, which would only flush them again.

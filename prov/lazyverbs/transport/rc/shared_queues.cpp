@@ -1,8 +1,5 @@
 #include "transport/rc/shared_queues.hpp"
 
-#include <algorithm>
-
-#include "util/log.hpp"
 #include "util/settings.hpp"
 
 namespace lazyverbs::rc {
@@ -13,6 +10,7 @@ constexpr uint32_t kSendEntries = 7167;
 constexpr uint32_t kOwnReceiveEntries = 25600;
 constexpr uint32_t kInitialReceiveBuffers = 256;
 constexpr uint32_t kRefillBatch = 32;
+static_assert(kMaxPacket <= kBounceSize);
 
 uint32_t as_count(int limit) { return static_cast<uint32_t>(std::max(limit, 0)); }
 
@@ -130,7 +128,9 @@ bool SharedQueues::claim_own_receives() {
 // For when no event says that a receive queue runs low.
 void SharedQueues::look_in() {
   using namespace std::chrono_literals;
-  low_water_timer_.arm(params_.events.drain() ? 1ms : 250ms);
+  const uint64_t uses_before = uses_;
+  params_.events.drain();
+  low_water_timer_.arm(uses_ != uses_before ? 1ms : 250ms);
 }
 
 void SharedQueues::arm_low_water_event() {

@@ -26,6 +26,8 @@ class SharedQueues : Immovable {
     ibv_sge written_part;
     ibv_send_wr request;
     ibv_sge part;
+    // Written by the device, and never read.
+    ibv_send_wr* refused;
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;
   };
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "cm/wireup.hpp"
+#include "transport/wireup.hpp"
 #include "util/fd.hpp"
 
 namespace lazyverbs::shm {

@@ -1,7 +1,4 @@
-// An Ep's traffic, and its end. shm_ep_setup.cpp has its beginning.
 #include "transport/shm/ep.hpp"
-
-#include "util/settings.hpp"
 
 namespace lazyverbs::shm {
 namespace {
@@ -13,18 +10,10 @@ constexpr Clock::duration kCheckOnStopped = std::chrono::seconds(2);
 
 }  // namespace
 
-Ep::Ep(Station& station, Route& route)
-    : lazyverbs::Ep(Kind::SharedMemory, Status::Connecting),
-      station_(station),
-      route_(route),
-      timer_(station.params.executor, [this] { on_timer(); }),
-      bit_(station.poller.next_bit()),
-      deadline_(Clock::now() + settings().connect_timeout),
+Ep::Ep(Iface& iface, Route& route)
+    : WireupEp(Iface::kId, iface, route),
+      bit_(iface.poller().next_bit()),
       check_delay_(kFirstCheck) {}
-
-bool Ep::send(Bytes header, IoSlice payload, Completion completion) {
-  return fifos_ && fifos_->send(header, payload, completion);
-}
 
 Result<MemHandle> Ep::reg(Bytes /*range*/, RegFor purpose, MrDesc /*desc*/) {
   const bool uses_cma = purpose == RegFor::Receiving ? fifos_->can_cma() : fifos_->peer_can_cma();
@@ -32,23 +21,8 @@ Result<MemHandle> Ep::reg(Bytes /*range*/, RegFor purpose, MrDesc /*desc*/) {
   return MemHandle();
 }
 
-bool Ep::get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion completion) {
-  return fifos_ && fifos_->get(into, memh != nullptr, from, completion);
-}
-
-bool Ep::put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion completion) {
-  return fifos_ && fifos_->put(from, memh != nullptr, to, completion);
-}
-
-int Ep::read_cma(uint64_t address, MutableBytes into) {
-  const int error = fifos_->read_cma(address, into);
-  return error == 0 || error == -FI_EPERM ? error : error_;
-}
-
-bool Ep::flush(FlushMark& /*mark*/) { return phase_ != Phase::Open || fifos_->is_flushed(); }
-
 void Ep::on_waiting(bool is_absent) noexcept {
-  if (phase_ != Phase::Open) return;
+  if (state_ != State::Connected) return;
   if (is_absent) socket_.send({.kind = ConnMsg::Kind::Wakeup});
   const bool has_revived =
       check_delay_ > kSlowestCheck && fifos_->peer_activity() != activity_seen_;
@@ -60,8 +34,8 @@ void Ep::on_waiting(bool is_absent) noexcept {
 
 // An adapter works while its application computes. Here the peer's async thread stands in.
 void Ep::check_on_peer() {
-  // The lender's ring has room, so it would never wake-up us for its answers.
-  if (fifos_->is_copying()) station_.params.events.drain();
+  // The peer's ring has room, so it would never wake us for the copies that it sends.
+  if (fifos_->is_copying()) events().drain();
   is_checking_ = false;
   const bool is_stuck = fifos_->is_waiting() && fifos_->peer_activity() == activity_seen_;
   check_delay_ = std::min(2 * check_delay_, is_stuck ? kCheckOnStopped : kSlowestCheck);
@@ -72,8 +46,8 @@ void Ep::on_wakeup() {
   // Set first, so that the peer wake-ups again for whatever this turn misses.
   fifos_->own_ctl().unattended = 1;
   if (!fifos_->reader().has_record()) fifos_->own_ctl().unattended = 0;
-  station_.poller.attend_to(*fifos_);
-  station_.params.events.drain();
+  iface().poller().attend_to(*fifos_);
+  events().drain();
 }
 
 void Ep::on_readable() {
@@ -85,7 +59,7 @@ void Ep::on_readable() {
       on_message(*received);
     } else if (received.error() == -FI_EAGAIN) {
       break;
-    } else if (phase_ != Phase::Open) {
+    } else if (state_ != State::Connected) {
       on_setup_failed(received.error());
     } else {
       on_broken(received.error(), false);
@@ -95,16 +69,16 @@ void Ep::on_readable() {
 
 void Ep::on_message(ReceivedMsg& received) {
   const ConnMsg::Kind kind = received.msg.kind;
-  if (phase_ == Phase::Connecting) {
+  if (state_ == State::Connecting) {
     on_reply(received);
-  } else if (phase_ == Phase::Accepting && kind == ConnMsg::Kind::Confirm && segment_) {
+  } else if (state_ == State::Accepting && kind == ConnMsg::Kind::Confirm && segment_) {
     on_confirm(received);
-  } else if (phase_ == Phase::Confirming && kind == ConnMsg::Kind::Ready && !attached()) {
+  } else if (state_ == State::Confirming && kind == ConnMsg::Kind::Ready && !attached()) {
     open();
-  } else if ((phase_ == Phase::Confirming || phase_ == Phase::Accepting) &&
+  } else if ((state_ == State::Confirming || state_ == State::Accepting) &&
              kind == ConnMsg::Kind::Refused) {
     on_setup_failed(-FI_ECONNREFUSED);
-  } else if (phase_ == Phase::Open && kind == ConnMsg::Kind::Wakeup) {
+  } else if (state_ == State::Connected && kind == ConnMsg::Kind::Wakeup) {
     on_wakeup();
   } else {
     on_broken(-FI_EIO, true);
@@ -113,9 +87,9 @@ void Ep::on_message(ReceivedMsg& received) {
 
 void Ep::on_broken(int error, bool discard) noexcept {
   if (fifos_ && discard) fifos_->stop_reading();
-  if (phase_ == Phase::Ending) return;
+  if (state_ == State::Draining) return;
   detach();
-  phase_ = Phase::Ending;
+  state_ = State::Draining;
   error_ = error;
   set_status(Status::Failing);
   if (fifos_) fifos_->close();
@@ -125,38 +99,35 @@ void Ep::on_broken(int error, bool discard) noexcept {
 }
 
 void Ep::on_timer() {
-  switch (phase_) {
-    case Phase::Waiting:
+  switch (state_) {
+    case State::Waiting:
       return start_connect(Socket::connect(route_.address));
-    case Phase::Connecting:
-    case Phase::Confirming:
-    case Phase::Accepting:
-      // A connection message has no deadline: the socket tells of a peer's end, and a busy one will
-      // answer.
-      return;
-    case Phase::Open:
+    case State::Connected:
       return check_on_peer();
-    case Phase::Ending:
-    case Phase::Unreachable:
+    case State::Draining:
+    case State::Unreachable:
       return finish();
+    default:
+      // The set-up has no deadline: the socket tells of a peer's end, and a busy one will answer.
+      return;
   }
 }
 
 void Ep::finish() {
-  IfaceEvents& events = station_.params.events;
+  IfaceEvents& user = events();
   Route& route = route_;
   int error = error_;
   if (fifos_) {
     // What the peer wrote before its end is still to be had.
-    station_.poller.attend_to(*fifos_);
-    events.drain();
+    iface().poller().attend_to(*fifos_);
+    user.drain();
     if (fifos_->peer_has_refused()) error = -FI_ECONNABORTED;
-    fifos_->fail_pending(events, error);
+    fifos_->fail_pending(user, error);
   }
   const bool may_go_further =
-      phase_ == Phase::Unreachable && error != -FI_ETIMEDOUT && error != -FI_EKEYREJECTED;
+      state_ == State::Unreachable && error != -FI_ETIMEDOUT && error != -FI_EKEYREJECTED;
   route.ep.reset();
-  may_go_further ? events.on_unreachable(route, error) : events.on_lost(route, error);
+  may_go_further ? user.on_unreachable(route, Iface::kId, error) : user.on_lost(route, error);
 }
 
 }  // namespace lazyverbs::shm

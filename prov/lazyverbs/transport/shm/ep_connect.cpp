@@ -1,9 +1,5 @@
 // How an Ep comes by its FIFO pair.
 #include "transport/shm/ep.hpp"
-#include "util/limits.hpp"
-#include "util/log.hpp"
-#include "util/random.hpp"
-#include "util/settings.hpp"
 
 namespace lazyverbs::shm {
 namespace {
@@ -26,9 +22,9 @@ void log_trouble(const Address& peer, int error) {
 
 int Ep::take_socket(Socket socket) {
   socket_ = std::move(socket);
-  if (const int error = station_.poller.open()) return error;
+  if (const int error = iface().poller().open()) return error;
   auto handler =
-      FdHandler::create(station_.params.executor, socket_.descriptor(), [this] { on_readable(); });
+      FdHandler::create(params().executor, socket_.descriptor(), [this] { on_readable(); });
   if (!handler) return handler.error();
   handler_ = handler.take();
   return 0;
@@ -36,18 +32,18 @@ int Ep::take_socket(Socket socket) {
 
 int Ep::send_msg(MsgKind kind, std::span<const int> files) {
   const ConnMsg msg{.kind = kind,
-                    .port = station_.name.port(),
-                    .ip = station_.name.as_ipv6(),
+                    .port = iface().name().port(),
+                    .ip = iface().name().as_ipv6(),
                     .ring_size = offered_ring_size_,
                     .doorbell_bit = bit_};
-  return socket_.send(station_.params.key.sign(msg, station_.name, route_.address), files);
+  return socket_.send(sign(msg), files);
 }
 
 int Ep::send_msg_with_files(MsgKind kind, int segment) {
-  auto liveness = station_.liveness.file();
+  auto liveness = params().liveness.file();
   if (!liveness) return liveness.error();
-  station_.liveness.start();
-  const Poller& poller = station_.poller;
+  params().liveness.start();
+  const Poller& poller = iface().poller();
   return send_msg(kind, std::array{(*liveness)->get(), poller.doorbell_file().get(), segment,
                                    poller.doorbell_event().get()});
 }
@@ -63,7 +59,7 @@ int Ep::build_fifos(ReceivedMsg& received, Segment segment) {
   withdraw_offer();
   return without_exceptions([&] {
     fifos_ = std::make_unique<FifoPair>(
-        station_.poller, owner, route_, station_.mr_map,
+        iface().poller(), owner, route_,
         FifoPair::Parts{std::move(segment), doorbell.take(), liveness.take(), bit_,
                         received.msg.doorbell_bit, socket_.peer_process()});
     return 0;
@@ -72,7 +68,7 @@ int Ep::build_fifos(ReceivedMsg& received, Segment segment) {
 
 bool Ep::try_sending_files() noexcept {
   const int error = without_exceptions([this] {
-    return phase_ == Phase::Accepting ? send_reply() : send_msg_with_files(MsgKind::Confirm);
+    return state_ == State::Accepting ? send_reply() : send_msg_with_files(MsgKind::Confirm);
   });
   if (error != 0 && error != -ETOOMANYREFS) on_setup_failed(error);
   return error != -ETOOMANYREFS;
@@ -85,7 +81,7 @@ void Ep::on_files_refused() noexcept {
           route_.address.text().c_str(),
           static_cast<unsigned long long>(soft_limit(RLIMIT_NOFILE)));
   socket_.send({.kind = MsgKind::Refused});
-  give_up(-FI_EMFILE);
+  stop_connecting(-FI_EMFILE);
 }
 
 void Ep::drop_attempt() {
@@ -97,16 +93,12 @@ void Ep::drop_attempt() {
   socket_ = {};
 }
 
-void Ep::wait(Clock::duration pause) {
-  drop_attempt();
-  phase_ = Phase::Waiting;
-  timer_.arm(pause);
-}
+Clock::duration Ep::retry_pause(unsigned retries) const { return backoff(10ms, retries, 500ms); }
 
-void Ep::give_up(int error) {
+void Ep::stop_connecting(int error) {
   drop_attempt();
   if (!wanted_) return on_broken(error, false);
-  phase_ = Phase::Unreachable;
+  state_ = State::Unreachable;
   error_ = error;
   timer_.arm({});
 }
@@ -115,25 +107,24 @@ void Ep::give_up(int error) {
 void Ep::on_setup_failed(int error) {
   if (fifos_ && (fifos_->reader().position() != 0 || fifos_->reader().has_record()))
     return on_broken(error, false);
-  if (error == -FI_ECONNREFUSED) return give_up(error);
+  if (error == -FI_ECONNREFUSED) return stop_connecting(error);
   if (!is_passing(error)) {
     log_trouble(route_.address, error);
     socket_.send({.kind = MsgKind::Refused});
-    return give_up(error);
+    return stop_connecting(error);
   }
-  // Either side may have been stopped for longer than the timeout, so that counts from here.
-  if (retries_ == 0) deadline_ = Clock::now() + settings().connect_timeout;
-  // A full backlog is a sign of life too.
-  if (!wanted_ || (Clock::now() >= deadline_ && error != -FI_EAGAIN)) return give_up(-FI_ETIMEDOUT);
-  wait(backoff(10ms, retries_++, 500ms));
+  // Either side may have been stopped for longer than the timeout, so that counts from the first
+  // failure. A full backlog is a sign of life too.
+  if (retries_ == 0 || error == -FI_EAGAIN) renew_deadline();
+  wanted_ && !is_overdue() ? retry() : stop_connecting(-FI_ETIMEDOUT);
 }
 
 void Ep::start_connect(Result<Socket> socket) noexcept {
   wanted_ = true;
-  phase_ = Phase::Connecting;
+  state_ = State::Connecting;
 
-  offered_ring_size_ = station_.poller.affordable_ring_size();
-  station_.poller.reserve(offered_ring_size_);
+  offered_ring_size_ = iface().poller().affordable_ring_size();
+  iface().poller().reserve(offered_ring_size_);
   const int error = !socket ? socket.error() : without_exceptions([&] {
     const int failure = take_socket(socket.take());
     return failure != 0 ? failure : send_msg(MsgKind::Request);
@@ -143,32 +134,24 @@ void Ep::start_connect(Result<Socket> socket) noexcept {
 
 void Ep::on_reply(ReceivedMsg& reply) {
   const ConnMsg& msg = reply.msg;
-  if (msg.version != kWireVersion) {
-    log_version_mismatch(route_.address, msg.version);
-    return give_up(-FI_ENOPROTOOPT);
+  if (msg.version != kWireVersion || msg.kind != MsgKind::Reply) {
+    const Refusal refusal = msg.kind == MsgKind::Crossed    ? Refusal::Crossed
+                            : msg.kind == MsgKind::WrongKey ? Refusal::WrongKey
+                                                            : Refusal::None;
+    return on_refused(msg.version, refusal, -FI_ECONNREFUSED);
   }
-  // The winner's Request is already on its way; this only covers its failing.
-  if (msg.kind == MsgKind::Crossed) return wait(1s);
-  if (msg.kind == MsgKind::WrongKey) {
-    AuthKey::log_mismatch(route_.address);
-    return give_up(-FI_EKEYREJECTED);
-  }
-  if (msg.kind != MsgKind::Reply) return give_up(-FI_ECONNREFUSED);
-  if (!station_.params.key.admits(msg, route_.address, station_.name)) {
-    return give_up(-FI_EKEYREJECTED);
-  }
+  if (!is_signed_by_peer(msg)) return stop_connecting(-FI_EKEYREJECTED);
   if (msg.ring_size > offered_ring_size_) return on_setup_failed(-FI_EINVAL);
-  deadline_ = Clock::now() + settings().connect_timeout;
+  renew_deadline();
   auto segment = Segment::map(reply.files[2], msg.ring_size, Segment::End::Connector);
   if (const int error = segment ? build_fifos(reply, segment.take()) : segment.error())
     return on_setup_failed(error);
-  phase_ = Phase::Confirming;
-  station_.fd_queue.send(*this, true);
+  state_ = State::Confirming;
+  iface().fd_queue().send(*this, true);
 }
 
 void Ep::on_confirm(ReceivedMsg& confirm) {
-  if (confirm.msg.version != kWireVersion ||
-      !station_.params.key.admits(confirm.msg, route_.address, station_.name))
+  if (confirm.msg.version != kWireVersion || !is_signed_by_peer(confirm.msg))
     return on_setup_failed(-FI_ECONNREFUSED);
   int error = build_fifos(confirm, std::move(*std::exchange(segment_, nullptr)));
   if (error == 0) error = socket_.send({.kind = MsgKind::Ready});
@@ -181,9 +164,9 @@ bool Ep::make_way(const Socket& socket) noexcept {
   // Asked only now, because the peer hangs up on its own attempt before it answers ours.
   if (socket.has_hung_up()) return false;
   // The peer connects again only once it has let go of the connection that we hold.
-  if (phase_ == Phase::Confirming) on_setup_failed(-FI_ECONNRESET);
-  if (phase_ == Phase::Open) on_broken(-FI_ECONNRESET, false);
-  if (phase_ == Phase::Ending) finish();
+  if (state_ == State::Confirming) on_setup_failed(-FI_ECONNRESET);
+  if (state_ == State::Connected) on_broken(-FI_ECONNRESET, false);
+  if (state_ == State::Draining) finish();
   return true;
 }
 
@@ -202,20 +185,18 @@ int Ep::send_reply() {
 void Ep::accept(Socket socket, uint32_t largest_ring) noexcept {
   drop_attempt();
   timer_.cancel();
-  phase_ = Phase::Accepting;
-  deadline_ = Clock::now() + settings().connect_timeout;
-  offered_ring_size_ = std::min(largest_ring, station_.poller.affordable_ring_size());
-  station_.poller.reserve(offered_ring_size_);
+  state_ = State::Accepting;
+  renew_deadline();
+  offered_ring_size_ = std::min(largest_ring, iface().poller().affordable_ring_size());
+  iface().poller().reserve(offered_ring_size_);
   const int error = without_exceptions([&] { return take_socket(std::move(socket)); });
-  error == 0 ? station_.fd_queue.send(*this, false) : on_setup_failed(error);
+  error == 0 ? iface().fd_queue().send(*this, false) : on_setup_failed(error);
 }
 
 void Ep::open() {
   timer_.cancel();
-  phase_ = Phase::Open;
   fifos_->open();
-  set_status(Status::Ready);
-  station_.params.events.on_ready(route_);
+  become_ready();
 }
 
 }  // namespace lazyverbs::shm

@@ -5,14 +5,14 @@
 
 namespace lazyverbs::shm {
 
-void FdQueue::send(Sender& sender, bool completes) {
+void FdQueue::send(Client& client, bool completes) {
   if (waiting_.empty()) {
-    if (sender.try_sending_files()) return;
+    if (client.try_sending_files()) return;
     last_moved_ = Clock::now();
     pauses_ = 0;
     pause();
   }
-  completes ? waiting_.push_front(sender) : waiting_.push_back(sender);
+  completes ? waiting_.push_front(client) : waiting_.push_back(client);
 }
 
 void FdQueue::pause() {
@@ -22,14 +22,14 @@ void FdQueue::pause() {
 
 void FdQueue::serve() {
   while (!waiting_.empty()) {
-    Sender& sender = waiting_.pop_front();
-    if (sender.try_sending_files()) {
+    Client& client = waiting_.pop_front();
+    if (client.try_sending_files()) {
       last_moved_ = Clock::now();
       pauses_ = 0;
     } else if (Clock::now() - last_moved_ > settings().connect_timeout) {
-      sender.on_files_refused();
+      client.on_files_refused();
     } else {
-      waiting_.push_front(sender);
+      waiting_.push_front(client);
       return pause();
     }
   }

@@ -10,7 +10,7 @@ namespace lazyverbs::shm {
 // with files wait here, so that only one of them keeps asking, and none loses its connection.
 class FdQueue : Immovable {
  public:
-  class Sender : public ListNode<> {
+  class Client : public ListNode<> {
    public:
     // False if the cap is in the way.
     virtual bool try_sending_files() noexcept = 0;
@@ -18,19 +18,19 @@ class FdQueue : Immovable {
     virtual void on_files_refused() noexcept = 0;
 
    protected:
-    ~Sender() { detach(); }
+    ~Client() { detach(); }
   };
 
   explicit FdQueue(const Executor& executor) : timer_(executor, [this] { serve(); }) {}
 
   // One that completes a connection goes ahead of those that begin one.
-  void send(Sender& sender, bool completes);
+  void send(Client& client, bool completes);
 
  private:
   void serve();
   void pause();
 
-  List<Sender> waiting_;
+  List<Client> waiting_;
   Clock::time_point last_moved_;
   unsigned pauses_ = 0;
   Timer timer_;

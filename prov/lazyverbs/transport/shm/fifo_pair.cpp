@@ -2,7 +2,6 @@
 
 #include "transport/shm/cma.hpp"
 #include "transport/shm/poller.hpp"
-#include "util/log.hpp"
 #include "util/settings.hpp"
 
 namespace lazyverbs::shm {
@@ -14,7 +13,7 @@ static_assert(Segment::kSmallestRing / 4 * 3 >= kMaxRecordSpan + kLine);
 
 }  // namespace
 
-FifoPair::FifoPair(Poller& poller, Owner& owner, Route& route, const MrMap& mr_map, Parts parts)
+FifoPair::FifoPair(Poller& poller, Owner& owner, Route& route, Parts parts)
     : writer_(parts.segment.writer()),
       peer_ctl_(parts.segment.peer_ctl()),
       peer_liveness_(std::move(parts.peer_liveness)),
@@ -23,7 +22,6 @@ FifoPair::FifoPair(Poller& poller, Owner& owner, Route& route, const MrMap& mr_m
       route_(route),
       poller_(poller),
       owner_(owner),
-      mr_map_(mr_map),
       segment_(std::move(parts.segment)),
       peer_doorbell_(std::move(parts.peer_doorbell)),
       own_bit_(parts.own_bit),
@@ -118,7 +116,7 @@ void FifoPair::release_room() {
 }
 
 void FifoPair::put_record(RecordKind kind, Bytes header, IoSlice payload) {
-  std::byte* const out = body();
+  std::byte* const out = writer_.body();
   copy_bytes(out, header.data(), header.size());
   payload.copy_to(out + header.size());
   publish(out, header.size() + payload.size, kind);
@@ -145,11 +143,10 @@ bool FifoPair::may_put(size_t size) {
          peer_ctl_.deferring.load(std::memory_order_relaxed) == 0 && make_room(size);
 }
 
-bool FifoPair::send(Bytes header, IoSlice payload, Completion completion) {
+bool FifoPair::send(Bytes header, IoSlice payload, Completion comp) {
   if (!may_put(header.size() + payload.size)) return false;
   // Behind a request, even a packet that nobody tracks can still be dropped.
-  if (completion.tracked() || (completion.flags != 0 && !pending_.empty()))
-    add_pending({completion});
+  if (comp.tracked() || (comp.flags != 0 && !pending_.empty())) add_pending({comp});
   put_record(RecordKind::Packet, header, payload);
   return true;
 }
@@ -167,10 +164,10 @@ void FifoPair::note_completions() {
 
 void FifoPair::deliver_completions(IfaceEvents& events) {
   while (!pending_.empty() && pending_.front().step == Pending::Step::Done) {
-    const Completion completion = pending_.front().completion;
+    const Completion comp = pending_.front().comp;
     if (pending_.front().is_cma_packet) cma_bytes_ -= pending_.front().source.size();
     pending_.pop_front();
-    if (completion.tracked()) events.on_completion(route_, completion, 0, 0);
+    if (comp.tracked()) events.on_completion(route_, comp, 0, 0);
   }
   is_short_ = is_open_ && pending_.empty();
   report_progress();
@@ -184,8 +181,8 @@ void FifoPair::fail_pending(IfaceEvents& events, int error) {
   if (copies_) copies_->transfers.clear();
   for (; !pending_.empty(); pending_.pop_front()) {
     const Pending& pending = pending_.front();
-    if (pending.completion.flags == 0) continue;
-    events.on_completion(route_, pending.completion, &pending == culprit ? -FI_EACCES : error, 0);
+    if (pending.comp.flags == 0) continue;
+    events.on_completion(route_, pending.comp, &pending == culprit ? -FI_EACCES : error, 0);
   }
 }
 

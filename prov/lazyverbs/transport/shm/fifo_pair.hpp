@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "mr/mr_map.hpp"
+#include "transport/iface.hpp"
 #include "transport/shm/doorbell.hpp"
 #include "transport/shm/segment.hpp"
 #include "util/list.hpp"
@@ -26,12 +26,20 @@ struct Access {
 };
 
 // The traffic of one connection: packets, and reads and writes of regions. The target's own CPU
-// checks and serves those, in order with the packets. conduit_requests.cpp has that part, and
-// conduit_borrowing.cpp what happens when a copy across processes fails.
+// checks and serves those, in order with the packets. fifo_pair_rma.cpp has that part, and
+// fifo_pair_copy.cpp what happens when a copy across processes fails.
 //
 // The posting calls give false if there is no room, or if the FIFO pair has failed.
-class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
+class FifoPair final : public Cma,
+                       public ShortQueue,
+                       public ListNode<OnBit>,
+                       public ListNode<WithCompletions> {
  public:
+  static constexpr TransportId kTransport = FI_LAZYVERBS_LINK_SHM;
+  static constexpr size_t kMaxShort = kMinPacketHeader + kMaxPacketPayload;
+  static constexpr bool kCompletesAtOnce = true;
+  static constexpr bool kBatches = false;
+  static constexpr bool kPuts = false;
   static constexpr int kBatch = 16;
 
   class Owner {
@@ -54,41 +62,41 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
     pid_t peer_process;
   };
 
-  FifoPair(Poller& poller, Owner& owner, Route& route, const MrMap& mr_map, Parts parts);
+  FifoPair(Poller& poller, Owner& owner, Route& route, Parts parts);
   ~FifoPair();
 
   // Call it once the peer has mapped the segment. Posting is possible from then on.
   void open();
-  // Tells the peer that we have let go of all that it could pull.
+  // Tells the peer that we have let go of all that it could read with CMA.
   void close();
 
-  // The fast path: a packet that is complete as soon as it is published.
-  bool has_short_room(size_t size) const {
+  // The short path: one record, which is complete as soon as it is published.
+  [[gnu::always_inline]] bool has_short_room(size_t size, bool /*tracked*/) const {
     return writer_.fits(size) && is_short_ && !peer_is_gone();
   }
-  std::byte* body() const { return writer_.body(); }
-  [[gnu::always_inline]] void publish(std::byte* body, size_t size,
-                                      RecordKind kind = RecordKind::Packet) {
-    writer_.publish(body, kind, size);
-    if (peer_ctl_.polling.load(std::memory_order_relaxed) == 0) ring_peer();
+  template <class Pack>
+  [[gnu::always_inline]] int send_short(size_t size, Completion /*comp*/, Pack pack) {
+    std::byte* const body = writer_.body();
+    pack(body);
+    publish(body, size, RecordKind::Packet);
+    return 0;
   }
 
-  [[nodiscard]] bool send(Bytes header, IoSlice payload, Completion completion);
-  [[nodiscard]] bool send_cma(Bytes packet, Bytes payload, Completion completion);
-  // With `direct`, the bytes are pulled across; without, they go through the ring.
-  [[nodiscard]] bool get(MutableBytes into, bool direct, RemoteMemory from, Completion completion);
-  [[nodiscard]] bool put(IoSlice from, bool direct, RemoteMemory to, Completion completion);
-  // -FI_EPERM if the bytes must be borrowed instead. With any other error, the FIFO pair has
-  // failed.
-  [[nodiscard]] int read_cma(uint64_t address, MutableBytes into);
-  // For the CmaPacket in hand.
-  void request_copy(uint64_t address, size_t size) {
-    begin_copy({.from = {address, 0}, .size = size});
+  [[nodiscard]] bool send(Bytes header, IoSlice payload, Completion comp);
+  // With `direct`, the bytes are copied across processes; without, they go through the ring.
+  [[nodiscard]] bool get(MutableBytes into, bool direct, RemoteMemory from, Completion comp);
+  [[nodiscard]] bool put(IoSlice from, bool direct, RemoteMemory to, Completion comp);
+  [[nodiscard]] bool get_exposed(MutableBytes into, uint64_t address, Completion comp);
+
+  bool peer_can_cma() const override {
+    return peer_ctl_.can_cma.load(std::memory_order_relaxed) != 0;
   }
+  bool send_cma(Bytes packet, Bytes payload, Completion comp) override;
+  int read_cma(uint64_t address, MutableBytes into) override;
+  void request_copy(uint64_t address, size_t size) override { begin_copy({address, size}); }
   bool is_reading() const { return checking_ != 0; }
 
   bool can_cma() const { return can_cma_; }
-  bool peer_can_cma() const { return peer_ctl_.can_cma.load(std::memory_order_relaxed) != 0; }
 
   // Whether the peer has all that was posted. A packet is there once it is in the ring.
   bool is_flushed() const { return pending_.empty() && backlog_.empty(); }
@@ -104,9 +112,8 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
   bool read_records(Events& events);
   // A doorbell may also mean that the peer has made room.
   void on_doorbell() {
-    if (wants_room_) [[unlikely]] {
+    if (wants_room_) [[unlikely]]
       look_for_room();
-    }
   }
   // For Ep::notify_on_progress().
   void notify_on_progress() { wants_progress_ = true; }
@@ -129,11 +136,11 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
   // Something posted whose completion is still to be delivered.
   struct Pending {
     enum class Step : uint8_t { Done, Writing, Reading, Checking, Copying, Rechecking, Faulted };
-    Completion completion;
+    Completion comp;
     Step step = Step::Done;
     MutableBytes into{};
     RemoteMemory from{};
-    // What the peer is to copy from us, and whether that counts as lent.
+    // What the peer is to copy from us, and whether that counts against kMaxCmaBytes.
     AddressRange source{};
     bool is_cma_packet = false;
   };
@@ -143,9 +150,11 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
   };
   // The bytes of a read of ours, of the peer's Fetch, or else of its CmaPacket.
   struct Copy {
-    RemoteMemory from;
+    uint64_t address;
     size_t size;
     Pending* read = nullptr;
+    // If the bytes are in a region.
+    std::optional<uint64_t> key{};
     std::optional<RemoteMemory> fetched_to{};
     size_t asked = 0;
     size_t arrived = 0;
@@ -161,6 +170,10 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
 
   bool peer_is_gone() const {
     return peer_ctl_.closed.load(std::memory_order_relaxed) != 0 || peer_liveness_.has_stopped();
+  }
+  [[gnu::always_inline]] void publish(std::byte* body, size_t size, RecordKind kind) {
+    writer_.publish(body, kind, size);
+    if (peer_ctl_.polling.load(std::memory_order_relaxed) == 0) ring_peer();
   }
   [[gnu::noinline]] void ring_peer() const noexcept;
   bool may_post();
@@ -180,23 +193,23 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
   bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
   void stop_cma(int error);
   int try_cma(uint64_t address, MutableBytes into);
-  void on_cma_failed(int error, size_t size);
+  int on_cma_failed(int error, size_t size);
   void on_other_record(RecordWord word) noexcept;
   // Those that give a bool give false if the peer broke the protocol.
   bool on_record(RecordKind kind, Bytes body);
   bool on_request(RecordKind kind, Bytes body);
-  void on_fetch(const Access& access, std::byte* target);
+  void on_fetch(const Access& access, MutableBytes target);
   void refuse_request();
   void on_cma_packet(Bytes packet);
   bool on_answer(const Bytes* contents);
-  void on_read_copied(Pending& read, bool is_whole);
+  void check_region_again(Pending& read, bool is_whole);
   void answer_served() noexcept;
   void give_up_for_memory() noexcept;
 
   bool is_deferring() const { return packet_bound_ == 0; }
   void begin_copy(const Copy& transfer) noexcept;
   void request_copies();
-  bool on_copy_request(Bytes body);
+  bool on_copy_request(RecordKind kind, Bytes body);
   bool on_copy_data(Bytes bytes);
   bool defer(RecordKind kind, Bytes body);
   bool stop_deferring();
@@ -222,7 +235,6 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
 
   Poller& poller_;
   Owner& owner_;
-  const MrMap& mr_map_;
   Segment segment_;
   Doorbell peer_doorbell_;
   const unsigned own_bit_;
@@ -235,7 +247,7 @@ class FifoPair : public ListNode<OnBit>, public ListNode<WithCompletions> {
   // Records of our own that found no room.
   std::deque<CopiedRecord> backlog_;
   std::unique_ptr<Copies> copies_;
-  // Reads whose bytes are still to be pulled.
+  // Reads whose bytes are still to be copied from the peer.
   size_t checking_ = 0;
   size_t cma_bytes_ = 0;
   uint64_t answers_ = 0;
@@ -254,17 +266,14 @@ template <class Events>
       on_other_record(word);
     }
     // A writer that is ahead of us needs the room now, not after the batch.
-    if (reader_.position() >= release_at_) [[unlikely]] {
+    if (reader_.position() >= release_at_) [[unlikely]]
       release_room();
-    }
     if (--left == 0) break;
   }
-  if (served_ != 0) [[unlikely]] {
+  if (served_ != 0) [[unlikely]]
     answer_served();
-  }
-  if (wants_progress_) [[unlikely]] {
+  if (wants_progress_) [[unlikely]]
     report_progress();
-  }
   return left == 0;
 }
 

@@ -34,9 +34,9 @@ void FifoPair::request_copies() {
   for (Copy& transfer : copies_->transfers) {
     while (transfer.asked < transfer.size && copies_->unanswered < kCopyWindow) {
       const size_t size = std::min(transfer.size - transfer.asked, kMaxPacketPayload);
-      put_or_backlog(
-          RecordKind::CopyRequest,
-          bytes_of(Access{{transfer.from.address + transfer.asked, transfer.from.key}, size, 0}));
+      const RemoteMemory from{transfer.address + transfer.asked, transfer.key.value_or(0)};
+      put_or_backlog(transfer.key ? RecordKind::RegionCopyRequest : RecordKind::CopyRequest,
+                     bytes_of(Access{from, size, 0}));
       transfer.asked += size;
       ++copies_->unanswered;
     }
@@ -46,7 +46,7 @@ void FifoPair::request_copies() {
 }
 
 // The process may have just made its memory private, so the peer gets only what it was given.
-bool FifoPair::on_copy_request(Bytes body) {
+bool FifoPair::on_copy_request(RecordKind kind, Bytes body) {
   Access access{};
   if (body.size() != sizeof access || backlog_.size() > 4 * kMaxPending) return false;
   std::memcpy(&access, body.data(), sizeof access);
@@ -56,10 +56,11 @@ bool FifoPair::on_copy_request(Bytes body) {
   const auto names_range = [&](const Pending& each) {
     return each.step != Pending::Step::Done && each.source.contains(range);
   };
-  const bool is_given = key != 0
-                            ? mr_map_.resolve(key, address, access.size, FI_REMOTE_READ) != nullptr
-                            : std::ranges::any_of(pending_, names_range) ||
-                                  poller_.events().has_exposed(route_, range);
+  const bool is_given =
+      kind == RecordKind::RegionCopyRequest
+          ? poller_.mr_map().resolve(key, address, access.size, FI_REMOTE_READ).has_value()
+          : std::ranges::any_of(pending_, names_range) ||
+                poller_.events().has_exposed(route_, range);
   const bool is_there = is_given && is_mapped(range);
   put_or_backlog(RecordKind::CopyData,
                  {reinterpret_cast<const std::byte*>(address), is_there ? access.size : 0});
@@ -81,10 +82,10 @@ bool FifoPair::on_copy_data(Bytes bytes) {
     stop_reading();
   } else if (!front.fetched_to) {
     poller_.events().on_copied(route_, bytes);
-  } else if (std::byte* target =
-                 mr_map_.resolve(front.fetched_to->key, front.fetched_to->address + front.arrived,
-                                 size, FI_REMOTE_WRITE)) {
-    copy_bytes(target, bytes.data(), size);
+  } else if (const auto target = poller_.mr_map().resolve(front.fetched_to->key,
+                                                          front.fetched_to->address + front.arrived,
+                                                          size, FI_REMOTE_WRITE)) {
+    copy_bytes(target->data(), bytes.data(), size);
   } else {
     refuse_request();
   }
@@ -98,7 +99,14 @@ bool FifoPair::on_copy_data(Bytes bytes) {
   copies_->transfers.pop_front();
   request_copies();
   if (whole.read == nullptr) return stop_deferring();
-  on_read_copied(*whole.read, !whole.has_gaps);
+  if (whole.key) {
+    check_region_again(*whole.read, !whole.has_gaps);
+  } else if (whole.has_gaps) {
+    on_cma_failed(-EFAULT, whole.size);
+  } else {
+    whole.read->step = Pending::Step::Done;
+    note_completions();
+  }
   return true;
 }
 

@@ -25,8 +25,8 @@ bool FifoPair::request(RecordKind kind, Bytes header, IoSlice bytes, const Pendi
   return true;
 }
 
-bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion completion) {
-  const Pending pending{.completion = completion,
+bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion comp) {
+  const Pending pending{.comp = comp,
                         .step = Pending::Step::Writing,
                         .source = AddressRange::of(payload),
                         .is_cma_packet = true};
@@ -37,26 +37,27 @@ bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion completion) {
   return true;
 }
 
-bool FifoPair::get(MutableBytes into, bool direct, RemoteMemory from, Completion completion) {
+bool FifoPair::get(MutableBytes into, bool direct, RemoteMemory from, Completion comp) {
   using enum Pending::Step;
-  // The key of a rendezvous is zero, and that of a region never is.
-  if (from.key != 0 || into.empty()) {
-    // The target would serve this one before we pull those, and reads keep their order.
-    if (!direct && checking_ != 0) return false;
-    return request(direct ? RecordKind::Check : RecordKind::Read,
-                   bytes_of(Access{from, into.size(), 0}), {},
-                   {completion, direct ? Checking : Reading, into, from});
-  }
+  // The target would serve this one before we copy for those, and reads keep their order.
+  if (!direct && checking_ != 0) return false;
+  return request(direct ? RecordKind::Check : RecordKind::Read,
+                 bytes_of(Access{from, into.size(), 0}), {},
+                 {comp, direct ? Checking : Reading, into, from});
+}
+
+bool FifoPair::get_exposed(MutableBytes into, uint64_t address, Completion comp) {
+  using enum Pending::Step;
   if (!may_post()) return false;
-  const int error = read_cma(from.address, into);
+  const int error = read_cma(address, into);
   if (error != 0 && error != -FI_EPERM) return false;
-  add_pending({completion, error == 0 ? Done : Copying, into, from});
-  if (error != 0) begin_copy({from, into.size(), &pending_.back()});
+  add_pending({comp, error == 0 ? Done : Copying, into});
+  if (error != 0) begin_copy({address, into.size(), &pending_.back()});
   return true;
 }
 
-bool FifoPair::put(IoSlice from, bool direct, RemoteMemory to, Completion completion) {
-  Pending pending{completion, Pending::Step::Writing};
+bool FifoPair::put(IoSlice from, bool direct, RemoteMemory to, Completion comp) {
+  Pending pending{comp, Pending::Step::Writing};
   if (!direct) return request(RecordKind::Write, bytes_of(Access{to, from.size, 0}), from, pending);
   const auto source = reinterpret_cast<uintptr_t>(from.list->run_at(from.offset, from.size).data());
   pending.source = {source, source + from.size};
@@ -83,25 +84,30 @@ int FifoPair::try_cma(uint64_t address, MutableBytes into) {
 
 int FifoPair::read_cma(uint64_t address, MutableBytes into) {
   const int error = try_cma(address, into);
-  if (error != 0 && error != -FI_EPERM) on_cma_failed(error, into.size());
-  return error;
+  return error == 0 || error == -FI_EPERM ? error : on_cma_failed(error, into.size());
 }
 
-void FifoPair::on_cma_failed(int error, size_t size) {
-  if (error == -FI_ECONNRESET) return owner_.on_broken(error, false);
-  LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion", size,
-          route_.address.text().c_str(), describe(error));
-  owner_.on_broken(-FI_EIO, false);
+// Gives the error with which the connection ends.
+int FifoPair::on_cma_failed(int error, size_t size) {
+  if (error != -FI_ECONNRESET) {
+    LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion",
+            size, route_.address.text().c_str(), describe(error));
+    error = -FI_EIO;
+  }
+  owner_.on_broken(error, false);
+  return error;
 }
 
 void FifoPair::on_other_record(RecordWord word) noexcept try {
   if (word.size() > kMaxPacket) return refuse_record();
   const Bytes body = reader_.take(word.size());
   const RecordKind kind = word.kind();
-  const bool is_sound = kind == RecordKind::CopyRequest ? on_copy_request(body)
-                        : kind == RecordKind::CopyData  ? on_copy_data(body)
-                        : is_deferring()                ? defer(kind, body)
-                                                        : on_record(kind, body);
+  const bool asks_for_copy =
+      kind == RecordKind::CopyRequest || kind == RecordKind::RegionCopyRequest;
+  const bool is_sound = asks_for_copy                  ? on_copy_request(kind, body)
+                        : kind == RecordKind::CopyData ? on_copy_data(body)
+                        : is_deferring()               ? defer(kind, body)
+                                                       : on_record(kind, body);
   if (!is_sound) refuse_record();
 } catch (const std::bad_alloc&) {
   give_up_for_memory();
@@ -148,17 +154,17 @@ bool FifoPair::on_request(RecordKind kind, Bytes body) {
 
   ++requests_seen_;
   const uint64_t needed = kind == Write || kind == Fetch ? FI_REMOTE_WRITE : FI_REMOTE_READ;
-  std::byte* target =
-      mr_map_.resolve(access.target.key, access.target.address, access.size, needed);
-  if (target == nullptr && (access.size != 0 || kind == Write)) {
+  const auto target =
+      poller_.mr_map().resolve(access.target.key, access.target.address, access.size, needed);
+  if (!target) {
     refuse_request();
   } else if (kind == Read) {
     answer_served();
-    put_or_backlog(Contents, {target, access.size});
+    put_or_backlog(Contents, *target);
   } else if (kind == Fetch) {
-    on_fetch(access, target);
+    on_fetch(access, *target);
   } else {
-    copy_bytes(target, body.data(), body.size());
+    copy_bytes(target->data(), body.data(), body.size());
     ++served_;
   }
   return true;
@@ -171,12 +177,12 @@ void FifoPair::refuse_request() {
   owner_.on_broken(-FI_ECONNABORTED, true);
 }
 
-void FifoPair::on_fetch(const Access& access, std::byte* target) {
-  const int error = read_cma(access.source, {target, access.size});
+void FifoPair::on_fetch(const Access& access, MutableBytes target) {
+  const int error = read_cma(access.source, target);
   if (error == 0) {
     ++served_;
   } else if (error == -FI_EPERM) {
-    begin_copy({.from = {access.source, 0}, .size = access.size, .fetched_to = access.target});
+    begin_copy({.address = access.source, .size = access.size, .fetched_to = access.target});
   } else {
     stop_reading();
   }
@@ -216,26 +222,21 @@ bool FifoPair::on_answer(const Bytes* contents) {
   } else if (const int error =
                  is_copying() ? -FI_EPERM : try_cma(pending.from.address, pending.into);
              error == -FI_EPERM) {
-    // Behind any that are borrowed already, since reads keep their order.
+    // Behind any that come through the ring already, since reads keep their order.
     pending.step = Copying;
-    begin_copy({pending.from, pending.into.size(), &pending});
+    begin_copy({pending.from.address, pending.into.size(), &pending, pending.from.key});
   } else if (error != 0) {
     on_cma_failed(error, pending.into.size());
   } else {
-    on_read_copied(pending, true);
+    check_region_again(pending, true);
   }
   return true;
 }
 
-void FifoPair::on_read_copied(Pending& read, bool is_whole) {
+// The bytes, or their absence, count only if the region is still there afterwards.
+void FifoPair::check_region_again(Pending& read, bool is_whole) {
   using enum Pending::Step;
-  if (read.from.key == 0 && !is_whole) return on_cma_failed(-EFAULT, read.into.size());
-  if (read.from.key == 0) {
-    read.step = Done;
-    return note_completions();
-  }
   --checking_;
-  // The bytes, or their absence, count only if the region is still there afterwards.
   read.step = is_whole ? Rechecking : Faulted;
   asked_.push_back(&read);
   put_or_backlog(RecordKind::Check, bytes_of(Access{read.from, read.into.size(), 0}));

@@ -1,9 +1,6 @@
 #include "transport/shm/iface.hpp"
 
-#include "util/limits.hpp"
-#include "util/log.hpp"
-#include "util/random.hpp"
-#include "util/settings.hpp"
+#include "transport/shm/ep.hpp"
 
 namespace lazyverbs::shm {
 namespace {
@@ -12,18 +9,31 @@ constexpr auto kHousekeeping = std::chrono::milliseconds(250);
 
 }  // namespace
 
-Iface::Iface(const IfaceParams& params, const MrMap& mr_map, LivenessWord& liveness)
-    : station_{params, mr_map, liveness}, timer_(params.executor, [this] { on_timer(); }) {}
+Iface::Iface(const IfaceParams& params)
+    : lazyverbs::Iface(params),
+      poller_(params),
+      fd_queue_(params.executor),
+      timer_(params.executor, [this] { on_timer(); }) {}
 
 int Iface::listen(const Address& local) {
+  const int error = open_listener(local);
+  if (error == 0) return 0;
+  LV_WARN(
+      EP_CTRL, "%s cannot listen for peers on this node: %s; %s", local.text().c_str(),
+      describe(error),
+      remedy_for_resource(error, "choose a free port, or widen FI_LAZYVERBS_PORT_RANGE").c_str());
+  return error;
+}
+
+int Iface::open_listener(const Address& local) {
   const PortRange ports = local.port() != 0
                               ? PortRange{local.port(), local.port()}
                               : settings().port_range.value_or(PortRange{32768, 65535});
   const uint64_t start = random_word();
   auto listener = Result<Socket>(Failure{-FI_EADDRINUSE});
   for (unsigned i = 0; i < ports.size(); ++i) {
-    station_.name = local.with_port(ports.at(start + i));
-    listener = Socket::listen(station_.name);
+    name_ = local.with_port(ports.at(start + i));
+    listener = Socket::listen(name_);
     if (listener.error() != -FI_EADDRINUSE) break;
   }
   if (!listener) return listener.error();
@@ -34,17 +44,17 @@ int Iface::listen(const Address& local) {
 }
 
 int Iface::watch_listener() {
-  auto handler = FdHandler::create(station_.params.executor, listener_.descriptor(),
+  auto handler = FdHandler::create(params_.executor, listener_.descriptor(),
                                    [this] { on_listener_readable(); });
   if (handler) handler_ = handler.take();
   return handler.error();
 }
 
-bool Iface::connect(Route& route, bool insist) {
+bool Iface::connect(Route& route, bool is_last) {
   auto socket = Socket::connect(route.address);
-  if (!socket && socket.error() != -FI_EAGAIN && !insist) return false;
+  if (!socket && socket.error() != -FI_EAGAIN && !is_last) return false;
   if (socket.error() == -FI_ECONNREFUSED) socket = Socket::connect_to_version_2(route.address);
-  auto ep = std::make_unique<Ep>(station_, route);
+  auto ep = std::make_unique<Ep>(*this, route);
   ep->start_connect(std::move(socket));
   route.ep = std::move(ep);
   return true;
@@ -75,7 +85,7 @@ bool Iface::accept_one() {
   }
   std::list<Accepted> one;
   one.push_back({socket.take(), nullptr, Clock::now() + settings().connect_timeout});
-  auto handler = FdHandler::create(station_.params.executor, one.front().socket.descriptor(),
+  auto handler = FdHandler::create(params_.executor, one.front().socket.descriptor(),
                                    [this, accepted = one.begin()] { on_request(accepted); });
   // Without it the caller is cut off, and calls again.
   if (!handler) return false;
@@ -111,21 +121,17 @@ void Iface::answer(Socket socket, ReceivedMsg& request) {
   const ConnMsg& msg = request.msg;
   const auto refuse = [&](ConnMsg::Kind kind) { socket.send({.kind = kind}); };
   const Address peer = Address::from_ipv6(msg.ip).with_port(msg.port).seen_from(name());
-  if (msg.version != kWireVersion) log_version_mismatch(peer, msg.version);
-  if (msg.version != kWireVersion || msg.kind != ConnMsg::Kind::Request || peer == name()) {
-    return refuse(ConnMsg::Kind::Refused);
-  }
-  if (!station_.params.key.admits(msg, peer, name())) return refuse(ConnMsg::Kind::WrongKey);
-
-  Route& route = station_.params.events.route_to(peer);
-  // The other transport settles what becomes of its own Ep.
-  if (route.ep && route.ep->kind() != Ep::Kind::SharedMemory) {
-    return refuse(ConnMsg::Kind::Refused);
-  }
+  const Refusal refusal = screen_request(*this, msg, peer, [&] {
+    return msg.kind != ConnMsg::Kind::Request || peer == name_ ? Refusal::WrongAddress
+                                                               : Refusal::None;
+  });
+  if (refusal != Refusal::None)
+    return refuse(refusal == Refusal::WrongKey ? ConnMsg::Kind::WrongKey : ConnMsg::Kind::Refused);
+  Route& route = params_.events.route_to(peer);
   if (route.ep && !static_cast<Ep&>(*route.ep).make_way(socket)) return;
-  if (!route.ep) route.ep = std::make_unique<Ep>(station_, route);
+  if (!route.ep) route.ep = std::make_unique<Ep>(*this, route);
   auto& ep = static_cast<Ep&>(*route.ep);
-  if (ep.outranks_peer()) return refuse(ConnMsg::Kind::Crossed);
+  if (ep.wins_crossing()) return refuse(ConnMsg::Kind::Crossed);
   ep.accept(std::move(socket), msg.ring_size);
 }
 

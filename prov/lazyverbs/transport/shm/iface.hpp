@@ -2,27 +2,43 @@
 
 #include <list>
 
-#include "transport/shm/ep.hpp"
+#include "transport/shm/fd_queue.hpp"
+#include "transport/shm/poller.hpp"
+#include "transport/shm/socket.hpp"
+#include "util/settings.hpp"
 
 namespace lazyverbs::shm {
 
-// An RDM endpoint's connections within its node: it listens, and makes Eps. Until the first,
-// it holds one socket and no shared memory. The routes that hold its Eps must be destroyed
-// first.
-class Iface : Immovable {
+// Shared memory, for peers on this node. Until the first, it holds one socket and no memory.
+class Iface final : public lazyverbs::Iface {
  public:
-  Iface(const IfaceParams& params, const MrMap& mr_map, LivenessWord& liveness);
+  static constexpr TransportId kId = FifoPair::kTransport;
+  static constexpr bool kSendsCompleteAtOnce = true;
 
-  // Port 0 picks a free one. The error is not logged.
-  [[nodiscard]] int listen(const Address& local);
-  bool is_listening() const { return static_cast<bool>(listener_); }
-  const Address& name() const { return station_.name; }
+  explicit Iface(const IfaceParams& params);
+  bool is_enabled() const override {
+    return params_.protection_domain.port().node_local ||
+           (params_.may_share_memory && settings().shared_memory);
+  }
+  int listen(const Address& local) override;
+  bool connect(Route& route, bool is_last) override;
 
-  // Gives the route an Ep, which starts connecting. False if the peer is clearly not here,
-  // unless we are to `insist`: the Ep then reports that.
-  bool connect(Route& route, bool insist);
+  bool is_open() const override { return poller_.is_open(); }
+  int poll() override { return poller_.has_events() ? 1 : 0; }
+  template <class Events>
+  [[gnu::always_inline]] void dispatch(int /*count*/, Events& events) {
+    poller_.dispatch(events);
+  }
+  unsigned polls_to_drain() const override {
+    return is_open() ? Segment::kLargestRing / kLine / FifoPair::kBatch : 0;
+  }
+  bool has_deferred() const override { return poller_.owes_completions(); }
+  bool run_deferred() override { return poller_.deliver_completions(); }
+  void arm() override { poller_.rearm(); }
 
-  Poller& poller() { return station_.poller; }
+  // For its Eps.
+  Poller& poller() { return poller_; }
+  FdQueue& fd_queue() { return fd_queue_; }
 
  private:
   // One who has connected, and not yet said who it is.
@@ -32,6 +48,7 @@ class Iface : Immovable {
     Clock::time_point deadline;
   };
 
+  int open_listener(const Address& local);
   int watch_listener();
   void on_listener_readable();
   bool accept_one();
@@ -39,7 +56,8 @@ class Iface : Immovable {
   void answer(Socket socket, ReceivedMsg& request);
   void on_timer();
 
-  Station station_;
+  Poller poller_;
+  FdQueue fd_queue_;
   Socket listener_;
   std::unique_ptr<FdHandler> handler_;
   std::list<Accepted> accepted_;

@@ -9,7 +9,7 @@
 
 namespace lazyverbs::shm {
 
-// Finds which of an endpoint's FIFO pairs have news, at a cost that does not grow with their
+// Finds which of an endpoint's FIFO pairs have records, at a cost that does not grow with their
 // number.
 //
 // Writers ring a doorbell, except to the one FIFO pair that has been busiest of late. That is
@@ -25,6 +25,7 @@ class Poller : Immovable {
   const Fd& doorbell_file() const { return doorbell_file_; }
   const Fd& doorbell_event() const { return doorbell_.event(); }
 
+  const MrMap& mr_map() const { return params_.mr_map; }
   IfaceEvents& events() const { return params_.events; }
 
   unsigned next_bit() { return next_bit_++ % Doorbell::kBits; }
@@ -36,8 +37,6 @@ class Poller : Immovable {
   void remove(FifoPair& fifos, uint32_t ring_size);
 
   bool has_events() const { return polled_reader_->has_record() || doorbell_.is_rung(); }
-  // How many dispatches are sure to take all that is in the rings now.
-  static constexpr unsigned kPollsToDrain = Segment::kLargestRing / kLine / FifoPair::kBatch;
   // A template, so that the user's handlers are inlined.
   template <class Events>
   void dispatch(Events& events);
@@ -65,7 +64,7 @@ class Poller : Immovable {
   FifoPair* polled_ = nullptr;
   Doorbell doorbell_;
   List<FifoPair, WithCompletions> with_completions_;
-  // How often in a row one FIFO pair has had the only news.
+  // How often in a row one FIFO pair has been the only one with records.
   const FifoPair* candidate_ = nullptr;
   unsigned streak_ = 0;
   // The bit of the FIFO pair that was polled until a moment ago.

@@ -25,10 +25,11 @@ enum class RecordKind : uint8_t {
   Contents = 6,
   // A request too: a packet, answered once the transport's user has dealt with it.
   CmaPacket = 7,
-  // In place of a copy across processes: an Access, and its bytes or none. They have an order of
-  // their own, and pass all other records.
+  // In place of a copy across processes: an Access to bytes of a message or of a region, and those
+  // bytes or none. They have an order of their own, and pass all other records.
   CopyRequest = 8,
   CopyData = 9,
+  RegionCopyRequest = 10,
 };
 
 inline constexpr uint32_t kLine = 64;

@@ -1,7 +1,5 @@
 #include "transport/shm/segment.hpp"
 
-#include <bit>
-
 namespace lazyverbs::shm {
 
 namespace {

@@ -20,7 +20,8 @@ struct FifoCtl {
   SharedWord refused;
   // Where it has this structure, for the peer to try reading.
   SharedWord own_address;
-  // It keeps records in its own memory until some borrowed bytes have come, and wants no more.
+  // It keeps records in its own memory until the copies that it asked for have come, and wants no
+  // more.
   std::atomic<uint32_t> deferring;
 
   // The position up to which it has read.
@@ -29,7 +30,7 @@ struct FifoCtl {
   std::atomic<uint32_t> room_wanted;
 };
 
-// The memory of one connection: a page with both posts, the acceptor's first, and then the ring
+// The memory of one connection: a page with both FifoCtls, the acceptor's first, and then the ring
 // that each reads.
 //
 // A record may run past the end of its ring. There it finds the ring's start mapped again; or, if

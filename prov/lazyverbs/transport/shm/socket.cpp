@@ -1,5 +1,4 @@
 #include "transport/shm/socket.hpp"
-#include "util/cancellation.hpp"
 #include "util/files.hpp"
 
 #include <poll.h>
@@ -7,7 +6,6 @@
 
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 
 namespace lazyverbs::shm {
 namespace {

@@ -1,5 +1,4 @@
 // An RDM endpoint's receives, split like its sends.
-#pragma once
 
 #include <rdma/fi_tagged.h>
 
@@ -7,15 +6,15 @@
 
 namespace lazyverbs {
 
-class RdmReceives : protected RdmCalls {
- protected:
+class RdmReceives : public RdmCalls {
+ public:
   static constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
   static ssize_t receive_parts(RdmEndpoint& self, Parts parts, MrDesc desc, fi_addr_t source,
                                Pattern pattern, void* context, uint64_t flags) noexcept {
-    IoVec buffer;
+    IoVec buf;
     const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoVec::kMaxParts;
-    if (parts.size() > limit || !buffer.assign(parts)) return refuse_parts(parts.size(), limit);
+    if (parts.size() > limit || !buf.assign(parts)) return refuse_parts(parts.size(), limit);
     return guarded([&] {
       // A claim finds its message by the context alone.
       if ((source | self.source_mask((flags & FI_TAGGED) != 0)) != FI_ADDR_UNSPEC &&
@@ -23,7 +22,7 @@ class RdmReceives : protected RdmCalls {
         pattern.source = self.worker().peers().at(source);
         if (pattern.source == nullptr) return -FI_EINVAL;
       }
-      return self.worker().receive({buffer, pattern, context, flags, desc});
+      return self.worker().receive({buf, pattern, context, flags, desc});
     });
   }
 
@@ -33,15 +32,15 @@ class RdmReceives : protected RdmCalls {
   }
 
   template <uint64_t Kind>
-  [[gnu::noinline]] static ssize_t receive_slowly(RdmEndpoint& self, void* buffer, size_t size,
+  [[gnu::noinline]] static ssize_t receive_slowly(RdmEndpoint& self, void* buf, size_t size,
                                                   fi_addr_t source, uint64_t tag, uint64_t ignore,
                                                   void* context) noexcept {
-    const iovec part{buffer, size};
+    const iovec part{buf, size};
     return receive_parts(self, {&part, 1}, nullptr, source, {tag, ignore, nullptr}, context,
                          default_receive_flags(self, Kind));
   }
 
-  [[gnu::always_inline]] static bool try_plain(RdmEndpoint& self, bool tagged, void* buffer,
+  [[gnu::always_inline]] static bool try_plain(RdmEndpoint& self, bool tagged, void* buf,
                                                size_t size, fi_addr_t source, uint64_t tag,
                                                uint64_t ignore, void* context) {
     Worker& worker = self.worker();
@@ -49,7 +48,7 @@ class RdmReceives : protected RdmCalls {
     const auto post = [&](const Peer* peer) __attribute__((always_inline)) {
       if (!worker.receiver().has_spare_record()) return false;
       const auto pairing =
-          worker.receiver().post_plain(tagged, buffer, size, {tag, ignore, peer}, context);
+          worker.receiver().post_plain(tagged, buf, size, {tag, ignore, peer}, context);
       if (pairing.message != nullptr) worker.deliver(pairing);
       return true;
     };
@@ -59,35 +58,33 @@ class RdmReceives : protected RdmCalls {
   }
 
   template <uint64_t Kind>
-  [[gnu::always_inline]] static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size,
+  [[gnu::always_inline]] static ssize_t receive_inside(fid_ep* ep, void* buf, size_t size,
                                                        fi_addr_t source, uint64_t tag,
                                                        uint64_t ignore, void* context) {
     RdmEndpoint& self = of(ep);
     if (!self.worker().receiver().is_diverted() &&
-        try_plain(self, Kind == FI_TAGGED, buffer, size, source, tag, ignore, context)) [[likely]] {
+        try_plain(self, Kind == FI_TAGGED, buf, size, source, tag, ignore, context)) [[likely]]
       return 0;
-    }
-    return receive_slowly<Kind>(self, buffer, size, source, tag, ignore, context);
+    return receive_slowly<Kind>(self, buf, size, source, tag, ignore, context);
   }
 
   template <uint64_t Kind>
-  [[gnu::noinline]] static ssize_t receive_registered(fid_ep* ep, void* buffer, size_t size,
+  [[gnu::noinline]] static ssize_t receive_registered(fid_ep* ep, void* buf, size_t size,
                                                       MrDesc desc, fi_addr_t source, uint64_t tag,
                                                       uint64_t ignore, void* context) noexcept {
-    const iovec part{buffer, size};
+    const iovec part{buf, size};
     return receive_general(ep, Kind, {&part, 1}, desc, source, {tag, ignore, nullptr}, context,
                            default_receive_flags(of(ep), Kind));
   }
 
   template <uint64_t Kind>
-  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buffer, size_t size, MrDesc desc,
+  [[gnu::always_inline]] static ssize_t receive(fid_ep* ep, void* buf, size_t size, void* desc,
                                                 fi_addr_t source, uint64_t tag, uint64_t ignore,
                                                 void* context) noexcept {
-    if (needs_descriptor(desc, size)) [[unlikely]] {
-      return receive_registered<Kind>(ep, buffer, size, desc, source, tag, ignore, context);
-    }
-    return BiasedLock::run_locked<lock_of, receive_inside<Kind>>(ep, buffer, size, source, tag,
-                                                                 ignore, context);
+    if (needs_descriptor(desc, size)) [[unlikely]]
+      return receive_registered<Kind>(ep, buf, size, desc, source, tag, ignore, context);
+    return BiasedLock::run_locked<lock_of, receive_inside<Kind>>(ep, buf, size, source, tag, ignore,
+                                                                 context);
   }
 
   static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, MrDesc desc,
@@ -115,5 +112,38 @@ class RdmReceives : protected RdmCalls {
     return receive_parts(self, parts, desc, source, pattern, context, flags);
   }
 };
+
+void RdmEndpoint::add_receives(fi_ops_tagged& t) {
+  using Calls = RdmReceives;
+  t.recv = Calls::receive<FI_TAGGED>;
+  t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t source,
+               uint64_t tag, uint64_t ignore, void* context) {
+    return Calls::receive_general(ep, FI_TAGGED, {parts, count}, Calls::first_of(descs, count),
+                                  source, {tag, ignore, nullptr}, context,
+                                  Calls::default_receive_flags(Calls::of(ep), FI_TAGGED));
+  };
+  t.recvmsg = [](fid_ep* ep, const fi_msg_tagged* m, uint64_t flags) {
+    return Calls::receive_general(
+        ep, FI_TAGGED, {m->msg_iov, m->iov_count}, Calls::first_of(m->desc, m->iov_count), m->addr,
+        {m->tag, m->ignore, nullptr}, m->context, Calls::of(ep).for_receive(flags));
+  };
+}
+
+void RdmEndpoint::add_receives(fi_ops_msg& t) {
+  using Calls = RdmReceives;
+  t.recv = [](fid_ep* ep, void* buf, size_t size, void* desc, fi_addr_t source, void* context) {
+    return Calls::receive<FI_MSG>(ep, buf, size, desc, source, 0, 0, context);
+  };
+  t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t source,
+               void* context) {
+    return Calls::receive_general(ep, FI_MSG, {parts, count}, Calls::first_of(descs, count), source,
+                                  {}, context, Calls::default_receive_flags(Calls::of(ep), FI_MSG));
+  };
+  t.recvmsg = [](fid_ep* ep, const fi_msg* m, uint64_t flags) {
+    return Calls::receive_general(ep, FI_MSG, {m->msg_iov, m->iov_count},
+                                  Calls::first_of(m->desc, m->iov_count), m->addr, {}, m->context,
+                                  Calls::of(ep).for_receive(flags));
+  };
+}
 
 }  // namespace lazyverbs

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rdm/outbox.hpp"
+#include "rdm/sender.hpp"
 
 namespace lazyverbs {
 
@@ -14,8 +14,7 @@ struct SendArgs {
   MrDesc desc = nullptr;
 };
 
-// The general path: it picks the protocol by size, completion level and the peer's state.
-// Nothing if there is no room until after some progress.
-std::optional<Protocol> send_message(Outbox& outbox, Peer& peer, const SendArgs& message);
+// The general path, for any message. Nothing if there is no room until after some progress.
+std::optional<Protocol> send_message(Sender& sender, Peer& peer, const SendArgs& message);
 
 }  // namespace lazyverbs

@@ -1,0 +1,68 @@
+// The list of transports. No other file outside their own folders names one.
+#pragma once
+
+#include <tuple>
+
+#include "transport/rc/iface.hpp"
+#include "transport/self/iface.hpp"
+#include "transport/shm/iface.hpp"
+
+namespace lazyverbs {
+
+// In the order in which they are tried for a peer, the nearest first.
+using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
+
+// What Ep::short_path() may give, in the order in which a send asks. Each has, inline:
+//   kTransport, kMaxShort          its TransportId, and the most that max_packet can be
+//   has_short_room(size, tracked)  whether a packet can go now
+//   send_short(size, comp, pack)
+//                                  has `pack` write the packet and posts it; 0, or else not sent
+//   kCompletesAtOnce               the caller reports success, in place of on_completion()
+//   kBatches, kPuts                whether it has add_to_batch() and put_short() too
+using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
+
+// One endpoint's Ifaces. Calls to them are direct, since their types are known here.
+class Transports : Immovable {
+ public:
+  static constexpr size_t kCount = std::tuple_size_v<Ifaces>;
+
+  Transports(const TransportParams& params, IfaceEvents& events)
+      : Transports({params, events}, std::make_index_sequence<kCount>()) {}
+
+  const IfaceParams& params() const { return params_; }
+  const Address& name() const { return name_; }
+  [[nodiscard]] int listen(const Address& local);
+  // Gives the route an Ep of the first transport that may reach it. False if none is left.
+  bool connect(Route& route, std::optional<TransportId> after = {});
+
+  template <class Iface>
+  Iface& get() {
+    return std::get<Iface>(ifaces_);
+  }
+  // `Chosen` has a bit for each, by its place in the list. True if a visit gave true.
+  template <size_t Chosen = SIZE_MAX, size_t Index = 0, class Visit>
+  [[gnu::always_inline]] bool any_of(Visit visit) {
+    if constexpr (Index == kCount) {
+      return false;
+    } else {
+      return ((Chosen >> Index & 1) != 0 && visit(std::get<Index>(ifaces_))) ||
+             any_of<Chosen, Index + 1>(visit);
+    }
+  }
+  template <size_t Chosen = SIZE_MAX, class Visit>
+  [[gnu::always_inline]] void for_each(Visit visit) {
+    any_of<Chosen>([&](auto& iface) __attribute__((always_inline)) { return visit(iface), false; });
+  }
+
+ private:
+  template <size_t... Index>
+  Transports(const IfaceParams& params, std::index_sequence<Index...> /*each*/)
+      : params_(params), ifaces_((void(Index), params_)...) {}
+
+  const IfaceParams params_;
+  Ifaces ifaces_;
+  Address name_;
+  std::vector<std::pair<TransportId, Iface*>> listening_;
+};
+
+}  // namespace lazyverbs
