@@ -131,6 +131,12 @@ build_tests() {
   quietly "$tree/make-tests.log" flock "$tree/build.lock" make -C "$tree" -j"$(nproc)" "${@:2}"
 }
 
+# Prints the C++ flags of the tree that is the working directory.
+compiler_flags() {
+  # shellcheck disable=SC2016  # make expands these.
+  make -s --eval='flags: ; @echo $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CXXFLAGS)' flags
+}
+
 # Succeeds if this machine has an active RDMA port with an IP address.
 has_rdma_device() {
   local port netdev

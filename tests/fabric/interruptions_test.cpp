@@ -47,7 +47,7 @@ class Thread {
 // An endpoint with an object for each blocking call.
 struct Sleeper {
   explicit Sleeper(fi_threading threading)
-      : node(with_rma({.threading = threading, .cq_wait = FI_WAIT_UNSPEC}), FI_WAIT_UNSPEC) {
+      : node(with_rma({.threading = threading, .wait = FI_WAIT_UNSPEC}), FI_WAIT_UNSPEC) {
     fi_eq_attr attributes{};
     attributes.wait_obj = FI_WAIT_UNSPEC;
     CHECK_EQ(fi_eq_open(node.fabric.get(), &attributes, events.out(), nullptr), 0);
@@ -136,7 +136,7 @@ Test(shm_interruptions, no_other_call_is_a_cancellation_point) {
   bool got_through = false;
   const Thread thread([&] {
     {
-      Pair pair(with_rma({.cq_wait = FI_WAIT_FD}));
+      Pair pair(with_rma({.wait = FI_WAIT_FD}));
       // Only now, because libfabric's own providers have some in fi_getinfo.
       pthread_cancel(pthread_self());
       Region region(pair.b, kRendezvousSize);

@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <rdma/fi_cm.h>
 
 #include <cstring>
 

@@ -104,7 +104,7 @@ Test(throttling, many_kinds_of_peek_do_not_crowd_one_out) {
 
 Test(throttling, another_peer_is_not_throttled_with_the_flooder) {
   Pair pair = throttled_pair();
-  Node honest({.sharing = Sharing::Domain, .host = &pair.a});
+  Node honest({.sharing = Sharing::Domain, .owner = &pair.a});
   std::list<Send> sends;
   flood(pair, sends, [] { return 1; });
   const fi_addr_t receiver = honest.insert(pair.b.name());

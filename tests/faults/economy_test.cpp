@@ -3,8 +3,8 @@
 #include <rdma/fi_rma.h>
 #include <unistd.h>
 
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
 
@@ -29,22 +29,22 @@ uint64_t posts_for(Pair& pair, size_t count, size_t size, uint64_t flags) {
 constexpr uint64_t kRounds = 10;
 constexpr size_t kLarge = 100000;
 
-void await_success(Site& site, Ticket ticket) { CHECK_EQ(-site.await(ticket).error, 0); }
+void await_success(FaultNode& node, Ticket ticket) { CHECK_EQ(-node.await(ticket).error, 0); }
 
 // Each round has one registration's worth of each purpose, and two for receiving.
 uint64_t registrations_for_the_same_buffers() {
   require_device();
   std::string here(kLarge, 'a');
   std::string there(kLarge, 'b');
-  Site site;
-  Site peer({.host = host_of(1)});
+  FaultNode node;
+  FaultNode peer({.host = host_of(1)});
   Owned<fid_mr> region;
   peer.register_memory(region, there.data(), kLarge);
   const Address name = peer.name();
-  const fi_addr_t index = site.insert(&name);
+  const fi_addr_t index = node.insert(&name);
   const auto address = reinterpret_cast<uintptr_t>(there.data());
   const uint64_t key = fi_mr_key(region.get());
-  const auto start = [](Site& by, Callback<ssize_t(void*)> call) {
+  const auto start = [](FaultNode& by, Callback<ssize_t(void*)> call) {
     Ticket ticket = nullptr;
     CHECK_EQ(retry_while_busy([&] { return by.post(ticket, call); }), 0);
     return ticket;
@@ -53,16 +53,16 @@ uint64_t registrations_for_the_same_buffers() {
     Ticket receiving = start(peer, [&](void* context) {
       return fi_recv(peer.ep(), there.data(), size, nullptr, FI_ADDR_UNSPEC, context);
     });
-    await_success(site, start(site, [&](void* context) {
-                    return fi_send(site.ep(), here.data(), size, nullptr, index, context);
+    await_success(node, start(node, [&](void* context) {
+                    return fi_send(node.ep(), here.data(), size, nullptr, index, context);
                   }));
     await_success(peer, receiving);
-    await_success(site, start(site, [&](void* context) {
-                    return fi_write(site.ep(), here.data(), size, nullptr, index, address, key,
+    await_success(node, start(node, [&](void* context) {
+                    return fi_write(node.ep(), here.data(), size, nullptr, index, address, key,
                                     context);
                   }));
-    await_success(site, start(site, [&](void* context) {
-                    return fi_read(site.ep(), here.data(), size, nullptr, index, address, key,
+    await_success(node, start(node, [&](void* context) {
+                    return fi_read(node.ep(), here.data(), size, nullptr, index, address, key,
                                    context);
                   }));
   };
@@ -105,11 +105,12 @@ Test(economy, without_the_cache_they_are) {
 Test(economy, the_cap_holds_at_every_moment_and_spares_the_connection_in_use) {
   require_device();
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "2");
-  Nursery nursery;
-  const EchoProcess peers[] = {EchoProcess(nursery), EchoProcess(nursery), EchoProcess(nursery)};
-  Site site;
+  ForkServer fork_server;
+  const EchoProcess peers[] = {EchoProcess(fork_server), EchoProcess(fork_server),
+                               EchoProcess(fork_server)};
+  FaultNode node;
   const Target targets[] = {
-      {site, peers[0].contact()}, {site, peers[1].contact()}, {site, peers[2].contact()}};
+      {node, peers[0].contact()}, {node, peers[1].contact()}, {node, peers[2].contact()}};
   const auto is_over_the_cap = [] {
     CHECK_LE(queue_pairs_held(), 2);
     return false;
@@ -118,8 +119,8 @@ Test(economy, the_cap_holds_at_every_moment_and_spares_the_connection_in_use) {
   expect_success(targets[0], kSmallRma);
   const uint64_t calls_for_each = wrapper::calls_counted();
   for (const size_t other : {1U, 2U, 1U, 2U}) {
-    Errand errand(targets[other], kSmallRma);
-    CHECK_EQ(-finish(errand, is_over_the_cap), 0);
+    RoundTrip round_trip(targets[other], kSmallRma);
+    CHECK_EQ(-finish(round_trip, is_over_the_cap), 0);
     // A connection younger than this is left alone, however little it is used.
     usleep(10000);
     expect_success(targets[0], kSmallRma);

@@ -1,10 +1,10 @@
-// A site's interfaces and addresses, added while the process runs: each is listed and carries data.
+// A node's interfaces and addresses, added while the process runs: each is listed and carries data.
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
 #include <cstring>
 
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
 #include "faults/support/scratch_devices.hpp"
 #include "support/buffer.hpp"
 #include "support/files.hpp"
@@ -80,25 +80,25 @@ uint64_t bytes_received_by(const std::string& interface) {
   return std::stoull(read_file("/sys/class/net/" + interface + "/statistics/rx_bytes"));
 }
 
-// A site with an endpoint of any type.
+// A node with an endpoint of any type.
 struct End {
-  End(const std::string& host, fi_ep_type type) : site({.host = host, .type = type}) {}
+  End(const std::string& host, fi_ep_type type) : node({.host = host, .type = type}) {}
 
   void open_connected(fi_info* entry) {
-    CHECK_EQ(fi_endpoint(site.domain.get(), entry, site.endpoint.out(), nullptr), 0);
-    CHECK_EQ(fi_ep_bind(site.ep(), site.eq.fid(), 0), 0);
-    CHECK_EQ(fi_ep_bind(site.ep(), site.cq.fid(), FI_TRANSMIT | FI_RECV), 0);
-    CHECK_EQ(fi_enable(site.ep()), 0);
+    CHECK_EQ(fi_endpoint(node.domain.get(), entry, node.endpoint.out(), nullptr), 0);
+    CHECK_EQ(fi_ep_bind(node.ep(), node.events.handle().fid(), 0), 0);
+    CHECK_EQ(fi_ep_bind(node.ep(), node.tx().handle().fid(), FI_TRANSMIT | FI_RECV), 0);
+    CHECK_EQ(fi_enable(node.ep()), 0);
   }
 
   Event expect_event(fid_t source, uint32_t type) {
-    Event taken = site.await_event(source);
+    Event taken = node.events.take(source);
     CHECK_EQ(-taken.error, 0);
     CHECK_EQ(taken.type, type);
     return taken;
   }
 
-  Site site;
+  FaultNode node;
   fi_addr_t peer = FI_ADDR_UNSPEC;
 };
 
@@ -111,47 +111,47 @@ struct Name {
 };
 
 void join(End& near, End& far) {
-  if (near.site.info->ep_attr->type != FI_EP_MSG) {
-    near.peer = near.site.insert(Name(far.site.endpoint.fid()).bytes);
-    far.peer = far.site.insert(Name(near.site.endpoint.fid()).bytes);
+  if (near.node.info->ep_attr->type != FI_EP_MSG) {
+    near.peer = near.node.insert(Name(far.node.endpoint.fid()).bytes);
+    far.peer = far.node.insert(Name(near.node.endpoint.fid()).bytes);
     return;
   }
   Owned<fid_pep> listener;
-  far.site.listen(listener, far.site.info.get());
-  near.open_connected(near.site.info.get());
-  CHECK_EQ(fi_connect(near.site.ep(), Name(listener.fid()).bytes, nullptr, 0), 0);
+  far.node.listen(listener, far.node.info.get());
+  near.open_connected(near.node.info.get());
+  CHECK_EQ(fi_connect(near.node.ep(), Name(listener.fid()).bytes, nullptr, 0), 0);
   const Event request = far.expect_event(listener.fid(), FI_CONNREQ);
-  CHECK_EQ(request.info->domain_attr->name, std::string(far.site.info->domain_attr->name));
+  CHECK_EQ(request.info->domain_attr->name, std::string(far.node.info->domain_attr->name));
   far.open_connected(request.info.get());
-  CHECK_EQ(fi_accept(far.site.ep(), nullptr, 0), 0);
-  for (End* end : {&near, &far}) end->expect_event(end->site.endpoint.fid(), FI_CONNECTED);
+  CHECK_EQ(fi_accept(far.node.ep(), nullptr, 0), 0);
+  for (End* end : {&near, &far}) end->expect_event(end->node.endpoint.fid(), FI_CONNECTED);
 }
 
 constexpr size_t kMessageSize = 4000;
 
 void send_one(End& from, End& to) {
-  std::string out = pattern(from.site.posted, kMessageSize);
+  std::string out = pattern(from.node.posted, kMessageSize);
   std::string in(kMessageSize, '\0');
   Owned<fid_mr> source;
   Owned<fid_mr> target;
-  from.site.register_memory(source, out.data(), out.size());
-  to.site.register_memory(target, in.data(), in.size());
+  from.node.register_memory(source, out.data(), out.size());
+  to.node.register_memory(target, in.data(), in.size());
   Ticket receive = nullptr;
   Ticket send = nullptr;
   insist("fi_recv", [&] {
-    return to.site.post(receive, [&](void* context) {
-      return fi_recv(to.site.ep(), in.data(), in.size(), fi_mr_desc(target.get()), FI_ADDR_UNSPEC,
+    return to.node.post(receive, [&](void* context) {
+      return fi_recv(to.node.ep(), in.data(), in.size(), fi_mr_desc(target.get()), FI_ADDR_UNSPEC,
                      context);
     });
   });
   insist("fi_send", [&] {
-    return from.site.post(send, [&](void* context) {
-      return fi_send(from.site.ep(), out.data(), out.size(), fi_mr_desc(source.get()), from.peer,
+    return from.node.post(send, [&](void* context) {
+      return fi_send(from.node.ep(), out.data(), out.size(), fi_mr_desc(source.get()), from.peer,
                      context);
     });
   });
-  CHECK_EQ(-from.site.await(send).error, 0);
-  CHECK_EQ(-to.site.await(receive).error, 0);
+  CHECK_EQ(-from.node.await(send).error, 0);
+  CHECK_EQ(-to.node.await(receive).error, 0);
   CHECK(in == out);
 }
 
@@ -167,11 +167,11 @@ void expect_traffic(const Path& path,
     const Note note(fi_tostr(&type, FI_TYPE_EP_TYPE) + (" from " + path.near_host));
     End near(path.near_host, type);
     End far(path.far_host, type);
-    CHECK_EQ(near.site.info->domain_attr->name, kNear);
-    CHECK_EQ(far.site.info->domain_attr->name, kFar);
+    CHECK_EQ(near.node.info->domain_attr->name, kNear);
+    CHECK_EQ(far.node.info->domain_attr->name, kFar);
     join(near, far);
     if (type != FI_EP_DGRAM) {
-      CHECK_EQ(near.site.name().host(), path.near_host.substr(0, path.near_host.find('%')));
+      CHECK_EQ(near.node.name().host(), path.near_host.substr(0, path.near_host.find('%')));
     }
     const uint64_t near_before = bytes_received_by(kNear + path.suffix);
     const uint64_t far_before = bytes_received_by(kFar + path.suffix);
@@ -191,7 +191,7 @@ void add_vlan() {
             link set scratch1.7 up)");
 }
 
-void use_more_addresses(Board& /*board*/) {
+void use_more_addresses(SharedState& /*shared*/) {
   CHECK_EQ(listed(kNear), "198.51.100.1 in 198.51.100.0/24");
   add_vlan();
   run_ip(R"(address add 198.51.100.11/24 dev scratch0 label scratch0:1
@@ -212,7 +212,7 @@ void use_more_addresses(Board& /*board*/) {
   expect_traffic({"203.0.113.1", "203.0.113.2", ".7"});
 }
 
-void use_link_local_addresses(Board& /*board*/) {
+void use_link_local_addresses(SharedState& /*shared*/) {
   run_ip(R"(address add fe80::a:1/64 dev scratch0 nodad
             address add fe80::a:2/64 dev scratch1 nodad)");
   await_gid(kNear, "scratch0", "fe80::a:1");
@@ -238,7 +238,7 @@ void use_link_local_addresses(Board& /*board*/) {
 }
 
 // As when one adapter answers ARP for another.
-void arrive_on_another_adapter(Board& /*board*/) {
+void arrive_on_another_adapter(SharedState& /*shared*/) {
   run_ip(R"(address add fe80::a:1/64 dev scratch0 nodad
 address add fe80::a:2/64 dev scratch0 nodad
 address add fe80::a:2/64 dev scratch1 nodad)");
@@ -250,18 +250,18 @@ address add fe80::a:2/64 dev scratch1 nodad)");
   run_ip("address del fe80::a:2/64 dev scratch0");
   join(caller, callee);
   Ticket send = nullptr;
-  CHECK_EQ(caller.site.post(send,
+  CHECK_EQ(caller.node.post(send,
                             [&](void* context) {
-                              return fi_send(caller.site.ep(), "", 0, nullptr, caller.peer,
+                              return fi_send(caller.node.ep(), "", 0, nullptr, caller.peer,
                                              context);
                             }),
            0);
-  CHECK_EQ(-caller.site.await(send).error, -FI_ENETUNREACH);
+  CHECK_EQ(-caller.node.await(send).error, -FI_ENETUNREACH);
   CHECK(take_log().find("arp_ignore=1 and arp_announce=2") != std::string::npos);
 }
 
 // Soft-RoCE makes a device's GUID from the hardware address that its interface has at that moment.
-void use_one_guid_twice(Board& /*board*/) {
+void use_one_guid_twice(SharedState& /*shared*/) {
   ScratchDevices::delete_far_device();
   run_shell(
       "set -e; own=$(cat /sys/class/net/scratch1/address)\n"
@@ -280,7 +280,7 @@ void use_one_guid_twice(Board& /*board*/) {
   }
 }
 
-void use_new_device(Board& /*board*/) {
+void use_new_device(SharedState& /*shared*/) {
   ScratchDevices::delete_far_device();
   // With a connection open, librdmacm has its list of devices too.
   End one(ScratchDevices::kNearHost, FI_EP_RDM);
@@ -296,13 +296,13 @@ void use_new_device(Board& /*board*/) {
 }
 
 // librdmacm keeps a device open until its process ends, so a child does the work.
-void on_scratch_devices(void (*body)(Board&)) {
+void on_scratch_devices(void (*body)(SharedState&)) {
   int child_status = 0;
   {
     const ScratchDevices devices;
     const Rules rules;
-    Nursery nursery;
-    child_status = Child(nursery, body).wait();
+    ForkServer fork_server;
+    child_status = Child(fork_server, body).wait();
   }
   CHECK_EQ(child_status, 0);
 }

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
 #include "support/rdma_cgroup.hpp"
@@ -17,34 +17,34 @@ namespace {
 
 struct Setting {
   const RdmaCgroup* group;
-  Board& board;
+  SharedState& shared;
 
   // The test runs the peers, which no limit binds.
   [[nodiscard]] Contact next_peer() const {
-    const uint64_t asked = ++board.stage;
-    wait_until("a peer", [&] { return board.stage > asked; });
-    return board.contact;
+    const uint64_t asked = ++shared.stage;
+    wait_until("a peer", [&] { return shared.stage > asked; });
+    return shared.contact;
   }
 };
 
 template <void (*kBody)(const Setting&)>
 void in_a_limited_process(const RdmaCgroup* group) {
-  Nursery nursery;
-  const auto body = [](Board& board) {
-    const Setting setting{static_cast<const RdmaCgroup*>(board.order.job), board};
+  ForkServer fork_server;
+  const auto body = [](SharedState& shared) {
+    const Setting setting{static_cast<const RdmaCgroup*>(shared.args.job), shared};
     if (setting.group != nullptr) setting.group->join();
     const Audit audit;
     capture_log();
     kBody(setting);
     audit.expect_nothing_held();
   };
-  Child child(nursery, body, {.job = group});
+  Child child(fork_server, body, {.job = group});
   std::list<Echo> peers;
-  for (Board& board = child.board(); !child.has_ended();) {
-    wait_until("the child", [&] { return child.has_ended() || board.stage % 2 == 1; });
+  for (SharedState& shared = child.shared(); !child.has_ended();) {
+    wait_until("the child", [&] { return child.has_ended() || shared.stage % 2 == 1; });
     if (child.has_ended()) break;
-    board.contact = peers.emplace_back().contact();
-    ++board.stage;
+    shared.contact = peers.emplace_back().contact();
+    ++shared.stage;
   }
   CHECK_EQ(child.wait(), 0);
 }
@@ -63,8 +63,8 @@ void refuse_a_context(const Setting& setting) {
   const std::string& full_device = test_port(1).device;
   setting.group->forbid_contexts(full_device);
   const Contact peer = setting.next_peer();
-  Site refused({.host = host_of(1)});
-  Site other;
+  FaultNode refused({.host = host_of(1)});
+  FaultNode other;
   const Target target(refused, peer);
   expect_refusal(target, "refused a context", "hca_handle from 0 in");
   expect_success(Target(other, peer), kRendezvous);
@@ -74,9 +74,9 @@ void refuse_a_context(const Setting& setting) {
 }
 
 void refuse_a_queue_pair(const Setting& setting) {
-  Site site;
-  const Target connected(site, setting.next_peer());
-  const Target refused(site, setting.next_peer());
+  FaultNode node;
+  const Target connected(node, setting.next_peer());
+  const Target refused(node, setting.next_peer());
   expect_success(connected, kEager);
   setting.group->forbid_objects(test_port(0).device);
   // Nothing can be registered, so this is copied.
@@ -88,22 +88,22 @@ void refuse_a_queue_pair(const Setting& setting) {
 }
 
 void allow_two_queue_pairs(const Setting& setting) {
-  Site site;
+  FaultNode node;
   std::list<Target> targets;
   while (targets.size() < 4) {
-    expect_success(targets.emplace_back(site, setting.next_peer()), kInline);
+    expect_success(targets.emplace_back(node, setting.next_peer()), kInline);
     if (targets.size() == 2) setting.group->allow_no_more_objects(test_port(0).device);
   }
   CHECK(take_log().find("refused a queue pair") != std::string::npos);
-  std::list<Errand> errands;
-  for (const Target& target : targets) errands.emplace_back(target, kRendezvous);
-  for (Errand& errand : errands) CHECK_EQ(-finish(errand, [] { return false; }), 0);
+  std::list<RoundTrip> round_trips;
+  for (const Target& target : targets) round_trips.emplace_back(target, kRendezvous);
+  for (RoundTrip& round_trip : round_trips) CHECK_EQ(-finish(round_trip, [] { return false; }), 0);
   CHECK_LE(ResourceCounter().count().qps, 2);
 }
 
 void refuse_locked_memory(const Setting& setting) {
-  Site site;
-  const Target target(site, setting.next_peer());
+  FaultNode node;
+  const Target target(node, setting.next_peer());
   for (const rlim_t bytes : {0U, 65536U}) {
     set_soft_limit(RLIMIT_MEMLOCK, bytes);
     expect_refusal(target, "refused",

@@ -3,8 +3,8 @@
 #include <rdma/fi_errno.h>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/round_trip.hpp"
 #include "faults/support/scratch_devices.hpp"
 #include "support/log_capture.hpp"
 
@@ -17,17 +17,17 @@ struct Cable {
   Cable() { expect_success(target, kInline); }
 
   // Work that has begun when `disturb` is called. Returns how much of it failed.
-  size_t errands_through(Callback<void()> disturb) {
-    const uint64_t mishaps = echo.mishaps();
-    std::list<Errand> errands;
+  size_t round_trips_through(Callback<void()> disturb) {
+    const uint64_t errors = echo.errors();
+    std::list<RoundTrip> round_trips;
     for (const Protocol& protocol : {kRendezvous, kPieces, kLargeRma, kAtomic}) {
-      errands.emplace_back(target, protocol, errands.size());
+      round_trips.emplace_back(target, protocol, round_trips.size());
     }
     for (int i = 0; i < 2; ++i) poll_all();
     disturb();
     size_t failures = 0;
-    for (Errand& errand : errands) {
-      failures += finish(errand, [&] { return echo.mishaps() != mishaps; }) != 0;
+    for (RoundTrip& round_trip : round_trips) {
+      failures += finish(round_trip, [&] { return echo.errors() != errors; }) != 0;
     }
     return failures;
   }
@@ -43,12 +43,12 @@ struct Cable {
   // An error of 0 stands for FI_NOTIFY. Soft-RoCE repeats its events.
   void await_event(int error) {
     wait_until("an event of the domain", [&] {
-      const std::optional<Event> event = client.take_event(client.domain.fid());
+      const std::optional<Event> event = client.events.try_take(client.domain.fid());
       return event && event->error == error && (error != 0 || event->type == FI_NOTIFY);
     });
   }
 
-  Site client{{.host = ScratchDevices::kNearHost}};
+  FaultNode client{{.host = ScratchDevices::kNearHost}};
   Echo echo{{.host = ScratchDevices::kFarHost}};
   Target target{client, echo.contact()};
 };
@@ -60,16 +60,16 @@ void expect_logged(const char* words) {
 }
 
 // librdmacm keeps a device open until its process ends, so a child does the work.
-template <void (*kBody)(Board&)>
+template <void (*kBody)(SharedState&)>
 void on_scratch_devices(void (*meanwhile)(Child&) = nullptr) {
   int child_status = 0;
   {
     const ScratchDevices devices;
-    Nursery nursery;
-    Child child(nursery, [](Board& board) {
+    ForkServer fork_server;
+    Child child(fork_server, [](SharedState& shared) {
       const Audit audit;
       capture_log();
-      kBody(board);
+      kBody(shared);
       audit.expect_nothing_held();
     });
     if (meanwhile != nullptr) meanwhile(child);
@@ -78,7 +78,7 @@ void on_scratch_devices(void (*meanwhile)(Child&) = nullptr) {
   CHECK_EQ(child_status, 0);
 }
 
-void lose_packets(Board& /*board*/) {
+void lose_packets(SharedState& /*shared*/) {
   Cable cable;
   ScratchDevices::lose_packets(2);
   // Each loss may cost a second's timeout.
@@ -94,9 +94,9 @@ void lose_packets(Board& /*board*/) {
   report_count("packets lost", lost);
 }
 
-void cut_and_mend_link(Board& /*board*/) {
+void cut_and_mend_link(SharedState& /*shared*/) {
   Cable cable;
-  CHECK(cable.errands_through(&ScratchDevices::cut_link) != 0);
+  CHECK(cable.round_trips_through(&ScratchDevices::cut_link) != 0);
   cable.await_event(FI_ENETDOWN);
   expect_logged("went down");
   ScratchDevices::repair();
@@ -105,14 +105,14 @@ void cut_and_mend_link(Board& /*board*/) {
   cable.expect_recovery();
 }
 
-void remove_address(Board& /*board*/) {
+void remove_address(SharedState& /*shared*/) {
   Cable cable;
-  CHECK(cable.errands_through(&ScratchDevices::remove_far_address) != 0);
+  CHECK(cable.round_trips_through(&ScratchDevices::remove_far_address) != 0);
   ScratchDevices::repair();
   cable.expect_recovery();
 }
 
-void fail_device(Board& /*board*/) {
+void fail_device(SharedState& /*shared*/) {
   Cable cable;
   wrapper::report_port_errors_as_fatal();
   ScratchDevices::cut_link();
@@ -123,16 +123,16 @@ void fail_device(Board& /*board*/) {
 
 // Soft-RoCE raises no event, and goes on for as long as a context is open, unless the connection
 // manager is told first.
-void outlive_device(Board& board) {
+void outlive_device(SharedState& shared) {
   Cable cable;
-  Site far({.host = ScratchDevices::kFarHost});
+  FaultNode far({.host = ScratchDevices::kFarHost});
   const Echo near({.host = ScratchDevices::kNearHost});
   expect_success(Target(far, near.contact()), kInline);
-  const auto start_deletion = [&] { board.stage = 1; };
+  const auto start_deletion = [&] { shared.stage = 1; };
   const double end = seconds_now() + (is_full_run() ? 10 : 2);
-  while (cable.errands_through(start_deletion) == 0 && seconds_now() < end) continue;
+  while (cable.round_trips_through(start_deletion) == 0 && seconds_now() < end) continue;
   CHECK_EQ(cable.client.completed, cable.client.posted);
-  const Event event = far.await_event(far.domain.fid());
+  const Event event = far.events.take(far.domain.fid());
   CHECK_EQ(event.error, FI_ENODEV);
   expect_logged("is being removed");
 }

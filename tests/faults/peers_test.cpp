@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/msg_connection.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
 
@@ -16,40 +16,41 @@ namespace {
 const Message kArriving[] = {{.size = kInlineSize, .tag = 1, .seed = 1},
                              {.size = kStream.size, .tag = 2, .seed = 2}};
 
-// Returns how many calls the peer makes for one errand, from accepting the connection on.
-uint64_t reach_a_new_peer(Nursery& nursery, Target& target, const Protocol& protocol) {
-  const EchoProcess peer(nursery, target.contact.name.port());
+// Returns how many calls the peer makes for one round trip, from accepting the connection on.
+uint64_t reach_a_new_peer(ForkServer& fork_server, Target& target, const Protocol& protocol) {
+  const EchoProcess peer(fork_server, target.contact.name.port());
   target.contact = peer.contact();
   expect_success(target, protocol);
-  return peer.board().fault.seen;
+  return peer.shared().fault.seen;
 }
 
-void kill_at(Nursery& nursery, Target& target, const Protocol& protocol, uint64_t nth) {
+void kill_at(ForkServer& fork_server, Target& target, const Protocol& protocol, uint64_t nth) {
   const Note note("killed at call", nth);
-  EchoProcess victim(nursery, target.contact.name.port(), nth);
+  EchoProcess victim(fork_server, target.contact.name.port(), nth);
   target.contact = victim.contact();
-  Errand errand(target, protocol);
-  const int error = finish(errand, [&] { return victim.has_ended(); });
-  CHECK(error == 0 || victim.board().fault.has_struck);
+  RoundTrip round_trip(target, protocol);
+  const int error = finish(round_trip, [&] { return victim.has_ended(); });
+  CHECK(error == 0 || victim.shared().fault.has_struck);
 }
 
 // The target's processor has no part in RMA, so only time can choose the moment.
-void kill_in_flight(Nursery& nursery, Target& target, const Protocol& protocol, uint64_t polls) {
+void kill_in_flight(ForkServer& fork_server, Target& target, const Protocol& protocol,
+                    uint64_t polls) {
   const Note note("killed after polls", polls);
-  EchoProcess victim(nursery, target.contact.name.port());
+  EchoProcess victim(fork_server, target.contact.name.port());
   target.contact = victim.contact();
   expect_success(target, kInline);
-  Errand errand(target, protocol);
+  RoundTrip round_trip(target, protocol);
   for (uint64_t i = 0; i < polls; ++i) poll_all();
   victim.kill();
-  finish(errand, [] { return true; });
+  finish(round_trip, [] { return true; });
 }
 
-void send_and_linger(Board& board) {
+void send_and_linger(SharedState& shared) {
   Node node({.port = 1});
-  wait_until("the test's address", [&] { return board.stage == 1; });
-  const fi_addr_t peer = node.insert(board.contact.name);
-  board.contact.name = node.name();
+  wait_until("the test's address", [&] { return shared.stage == 1; });
+  const fi_addr_t peer = node.insert(shared.contact.name);
+  shared.contact.name = node.name();
   for (const Message& message : kArriving) Send(node, peer, message).expect_done();
   const Send offered(node, peer, {.size = kRendezvousSize, .tag = 3});
   Send(node, peer, {.tag = 4}).expect_done();
@@ -59,7 +60,7 @@ void send_and_linger(Board& board) {
 constexpr size_t kGreetingSize = 1000;
 
 // The first part of an end's memory is sent, and the second received into.
-Ticket post_greeting(Conversation::End& end, uint64_t direction) {
+Ticket post_greeting(MsgConnection::End& end, uint64_t direction) {
   const auto call = [&](void* context) {
     fid_ep* ep = end.endpoint.get();
     void* descriptor = fi_mr_desc(end.region.get());
@@ -68,66 +69,66 @@ Ticket post_greeting(Conversation::End& end, uint64_t direction) {
                : fi_recv(ep, &end.memory[kGreetingSize], kGreetingSize, descriptor, 0, context);
   };
   Ticket ticket = nullptr;
-  end.site.post(ticket, call);
+  end.node.post(ticket, call);
   return ticket;
 }
 
-void greet_over_msg(Board& board) {
-  Site site({.host = host_of(1), .type = FI_EP_MSG});
-  Conversation::End end(site);
+void greet_over_msg(SharedState& shared) {
+  FaultNode node({.host = host_of(1), .type = FI_EP_MSG});
+  MsgConnection::End end(node);
   pattern(1, kGreetingSize).copy(end.memory.data(), kGreetingSize);
   Owned<fid_pep> listener;
-  site.listen(listener, site.info.get());
-  size_t size = sizeof board.contact.name;
-  CHECK_EQ(fi_getname(listener.fid(), &board.contact.name, &size), 0);
-  board.fault.action = wrapper::Action::Kill;
-  board.fault.nth = board.order.number;
-  wrapper::arm(&board.fault);
-  board.stage = 1;
-  end.open(site.await_event(listener.fid()).info.get());
+  node.listen(listener, node.info.get());
+  size_t size = sizeof shared.contact.name;
+  CHECK_EQ(fi_getname(listener.fid(), &shared.contact.name, &size), 0);
+  shared.fault.action = wrapper::Action::Kill;
+  shared.fault.nth = shared.args.number;
+  wrapper::arm(&shared.fault);
+  shared.stage = 1;
+  end.open(node.events.take(listener.fid()).info.get());
   Ticket receive = post_greeting(end, FI_RECV);
   CHECK_EQ(fi_accept(end.endpoint.get(), nullptr, 0), 0);
-  CHECK_EQ(site.await_event(end.endpoint.fid()).type, FI_CONNECTED);
-  site.await(receive);
+  CHECK_EQ(node.events.take(end.endpoint.fid()).type, FI_CONNECTED);
+  node.await(receive);
   CHECK(post_greeting(end, FI_SEND) != nullptr);
   for (;;) pause();
 }
 
 // With 0 the peer is killed once it has answered. Returns how many calls it made.
-uint64_t kill_msg_peer_at(Nursery& nursery, Site& site, uint64_t nth) {
+uint64_t kill_msg_peer_at(ForkServer& fork_server, FaultNode& node, uint64_t nth) {
   const Note note("killed at call", nth);
-  Child victim(nursery, greet_over_msg, {.number = nth});
+  Child victim(fork_server, greet_over_msg, {.number = nth});
   victim.await_stage(1);
-  Conversation::End end(site);
-  end.open(site.info.get());
+  MsgConnection::End end(node);
+  end.open(node.info.get());
   Ticket answer = post_greeting(end, FI_RECV);
   CHECK(answer != nullptr && post_greeting(end, FI_RECV) != nullptr);
-  CHECK_EQ(fi_connect(end.endpoint.get(), &victim.board().contact.name, nullptr, 0), 0);
-  const bool was_connected = site.await_event(end.endpoint.fid()).error == 0;
+  CHECK_EQ(fi_connect(end.endpoint.get(), &victim.shared().contact.name, nullptr, 0), 0);
+  const bool was_connected = node.events.take(end.endpoint.fid()).error == 0;
   if (was_connected) post_greeting(end, FI_SEND);
-  if (site.await(answer).error == 0) {
+  if (node.await(answer).error == 0) {
     CHECK(end.memory.substr(kGreetingSize, kGreetingSize) == pattern(1, kGreetingSize));
   } else {
-    CHECK(victim.board().fault.has_struck);
+    CHECK(victim.shared().fault.has_struck);
   }
   victim.kill();
-  if (was_connected) CHECK_EQ(site.await_event(end.endpoint.fid()).type, FI_SHUTDOWN);
-  wait_until("all operations to end", [&] { return site.completed == site.posted; });
-  CHECK(!site.take_event(end.endpoint.fid()));
-  return victim.board().fault.seen;
+  if (was_connected) CHECK_EQ(node.events.take(end.endpoint.fid()).type, FI_SHUTDOWN);
+  wait_until("all operations to end", [&] { return node.completed == node.posted; });
+  CHECK(!node.events.try_take(end.endpoint.fid()));
+  return victim.shared().fault.seen;
 }
 
 }  // namespace
 
 Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
-  Nursery nursery;
+  ForkServer fork_server;
   const Audit audit;
   uint64_t kills = 0;
   {
-    Site site;
-    const EchoProcess bystander(nursery);
-    const Target steady(site, bystander.contact());
-    Target target(site, EchoProcess(nursery).contact());
+    FaultNode node;
+    const EchoProcess bystander(fork_server);
+    const Target steady(node, bystander.contact());
+    Target target(node, EchoProcess(fork_server).contact());
     for (const uint64_t index : choose(std::size(kProtocols), 2)) {
       const Protocol& protocol = kProtocols[index - 1];
       const Note note(protocol.name);
@@ -136,18 +137,18 @@ Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
         expect_success(steady, protocol);
         ++kills;
       };
-      const uint64_t calls = reach_a_new_peer(nursery, target, protocol);
+      const uint64_t calls = reach_a_new_peer(fork_server, target, protocol);
       check_aftermath();
       for (const uint64_t nth : choose(calls, 2)) {
-        kill_at(nursery, target, protocol, nth);
+        kill_at(fork_server, target, protocol, nth);
         check_aftermath();
       }
       for (const uint64_t polls : choose(6, 1)) {
-        kill_in_flight(nursery, target, protocol, polls);
+        kill_in_flight(fork_server, target, protocol, polls);
         check_aftermath();
       }
     }
-    CHECK_EQ(site.completed, site.posted);
+    CHECK_EQ(node.completed, node.posted);
   }
   report_count("peers killed", kills);
   audit.expect_no_trace();
@@ -155,35 +156,35 @@ Test(peers, killed_at_any_point_and_restarted_on_the_same_address) {
 
 Test(peers, a_msg_peer_killed_at_any_point_gives_one_event_and_ends_all_work) {
   require_device();
-  Nursery nursery;
+  ForkServer fork_server;
   const Audit audit;
   {
-    Site site({.type = FI_EP_MSG});
-    const std::vector<uint64_t> points = choose(kill_msg_peer_at(nursery, site, 0), 2);
-    for (const uint64_t nth : points) kill_msg_peer_at(nursery, site, nth);
+    FaultNode node({.type = FI_EP_MSG});
+    const std::vector<uint64_t> points = choose(kill_msg_peer_at(fork_server, node, 0), 2);
+    for (const uint64_t nth : points) kill_msg_peer_at(fork_server, node, nth);
     report_count("peers killed", points.size() + 1);
   }
   audit.expect_nothing_held();
 }
 
 Test(peers, a_restart_that_nothing_has_noticed_is_reached) {
-  Nursery nursery;
-  Site site;
-  Target target(site, EchoProcess(nursery).contact());
+  ForkServer fork_server;
+  FaultNode node;
+  Target target(node, EchoProcess(fork_server).contact());
   for (const Protocol& protocol : {kEager, kLargeRma, kRendezvous}) {
-    reach_a_new_peer(nursery, target, protocol);
+    reach_a_new_peer(fork_server, target, protocol);
   }
 }
 
 Test(peers, what_had_arrived_outlives_its_sender) {
-  Nursery nursery;
+  ForkServer fork_server;
   Node node;
-  Child sender(nursery, send_and_linger);
-  sender.board().contact.name = node.name();
-  sender.board().stage = 1;
+  Child sender(fork_server, send_and_linger);
+  sender.shared().contact.name = node.name();
+  sender.shared().stage = 1;
   Receive(node, {.tag = 4}).expect({.tag = 4});
   sender.kill();
-  Send(node, node.insert(sender.board().contact.name), {.size = kRendezvousSize}).expect_error();
+  Send(node, node.insert(sender.shared().contact.name), {.size = kRendezvousSize}).expect_error();
 
   for (const Message& message : kArriving) {
     Receive(node, {.size = message.size, .tag = message.tag}).expect(message);

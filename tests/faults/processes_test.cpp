@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/msg_connection.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
 #include "support/user.hpp"
@@ -21,21 +21,21 @@ using namespace faults;
 
 namespace {
 
-void exit_at_a_call(Board& board) {
-  std::optional<Site> msg_site;
-  std::optional<Conversation> talk;
+void exit_at_a_call(SharedState& shared) {
+  std::optional<FaultNode> msg_node;
+  std::optional<MsgConnection> connection;
   if (!is_testing_shared_memory()) {
-    msg_site.emplace(SiteOptions{.type = FI_EP_MSG});
-    CHECK(talk.emplace(*msg_site, *msg_site).attempt());
-    talk->leave_work_in_flight();
+    msg_node.emplace(FaultNodeOptions{.type = FI_EP_MSG});
+    CHECK(connection.emplace(*msg_node, *msg_node).attempt());
+    connection->leave_work_in_flight();
   }
-  Site client({.progress = FI_PROGRESS_AUTO});
+  FaultNode client({.progress = FI_PROGRESS_AUTO});
   const Echo echo;
-  const Errand errand(Target(client, echo.contact()), kPieces);
-  board.fault.action = wrapper::Action::Stall;
-  board.fault.nth = board.order.number;
-  wrapper::arm(&board.fault);
-  wait_until("the moment to exit", [&] { return errand.is_over() || board.fault.has_struck; });
+  const RoundTrip round_trip(Target(client, echo.contact()), kPieces);
+  shared.fault.action = wrapper::Action::Stall;
+  shared.fault.nth = shared.args.number;
+  wrapper::arm(&shared.fault);
+  wait_until("the moment to exit", [&] { return round_trip.is_over() || shared.fault.has_struck; });
   std::exit(EXIT_SUCCESS);
 }
 
@@ -54,22 +54,22 @@ void in_a_fork(Callback<void()> body) {
   CHECK_EQ(child_status, 0);
 }
 
-void expect_disowned(Site& site) {
+void expect_disowned(FaultNode& node) {
   fi_cq_tagged_entry entry{};
   fi_cq_attr attributes{};
   fid_cq* unused = nullptr;
-  CHECK_EQ(fi_tinject(site.ep(), "", 0, 0, 0), -FI_EOPBADSTATE);
-  CHECK_EQ(fi_cq_read(site.cq.get(), &entry, 1), -FI_EOPBADSTATE);
-  CHECK_EQ(fi_cq_open(site.domain.get(), &attributes, &unused, nullptr), -FI_EOPBADSTATE);
-  site.fabric.close();
-  site.domain.close();
-  site.eq.close();
-  site.cq.close();
-  site.endpoint.close();
+  CHECK_EQ(fi_tinject(node.ep(), "", 0, 0, 0), -FI_EOPBADSTATE);
+  CHECK_EQ(fi_cq_read(node.tx().handle().get(), &entry, 1), -FI_EOPBADSTATE);
+  CHECK_EQ(fi_cq_open(node.domain.get(), &attributes, &unused, nullptr), -FI_EOPBADSTATE);
+  node.fabric.close();
+  node.domain.close();
+  node.events.handle().close();
+  node.tx().handle().close();
+  node.endpoint.close();
 }
 
 void expect_fresh_objects_to_work() {
-  Site client;
+  FaultNode client;
   const Echo echo;
   expect_success(Target(client, echo.contact()), kRendezvous);
 }
@@ -77,7 +77,7 @@ void expect_fresh_objects_to_work() {
 void expect_no_device() {
   char memory[8];
   fid_mr* unused = nullptr;
-  const Site fresh;
+  const FaultNode fresh;
   take_log();
   CHECK_EQ(fi_mr_reg(fresh.domain.get(), memory, sizeof memory, FI_REMOTE_READ, 0, 0, 0, &unused,
                      nullptr),
@@ -88,14 +88,14 @@ void expect_no_device() {
 }  // namespace
 
 Test(processes, exit_with_objects_open) {
-  Nursery nursery;
-  Child whole(nursery, exit_at_a_call);
+  ForkServer fork_server;
+  Child whole(fork_server, exit_at_a_call);
   wait_until("the child to exit", [&] { return whole.has_ended(); });
   CHECK_EQ(whole.wait(), 0);
-  const std::vector<uint64_t> points = choose(whole.board().fault.seen, 2);
+  const std::vector<uint64_t> points = choose(whole.shared().fault.seen, 2);
   for (const uint64_t nth : points) {
     const Note note("exiting at call", nth);
-    Child child(nursery, exit_at_a_call, {.number = nth});
+    Child child(fork_server, exit_at_a_call, {.number = nth});
     wait_until("the child to exit", [&] { return child.has_ended(); });
     CHECK_EQ(child.wait(), 0);
   }
@@ -106,13 +106,13 @@ Test(processes, fork_and_system_during_traffic) {
   const Audit audit;
   capture_log();
   {
-    Site client;
+    FaultNode client;
     Echo echo;
     const Target target(client, echo.contact());
     for (const uint64_t polls : choose(24, 2)) {
-      std::list<Errand> errands;
+      std::list<RoundTrip> round_trips;
       for (const Protocol& protocol : {kStream, kPieces, kLargeRma, kAtomic}) {
-        errands.emplace_back(target, protocol, errands.size());
+        round_trips.emplace_back(target, protocol, round_trips.size());
       }
       for (uint64_t i = 0; i < polls; ++i) poll_all();
       CHECK_EQ(std::system("true"), 0);
@@ -122,14 +122,15 @@ Test(processes, fork_and_system_during_traffic) {
         // Another thread polls none of the inherited objects.
         std::thread(expect_fresh_objects_to_work).join();
       });
-      for (Errand& errand : errands) CHECK_EQ(-finish(errand, [] { return false; }), 0);
+      for (RoundTrip& round_trip : round_trips)
+        CHECK_EQ(-finish(round_trip, [] { return false; }), 0);
     }
   }
   audit.expect_no_trace();
 }
 
 Test(processes, a_fork_before_any_device_is_open_leaves_both_working) {
-  Site inherited;
+  FaultNode inherited;
   in_a_fork([&] {
     expect_disowned(inherited);
     expect_fresh_objects_to_work();

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/errand.hpp"
 #include "faults/support/raw_peer.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
 
@@ -17,33 +17,33 @@ using wire::Type;
 
 namespace {
 
-Ticket post_send(Site& site, const RawPeer& peer, const char* bytes, size_t size) {
+Ticket post_send(FaultNode& node, const RawPeer& peer, const char* bytes, size_t size) {
   const Address name = peer.name();
-  const fi_addr_t index = site.insert(&name);
+  const fi_addr_t index = node.insert(&name);
   const auto send = [&](void* context) {
-    return fi_tsend(site.ep(), bytes, size, nullptr, index, 0, context);
+    return fi_tsend(node.ep(), bytes, size, nullptr, index, 0, context);
   };
   Ticket ticket = nullptr;
-  insist("fi_tsend", [&] { return site.post(ticket, send); });
+  insist("fi_tsend", [&] { return node.post(ticket, send); });
   return ticket;
 }
 
-void expect_heard(Site& site, RawConnection& connection) {
+void expect_heard(FaultNode& node, RawConnection& connection) {
   constexpr uint64_t kTag = 9;
   char bytes[8] = "";
   Ticket ticket = nullptr;
   const auto receive = [&](void* context) {
-    return fi_trecv(site.ep(), bytes, sizeof bytes, nullptr, FI_ADDR_UNSPEC, kTag, 0, context);
+    return fi_trecv(node.ep(), bytes, sizeof bytes, nullptr, FI_ADDR_UNSPEC, kTag, 0, context);
   };
-  CHECK_EQ(site.post(ticket, receive), 0);
+  CHECK_EQ(node.post(ticket, receive), 0);
   const Header header{.type = Type::EagerOnly, .flags = wire::kTagged, .value = kTag};
   CHECK_EQ(connection.send(pack(header) + "hello"), IBV_WC_SUCCESS);
-  CHECK_EQ(-site.await(ticket).error, 0);
+  CHECK_EQ(-node.await(ticket).error, 0);
   CHECK_EQ(bytes, "hello");
 }
 
-void expect_refused(const Site& site, const Handshake& request, Refusal why) {
-  const RawConnection connection(site.name(), pack(request));
+void expect_refused(const FaultNode& node, const Handshake& request, Refusal why) {
+  const RawConnection connection(node.name(), pack(request));
   CHECK(!connection.is_accepted());
   CHECK_EQ(unpack<Handshake>(connection.reply()).refusal, why);
 }
@@ -87,12 +87,12 @@ std::vector<Offence> offences() {
 }
 
 // A message in the middle of a page's worth of other bytes, offered to a raw peer.
-class OfferedMessage {
+class RtsMessage {
  public:
-  explicit OfferedMessage(Site& site)
-      : connection(peer_.connect(site)),
-        site_(site),
-        send_(post_send(site, peer_, &memory_[kMargin], kRendezvous.size)) {
+  explicit RtsMessage(FaultNode& node)
+      : connection(peer_.connect(node)),
+        node_(node),
+        send_(post_send(node, peer_, &memory_[kMargin], kRendezvous.size)) {
     const std::string offer = connection->receive();
     CHECK_EQ(unpack<Header>(offer).type, Type::Rts);
     id_ = unpack<Header>(offer).id;
@@ -102,15 +102,15 @@ class OfferedMessage {
     CHECK_EQ(connection->read(grant, bytes), IBV_WC_SUCCESS);
     CHECK(bytes == memory_.substr(kMargin, kRendezvous.size));
   }
-  ~OfferedMessage() {
+  ~RtsMessage() {
     connection.reset();
-    if (send_ != nullptr) CHECK(site_.await(send_).error != 0);
+    if (send_ != nullptr) CHECK(node_.await(send_).error != 0);
     CHECK(memory_ == pattern(1, memory_.size()));
   }
 
   void finish() {
     CHECK_EQ(connection->send(pack(Header{.type = Type::Ats, .id = id_})), IBV_WC_SUCCESS);
-    CHECK_EQ(-site_.await(std::exchange(send_, nullptr)).error, 0);
+    CHECK_EQ(-node_.await(std::exchange(send_, nullptr)).error, 0);
   }
 
   void expect_unreadable(uint64_t address, uint32_t size) {
@@ -128,7 +128,7 @@ class OfferedMessage {
   wire::RndvFrag grant;
 
  private:
-  Site& site_;
+  FaultNode& node_;
   Ticket send_;
   uint32_t id_ = 0;
 };
@@ -137,61 +137,61 @@ class OfferedMessage {
 
 Test(raw_peer, malformed_requests_are_refused) {
   require_device();
-  Site site;
+  FaultNode node;
   const RawPeer peer;
   for (const char* request : {"", "LZV", "LZVD\x01", "GET / HTTP/1.0"}) {
     const Note note(request);
-    CHECK(!RawConnection(site.name(), request).is_accepted());
+    CHECK(!RawConnection(node.name(), request).is_accepted());
   }
   Handshake handshake = peer.handshake();
   handshake.version = 2;
-  expect_refused(site, handshake, Refusal::Version);
+  expect_refused(node, handshake, Refusal::Version);
   handshake = peer.handshake(0);
   handshake.incarnation = 0;
-  CHECK(!RawConnection(site.name(), pack(handshake)).is_accepted());
+  CHECK(!RawConnection(node.name(), pack(handshake)).is_accepted());
   // It has left nothing behind that keeps us from calling that peer.
-  Ticket send = post_send(site, peer, "", 0);
+  Ticket send = post_send(node, peer, "", 0);
   {
     const RawConnection answered(peer, pack(peer.handshake(0)));
-    CHECK_EQ(-site.await(send).error, 0);
+    CHECK_EQ(-node.await(send).error, 0);
   }
 
   // The listener is on the wildcard address, and so hears this too.
   Address elsewhere = peer.name();
-  elsewhere.v4.sin_port = site.name().v4.sin_port;
+  elsewhere.v4.sin_port = node.name().v4.sin_port;
   if (host_of(0) != host_of(1)) {
     const RawConnection astray(elsewhere, pack(peer.handshake()));
     CHECK_EQ(unpack<Handshake>(astray.reply()).refusal, Refusal::WrongAddress);
   }
-  expect_heard(site, *peer.connect(site));
+  expect_heard(node, *peer.connect(node));
 }
 
 Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   require_device();
-  Site site;
+  FaultNode node;
   const RawPeer peer;
   for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 4})}) {
-    Ticket send = post_send(site, peer, "", 0);
+    Ticket send = post_send(node, peer, "", 0);
     const RawConnection connection(peer, answer);
-    CHECK_EQ(-site.await(send).error, -FI_ECONNREFUSED);
+    CHECK_EQ(-node.await(send).error, -FI_ECONNREFUSED);
   }
 }
 
 Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
   require_device();
-  Site site;
+  FaultNode node;
   const RawPeer peer;
   // The peer answers while its own request, the seventh, is still on its way.
-  Ticket send = post_send(site, peer, "", 0);
+  Ticket send = post_send(node, peer, "", 0);
   RawConnection connection(peer, pack(peer.handshake(7)));
-  CHECK_EQ(-site.await(send).error, 0);
+  CHECK_EQ(-node.await(send).error, 0);
   for (const uint64_t delayed : {7U, 6U}) {
-    expect_refused(site, peer.handshake(delayed), Refusal::Stale);
-    expect_heard(site, connection);
+    expect_refused(node, peer.handshake(delayed), Refusal::Stale);
+    expect_heard(node, connection);
     CHECK(!connection.is_disconnected());
   }
   // A later one means that the peer has given the connection up.
-  expect_heard(site, *peer.connect(site, 8));
+  expect_heard(node, *peer.connect(node, 8));
   wait_until("the old connection to end", [&] { return connection.is_disconnected(); });
 }
 
@@ -200,9 +200,9 @@ Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
   const Audit audit;
   capture_log();
   {
-    Site site;
+    FaultNode node;
     const Echo bystander;
-    const Target steady(site, bystander.contact());
+    const Target steady(node, bystander.contact());
     const RawPeer peer;
     const std::vector<Offence> all = offences();
     const std::vector<uint64_t> chosen = choose(all.size(), 8);
@@ -210,8 +210,8 @@ Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
     for (const uint64_t nth : chosen) {
       const Offence& offence = all[nth - 1];
       const Note note(offence.name);
-      const std::unique_ptr<RawConnection> connection = peer.connect(site, nth);
-      expect_heard(site, *connection);
+      const std::unique_ptr<RawConnection> connection = peer.connect(node, nth);
+      expect_heard(node, *connection);
       take_log();
       // The device's verdict may come before or after the disconnection.
       for (const std::string& packet : offence.packets) connection->send(packet);
@@ -227,18 +227,18 @@ Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
 }
 
 // A refused access ends the connection, so each gets a message of its own.
-Test(raw_peer, a_grant_reaches_only_its_bytes) {
+Test(raw_peer, a_fragment_reaches_only_its_bytes) {
   require_device();
-  Site site;
+  FaultNode node;
   {
-    OfferedMessage message(site);
+    RtsMessage message(node);
     message.expect_unreadable(message.grant.address - 1, 1);
   }
   {
-    OfferedMessage message(site);
+    RtsMessage message(node);
     message.expect_unreadable(message.grant.address + message.grant.size, 1);
   }
-  OfferedMessage message(site);
+  RtsMessage message(node);
   const wire::RndvFrag word{message.grant.address + 8, message.grant.key, 8};
   CHECK_EQ(message.connection->write(word), IBV_WC_REM_ACCESS_ERR);
 }
@@ -246,29 +246,29 @@ Test(raw_peer, a_grant_reaches_only_its_bytes) {
 // A disconnect could overtake the refusal, and have the write flushed without its cause.
 Test(raw_peer, a_target_that_refuses_lets_the_initiator_disconnect_first) {
   require_device();
-  Site site;
+  FaultNode node;
   const RawPeer peer;
-  const std::unique_ptr<RawConnection> connection = peer.connect(site);
-  expect_heard(site, *connection);
+  const std::unique_ptr<RawConnection> connection = peer.connect(node);
+  expect_heard(node, *connection);
   const double start = seconds_now();
   CHECK_EQ(connection->write({.address = 8, .key = 0x550000, .size = 8}), IBV_WC_REM_ACCESS_ERR);
   wait_until("the disconnection", [&] { return connection->is_disconnected(); });
   CHECK(seconds_now() - start > kLeastWaitForRefusedPeer);
 }
 
-Test(raw_peer, a_grant_ends_at_done_without_the_cache) {
+Test(raw_peer, a_fragment_ends_at_ats_without_the_cache) {
   require_device();
   set_setting("FI_LAZYVERBS_MR_CACHE", "0");
-  Site site;
-  OfferedMessage message(site);
+  FaultNode node;
+  RtsMessage message(node);
   message.finish();
   message.expect_unreadable(message.grant.address, 1);
 }
 
-Test(raw_peer, a_cached_grant_ends_by_itself) {
+Test(raw_peer, a_cached_fragment_ends_by_itself) {
   require_device();
-  Site site;
-  OfferedMessage message(site);
+  FaultNode node;
+  RtsMessage message(node);
   message.finish();
   const wire::RndvFrag byte{message.grant.address, message.grant.key, 1};
   ibv_wc_status status = IBV_WC_SUCCESS;
@@ -284,34 +284,34 @@ Test(raw_peer, a_cached_grant_ends_by_itself) {
 Test(raw_peer, a_close_is_announced_on_the_connection_itself) {
   require_device();
   const std::string closed = "\x02";
-  Site site;
+  FaultNode node;
   const RawPeer peer;
-  const std::unique_ptr<RawConnection> first = peer.connect(site, 1);
+  const std::unique_ptr<RawConnection> first = peer.connect(node, 1);
   capture_log();
   first->send(closed);
   wait_until("the disconnection", [&] { return first->is_disconnected(); });
   CHECK(take_log().find("malformed") == std::string::npos);
 
-  const std::unique_ptr<RawConnection> second = peer.connect(site, 2);
-  expect_heard(site, *second);
-  site.endpoint.close();
+  const std::unique_ptr<RawConnection> second = peer.connect(node, 2);
+  expect_heard(node, *second);
+  node.endpoint.close();
   CHECK_EQ(second->receive(), closed);
 }
 
-Test(raw_peer, a_bye_is_answered_and_the_session_can_be_taken_up_again) {
+Test(raw_peer, a_fin_is_answered_and_the_session_can_be_taken_up_again) {
   require_device();
-  const std::string bye = "\x01";
-  Site site;
+  const std::string fin = "\x01";
+  FaultNode node;
   const RawPeer peer;
   const auto session_for = [&](uint64_t attempt, uint64_t kept) {
     Handshake request = peer.handshake(attempt);
     request.session = kept;
-    RawConnection connection(site.name(), pack(request));
+    RawConnection connection(node.name(), pack(request));
     CHECK(connection.is_accepted());
     CHECK_EQ(connection.send(""), IBV_WC_SUCCESS);
-    expect_heard(site, connection);
-    CHECK_EQ(connection.send(bye), IBV_WC_SUCCESS);
-    CHECK_EQ(connection.receive(), bye);
+    expect_heard(node, connection);
+    CHECK_EQ(connection.send(fin), IBV_WC_SUCCESS);
+    CHECK_EQ(connection.receive(), fin);
     wait_until("the disconnection", [&] { return connection.is_disconnected(); });
     return unpack<Handshake>(connection.reply()).session;
   };

@@ -5,7 +5,7 @@
 
 #include <list>
 
-#include "faults/support/conversation.hpp"
+#include "faults/support/msg_connection.hpp"
 #include "faults/wrapper/control.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
@@ -72,11 +72,11 @@ Test(requests, no_fence_empty_transfer_or_close_follows_a_read_with_an_empty_req
   link.pair.a.endpoint.close();
 }
 
-Test(requests, no_parting_follows_a_read_with_an_empty_request) {
+Test(requests, no_disconnect_follows_a_read_with_an_empty_request) {
   be_strict();
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "1");
   Link link;
-  Node other({.port = 1, .sharing = Sharing::Domain, .host = &link.pair.b});
+  Node other({.port = 1, .sharing = Sharing::Domain, .owner = &link.pair.b});
   fi_context2 context;
   const Send send(link.pair.a, link.pair.a.insert(other.name()), {.tag = 1});
   do {
@@ -149,9 +149,9 @@ Test(requests, a_send_to_oneself_allocates_nothing) {
 
 Test(requests, a_send_queue_too_deep_for_the_device_is_halved) {
   be_strict();
-  Site site({.type = FI_EP_MSG});
-  site.info->tx_attr->size = 16384;
-  CHECK(Conversation(site, site).attempt());
+  FaultNode node({.type = FI_EP_MSG});
+  node.info->tx_attr->size = 16384;
+  CHECK(MsgConnection(node, node).attempt());
 }
 
 Test(requests, iwarp_promises_and_exposes_only_what_it_must) {
@@ -171,15 +171,15 @@ Test(requests, iwarp_promises_and_exposes_only_what_it_must) {
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   CHECK_EQ(get_info_status(hints), -FI_ENODATA);
 
-  Site site({.type = FI_EP_MSG});
-  Conversation conversation(site, site);
+  FaultNode node({.type = FI_EP_MSG});
+  MsgConnection conversation(node, node);
   CHECK(conversation.attempt());
   // Two parts go through a buffer of the provider's.
   char bytes[2] = {};
   const iovec parts[] = {{bytes, 1}, {bytes + 1, 1}};
   Ticket ticket = nullptr;
   wrapper::take_registered_access();
-  CHECK_EQ(site.post(ticket,
+  CHECK_EQ(node.post(ticket,
                      [&](void* context) {
                        return fi_sendv(conversation.client.endpoint.get(), parts, nullptr, 2, 0,
                                        context);

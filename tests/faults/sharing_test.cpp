@@ -2,13 +2,14 @@
 #include <criterion/criterion.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <rdma/fi_tagged.h>
 #include <unistd.h>
 
 #include <deque>
 #include <list>
 
-#include "faults/support/errand.hpp"
 #include "faults/support/raw_peer.hpp"
+#include "faults/support/round_trip.hpp"
 #include "faults/wrapper/control.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/peer_process.hpp"
@@ -101,7 +102,7 @@ Test(sharing, idle_peers_give_back_their_room_in_the_completion_queue) {
   std::deque<Node> idle;
   for (int i = 0; i < 12; ++i) {
     const Node& peer =
-        idle.emplace_back(NodeOptions{.port = 1, .sharing = Sharing::Domain, .host = &pair.b});
+        idle.emplace_back(NodeOptions{.port = 1, .sharing = Sharing::Domain, .owner = &pair.b});
     inject(pair.a, pair.a.insert(peer.name()), 70);
   }
   inject(pair.a, pair.to_b, 200);

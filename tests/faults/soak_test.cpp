@@ -7,9 +7,9 @@
 #include <cstdio>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/msg_connection.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/files.hpp"
 #include "support/ports.hpp"
 #include "support/random.hpp"
@@ -22,41 +22,41 @@ namespace {
 // Keeps an echo in another process busy. One of its lanes is left for visitors.
 class Customer {
  public:
-  Customer(Nursery& nursery, Site& site)
-      : nursery_(nursery),
-        process_(std::make_unique<EchoProcess>(nursery)),
-        target_(site, process_->contact()) {}
+  Customer(ForkServer& fork_server, FaultNode& node)
+      : fork_server_(fork_server),
+        process_(std::make_unique<EchoProcess>(fork_server)),
+        target_(node, process_->contact()) {}
 
   [[nodiscard]] const EchoProcess& process() const { return *process_; }
 
   // Returns whether anything is under way.
   bool tend(Random& random, bool starts_more) {
     bool is_busy = false;
-    for (size_t lane = 1; lane < kLanes; ++lane) {
-      std::unique_ptr<Errand>& errand = errands_[lane];
-      if (errand && errand->is_over()) {
-        CHECK_EQ(-errand->error(), 0);
-        errand.reset();
+    for (size_t slot = 1; slot < kSlots; ++slot) {
+      std::unique_ptr<RoundTrip>& round_trip = round_trips_[slot];
+      if (round_trip && round_trip->is_over()) {
+        CHECK_EQ(-round_trip->error(), 0);
+        round_trip.reset();
         ++succeeded;
       }
-      if (!errand && starts_more) {
+      if (!round_trip && starts_more) {
         Protocol protocol = kProtocols[random.below(std::size(kProtocols))];
         if (protocol.way != Way::Atomic) protocol.size -= random.below(protocol.size / 4);
-        errand = std::make_unique<Errand>(target_, protocol, lane);
+        round_trip = std::make_unique<RoundTrip>(target_, protocol, slot);
       }
-      is_busy = is_busy || errand;
+      is_busy = is_busy || round_trip;
     }
     return is_busy;
   }
 
   void kill_and_restart() {
     process_.reset();
-    for (std::unique_ptr<Errand>& errand : errands_) {
-      if (errand) ++(finish(*errand, [] { return true; }) == 0 ? succeeded : failed);
-      errand.reset();
+    for (std::unique_ptr<RoundTrip>& round_trip : round_trips_) {
+      if (round_trip) ++(finish(*round_trip, [] { return true; }) == 0 ? succeeded : failed);
+      round_trip.reset();
     }
     expect_failure(target_, kSmallRma);
-    process_ = std::make_unique<EchoProcess>(nursery_, target_.contact.name.port());
+    process_ = std::make_unique<EchoProcess>(fork_server_, target_.contact.name.port());
     target_.contact = process_->contact();
   }
 
@@ -64,10 +64,10 @@ class Customer {
   uint64_t failed = 0;
 
  private:
-  Nursery& nursery_;
+  ForkServer& fork_server_;
   std::unique_ptr<EchoProcess> process_;
   Target target_;
-  std::array<std::unique_ptr<Errand>, kLanes> errands_;
+  std::array<std::unique_ptr<RoundTrip>, kSlots> round_trips_;
 };
 
 size_t resident_bytes(pid_t process) {
@@ -121,26 +121,26 @@ class Gauges {
 };
 
 struct MsgPair {
-  Site client{{.type = FI_EP_MSG}};
-  Site server{{.host = host_of(1), .type = FI_EP_MSG}};
-  Conversation talk{client, server};
+  FaultNode client{{.type = FI_EP_MSG}};
+  FaultNode server{{.host = host_of(1), .type = FI_EP_MSG}};
+  MsgConnection connection{client, server};
 };
 
 void visit(const EchoProcess& peer, Random& random) {
-  Site visitor;
+  FaultNode visitor;
   expect_success(Target(visitor, peer.contact()), kProtocols[random.below(std::size(kProtocols))]);
 }
 
-void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
+void soak(ForkServer& fork_server, double seconds, uint64_t wanted_cycles) {
   constexpr uint64_t kSamples = 80;
   // Pools are still growing in a shorter run.
   constexpr double kShortestJudgedRun = 120;
   Random random(seed());
-  Site site;
+  FaultNode node;
   std::optional<MsgPair> msg;
   if (!is_testing_shared_memory()) msg.emplace();
-  Customer steady(nursery, site);
-  Customer mortal(nursery, site);
+  Customer steady(fork_server, node);
+  Customer mortal(fork_server, node);
   Gauges gauges;
   uint64_t cycles = 0;
   uint64_t kills = 0;
@@ -150,15 +150,15 @@ void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
            (seconds_now() - start) * static_cast<double>(total);
   };
   while (cycles < wanted_cycles || seconds_now() - start < seconds) {
-    const uint64_t before = site.completed;
+    const uint64_t before = node.completed;
     steady.tend(random, true);
     mortal.tend(random, true);
-    wait_until("traffic", [&] { return site.completed != before; });
+    wait_until("traffic", [&] { return node.completed != before; });
     if (gauges.samples() < kSamples && is_due(gauges.samples(), kSamples)) {
       gauges.sample(steady.process().pid());
     }
     if (cycles == wanted_cycles || !is_due(cycles, wanted_cycles)) continue;
-    ++cycles % 2 == 0 && msg ? CHECK(msg->talk.attempt()) : visit(steady.process(), random);
+    ++cycles % 2 == 0 && msg ? CHECK(msg->connection.attempt()) : visit(steady.process(), random);
     if (kills != 0 && !random.one_in(10)) continue;
     // What has ended so far had no reason to fail.
     mortal.tend(random, true);
@@ -168,8 +168,8 @@ void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
   }
   wait_until("the last errands",
              [&] { return !steady.tend(random, false) && !mortal.tend(random, false); });
-  CHECK_EQ(site.completed, site.posted);
-  report_count("completions in the soak", site.completed);
+  CHECK_EQ(node.completed, node.posted);
+  report_count("completions in the soak", node.completed);
   report_count("checked exchanges in the soak", steady.succeeded + mortal.succeeded);
   report_count("exchanges that a kill ended in the soak", mortal.failed);
   report_count("connection cycles in the soak", cycles);
@@ -180,9 +180,9 @@ void soak(Nursery& nursery, double seconds, uint64_t wanted_cycles) {
 }  // namespace
 
 Test(soak, mixed_traffic_with_cycles_and_kills) {
-  Nursery nursery;
+  ForkServer fork_server;
   const Audit audit;
-  soak(nursery, static_cast<double>(number_from("LAZYVERBS_SOAK_SECONDS", 3)),
+  soak(fork_server, static_cast<double>(number_from("LAZYVERBS_SOAK_SECONDS", 3)),
        number_from("LAZYVERBS_SOAK_CYCLES", 4));
   audit.expect_no_trace();
 }

@@ -5,8 +5,8 @@
 #include <deque>
 #include <list>
 
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
+#include "faults/support/msg_connection.hpp"
+#include "faults/support/round_trip.hpp"
 #include "faults/support/scale.hpp"
 #include "faults/wrapper/control.hpp"
 #include "support/peer_process.hpp"
@@ -24,7 +24,7 @@ void call_all_at_once(Channel& parent, size_t count) {
   std::deque<Node> callers;
   callers.emplace_back(NodeOptions{.port = 1});
   while (callers.size() < count) {
-    callers.emplace_back(NodeOptions{.port = 1, .sharing = Sharing::Av, .host = &callers.front()});
+    callers.emplace_back(NodeOptions{.port = 1, .sharing = Sharing::Av, .owner = &callers.front()});
   }
   const fi_addr_t root = callers.front().insert(parent.exchange({}));
   parent.meet();
@@ -69,14 +69,14 @@ Test(storms, a_root_that_is_busy_is_not_taken_for_dead) {
 
 Test(storms, a_timeout_on_either_side_only_delays_a_connection) {
   require_device();
-  Site client;
+  FaultNode client;
   const Echo echo;
-  Site connected({.type = FI_EP_MSG});
+  FaultNode connected({.type = FI_EP_MSG});
   // Each side's step to RTR fails once, whichever comes first.
   wrapper::time_out_each_first_rtr();
   expect_success(Target(client, echo.contact()), kEager);
   CHECK_EQ(wrapper::steps_timed_out(), 2);
-  CHECK(Conversation(connected, connected).attempt());
+  CHECK(MsgConnection(connected, connected).attempt());
   CHECK_EQ(wrapper::steps_timed_out(), 4);
 }
 
@@ -85,7 +85,7 @@ Test(storms, a_path_to_a_node_serves_its_other_ranks) {
   require_device();
   require_unlimited_locked_memory();
   wrapper::give_paths_a_lid();
-  Site client;
+  FaultNode client;
   std::list<Echo> ranks;
   wait_until("a connection without a query", [&] {
     const Target target(client, ranks.emplace_back().contact());

@@ -10,10 +10,10 @@
 #include <cstdlib>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/msg_connection.hpp"
 #include "faults/support/raw_peer.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/files.hpp"
 #include "support/ports.hpp"
 
@@ -85,16 +85,16 @@ constexpr Breach kBreaches[] = {{"send queue of 4 overflows", [] { Culprit(16).s
                                 {"9 inline bytes", [] { Culprit(16).send(1, kInlineBytes + 1); }},
                                 {"2 SGEs", [] { Culprit(16).send(1, 1, 2); }}};
 
-void commit_breach(Board& board) {
+void commit_breach(SharedState& shared) {
   const rlimit no_core{};
   CHECK_EQ(setrlimit(RLIMIT_CORE, &no_core), 0);
   setenv("LAZYVERBS_STRICT", "mlx5", 1);
-  dup2(static_cast<int>(board.order.number), STDERR_FILENO);
-  static_cast<const Breach*>(board.order.job)->commit();
+  dup2(static_cast<int>(shared.args.number), STDERR_FILENO);
+  static_cast<const Breach*>(shared.args.job)->commit();
 }
 
-void keep_the_rules(Board& board) {
-  setenv("LAZYVERBS_STRICT", static_cast<const char*>(board.order.job), 1);
+void keep_the_rules(SharedState& shared) {
+  setenv("LAZYVERBS_STRICT", static_cast<const char*>(shared.args.job), 1);
   const Audit audit;
   {
     Culprit lawful(16);
@@ -104,12 +104,12 @@ void keep_the_rules(Board& board) {
     lawful.qp.reset();
     CHECK(!lawful.poll());
 
-    Site client;
+    FaultNode client;
     const Echo echo;
     const Target target(client, echo.contact());
     for (const Protocol& protocol : kProtocols) expect_success(target, protocol);
-    Site msg_site({.type = FI_EP_MSG});
-    CHECK(Conversation(msg_site, msg_site).attempt());
+    FaultNode msg_node({.type = FI_EP_MSG});
+    CHECK(MsgConnection(msg_node, msg_node).attempt());
   }
   audit.expect_nothing_held();
 }
@@ -119,9 +119,10 @@ void keep_the_rules(Board& board) {
 Test(strict, a_breach_aborts_and_says_why) {
   require_device();
   const int errors = memfd_create("errors", 0);
-  Nursery nursery;
+  ForkServer fork_server;
   for (const Breach& breach : kBreaches) {
-    Child child(nursery, commit_breach, {.job = &breach, .number = static_cast<uint64_t>(errors)});
+    Child child(fork_server, commit_breach,
+                {.job = &breach, .number = static_cast<uint64_t>(errors)});
     const int status = child.wait();
     const std::string said = read_file("/proc/self/fd/" + std::to_string(errors));
     const Note note(said);
@@ -132,9 +133,9 @@ Test(strict, a_breach_aborts_and_says_why) {
 
 Test(strict, every_protocol_works_under_each_profile) {
   require_device();
-  Nursery nursery;
+  ForkServer fork_server;
   for (const char* profile : {"mlx5", "irdma"}) {
     const Note note(profile);
-    CHECK_EQ(Child(nursery, keep_the_rules, {.job = profile}).wait(), 0);
+    CHECK_EQ(Child(fork_server, keep_the_rules, {.job = profile}).wait(), 0);
   }
 }

@@ -1,8 +1,8 @@
 // One call or allocation fails. The error is clean, nothing leaks, and the same objects then work.
 #include <criterion/criterion.h>
 
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
+#include "faults/support/msg_connection.hpp"
+#include "faults/support/round_trip.hpp"
 #include "faults/support/sweep.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
@@ -22,7 +22,7 @@ void persist(Callback<bool()> succeeds) {
   }
 }
 
-void run_errands(Site& client, Echo& echo, std::initializer_list<Protocol> protocols) {
+void run_round_trips(FaultNode& client, Echo& echo, std::initializer_list<Protocol> protocols) {
   const Target target(client, echo.contact());
   for (const Protocol& protocol : protocols) {
     persist([&] { return attempt(target, echo, protocol) == 0; });
@@ -31,23 +31,23 @@ void run_errands(Site& client, Echo& echo, std::initializer_list<Protocol> proto
 
 void discovery(Fault& fault) {
   wrapper::arm(&fault);
-  const Site site({.type = FI_EP_MSG, .exposes_discovery = true});
-  CHECK_EQ(Address::from(site.info->src_addr, site.info->src_addrlen).host(), host_of(0));
+  const FaultNode node({.type = FI_EP_MSG, .exposes_discovery = true});
+  CHECK_EQ(Address::from(node.info->src_addr, node.info->src_addrlen).host(), host_of(0));
 }
 
 void rdm_from_the_start(Fault& fault) {
   wrapper::arm(&fault);
-  Site client;
+  FaultNode client;
   Echo echo;
-  run_errands(client, echo, {kInline, kEager, kStream});
+  run_round_trips(client, echo, {kInline, kEager, kStream});
 }
 
 void once_connected(Fault& fault, std::initializer_list<Protocol> protocols) {
-  Site client;
+  FaultNode client;
   Echo echo;
-  run_errands(client, echo, {kInline});
+  run_round_trips(client, echo, {kInline});
   wrapper::arm(&fault);
-  run_errands(client, echo, protocols);
+  run_round_trips(client, echo, protocols);
 }
 
 void rendezvous(Fault& fault) { once_connected(fault, {kRendezvous, kPieces}); }
@@ -55,15 +55,15 @@ void rma(Fault& fault) { once_connected(fault, {kSmallRma, kLargeRma}); }
 void atomics(Fault& fault) { once_connected(fault, {kAtomic}); }
 
 void automatic_progress(Fault& fault) {
-  Site client({.progress = FI_PROGRESS_AUTO});
+  FaultNode client({.progress = FI_PROGRESS_AUTO});
   Echo echo({.host = host_of(1), .progress = FI_PROGRESS_AUTO});
   wrapper::arm(&fault);
-  run_errands(client, echo, {kEager, kRendezvous});
+  run_round_trips(client, echo, {kEager, kRendezvous});
 }
 
-// Under a cap of one, each errand takes the connection of the one before.
+// Under a cap of one, each round trip takes the connection of the one before.
 void partings(Fault& fault) {
-  Site client;
+  FaultNode client;
   Echo first;
   Echo second;
   const Target targets[] = {{client, first.contact()}, {client, second.contact()}};
@@ -75,9 +75,9 @@ void partings(Fault& fault) {
 
 void msg(Fault& fault) {
   wrapper::arm(&fault);
-  Site client({.type = FI_EP_MSG});
-  Site server({.host = host_of(1), .type = FI_EP_MSG});
-  Conversation conversation(client, server);
+  FaultNode client({.type = FI_EP_MSG});
+  FaultNode server({.host = host_of(1), .type = FI_EP_MSG});
+  MsgConnection conversation(client, server);
   persist([&] { return conversation.attempt(); });
 }
 
@@ -86,8 +86,8 @@ void datagrams(Fault& fault) {
   std::string out = pattern(fresh_seed(), kSize);
   std::string in(kSize, '\0');
   wrapper::arm(&fault);
-  Site sender({.type = FI_EP_DGRAM});
-  Site receiver({.host = host_of(1), .type = FI_EP_DGRAM});
+  FaultNode sender({.type = FI_EP_DGRAM});
+  FaultNode receiver({.host = host_of(1), .type = FI_EP_DGRAM});
   Owned<fid_mr> out_region;
   Owned<fid_mr> in_region;
   sender.register_memory(out_region, out.data(), kSize);

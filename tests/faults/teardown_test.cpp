@@ -6,8 +6,8 @@
 #include <initializer_list>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/conversation.hpp"
-#include "faults/support/errand.hpp"
+#include "faults/support/msg_connection.hpp"
+#include "faults/support/round_trip.hpp"
 #include "faults/support/sweep.hpp"
 #include "support/ports.hpp"
 
@@ -78,87 +78,88 @@ void close_in_order(const Graph& graph, const Parts& order, Callback<int(Part)> 
   }
 }
 
-int try_close_part(Site& site, Part part) {
-  if (part == Fabric) return site.fabric.try_close();
-  if (part == Eq) return site.eq.try_close();
-  if (part == Domain) return site.domain.try_close();
-  if (part == Cq) return site.cq.try_close();
-  if (part == Av) return site.av.try_close();
-  return part == Counter ? site.counter.try_close() : site.endpoint.try_close();
+int try_close_part(FaultNode& node, Part part) {
+  if (part == Fabric) return node.fabric.try_close();
+  if (part == Eq) return node.events.handle().try_close();
+  if (part == Domain) return node.domain.try_close();
+  if (part == Cq) return node.tx().handle().try_close();
+  if (part == Av) return node.av.try_close();
+  return part == Counter ? node.counter.try_close() : node.endpoint.try_close();
 }
 
-std::list<Errand> start_errands(const Target& target) {
-  std::list<Errand> errands;
+std::list<RoundTrip> start_round_trips(const Target& target) {
+  std::list<RoundTrip> round_trips;
   for (const Protocol& protocol : {kStream, kPieces, kLargeRma, kAtomic}) {
-    errands.emplace_back(target, protocol, errands.size());
+    round_trips.emplace_back(target, protocol, round_trips.size());
   }
-  return errands;
+  return round_trips;
 }
 
 void close_rdm_graph(const Graph& graph, const Parts& order, const Echo& echo) {
   char memory[64];
-  Site site;
+  FaultNode node;
   Owned<fid_mr> region;
   Owned<fid_pep> listener;
-  site.register_memory(region, memory, sizeof memory);
-  if (!is_testing_shared_memory()) site.listen(listener, find_entry({.type = FI_EP_MSG}).get());
-  const Target target(site, echo.contact());
+  node.register_memory(region, memory, sizeof memory);
+  if (!is_testing_shared_memory()) node.listen(listener, find_entry({.type = FI_EP_MSG}).get());
+  const Target target(node, echo.contact());
   expect_success(target, kInline);
-  const std::list<Errand> errands = start_errands(target);
+  const std::list<RoundTrip> round_trips = start_round_trips(target);
   for (int i = 0; i < 4; ++i) poll_all();
   close_in_order(graph, order, [&](Part part) {
     if (part == Region) return region.try_close();
-    return part == Listener ? listener.try_close() : try_close_part(site, part);
+    return part == Listener ? listener.try_close() : try_close_part(node, part);
   });
 }
 
 void close_msg_graph(const Graph& graph, const Parts& order) {
-  Site site({.type = FI_EP_MSG});
-  Conversation talk(site, site);
-  CHECK(talk.attempt());
-  talk.leave_work_in_flight();
+  FaultNode node({.type = FI_EP_MSG});
+  MsgConnection connection(node, node);
+  CHECK(connection.attempt());
+  connection.leave_work_in_flight();
   close_in_order(graph, order, [&](Part part) {
-    if (part == Region) return talk.client.region.try_close() | talk.server.region.try_close();
-    if (part == Endpoint) return talk.client.endpoint.try_close();
-    if (part == Server) return talk.server.endpoint.try_close();
-    return part == Listener ? talk.listener.try_close() : try_close_part(site, part);
+    if (part == Region)
+      return connection.client.region.try_close() | connection.server.region.try_close();
+    if (part == Endpoint) return connection.client.endpoint.try_close();
+    if (part == Server) return connection.server.endpoint.try_close();
+    return part == Listener ? connection.listener.try_close() : try_close_part(node, part);
   });
 }
 
 // Each change of a connection's state comes with a call, so closing after each call meets them all.
 template <Part kFirst>
 void interrupt_rdm(Fault& fault) {
-  Site client;
+  FaultNode client;
   Echo echo;
-  std::list<Errand> errands = start_errands(Target(client, echo.contact()));
+  std::list<RoundTrip> round_trips = start_round_trips(Target(client, echo.contact()));
   wrapper::arm(&fault);
   wait_until("the moment to close", [&] {
     bool are_over = true;
-    for (const Errand& errand : errands) are_over = are_over && errand.is_over();
+    for (const RoundTrip& round_trip : round_trips) are_over = are_over && round_trip.is_over();
     return are_over || fault.has_struck;
   });
   wrapper::arm(nullptr);
   if (kFirst == Server) {
-    echo.site().endpoint.close();
-    for (Errand& errand : errands) finish(errand, [] { return true; });
+    echo.node().endpoint.close();
+    for (RoundTrip& round_trip : round_trips) finish(round_trip, [] { return true; });
     return;
   }
   client.endpoint.close();
-  Site next;
+  FaultNode next;
   expect_success(Target(next, echo.contact()), kEager);
 }
 
 template <Part kFirst>
 void interrupt_msg(Fault& fault) {
-  Site client({.type = FI_EP_MSG});
-  Site server({.host = host_of(1), .type = FI_EP_MSG});
-  Conversation talk(client, server);
+  FaultNode client({.type = FI_EP_MSG});
+  FaultNode server({.host = host_of(1), .type = FI_EP_MSG});
+  MsgConnection connection(client, server);
   wrapper::arm(&fault);
-  CHECK(talk.attempt([&] { return fault.has_struck.load(); }) || fault.has_struck);
+  CHECK(connection.attempt([&] { return fault.has_struck.load(); }) || fault.has_struck);
   wrapper::arm(nullptr);
-  (kFirst == Server ? talk.server : talk.client).close();
+  (kFirst == Server ? connection.server : connection.client).close();
   // This closes the other end while it is disconnecting.
-  CHECK(talk.attempt());
+  CHECK(connection.attempt());
 }
 
 constexpr auto kCalls = wrapper::Points::Calls;
@@ -220,13 +221,13 @@ Test(teardown, an_endpoint_whose_address_never_resolves) {
   require_guest_network();
   const Audit audit;
   {
-    Site site;
-    Contact nobody{site.name()};
+    FaultNode node;
+    Contact nobody{node.name()};
     CHECK_EQ(inet_pton(AF_INET, "192.0.2.200", &nobody.name.v4.sin_addr), 1);
-    Errand errand(Target(site, nobody), kRendezvous);
-    wait_until("the send", [&] { return site.posted == 2; });
-    CHECK(!errand.is_over());
-    site.endpoint.close();
+    RoundTrip round_trip(Target(node, nobody), kRendezvous);
+    wait_until("the send", [&] { return node.posted == 2; });
+    CHECK(!round_trip.is_over());
+    node.endpoint.close();
   }
   audit.expect_no_trace();
 }

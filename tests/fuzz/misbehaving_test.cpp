@@ -41,7 +41,7 @@ Test(misbehaving, reconnecting_buys_no_room_for_messages_until_the_old_ones_are_
   CHECK_EQ(flood(rig, 0, packet), allowance);
 }
 
-Test(misbehaving, reconnecting_buys_no_room_for_offers_either) {
+Test(misbehaving, reconnecting_buys_no_room_for_rts_packets_either) {
   PackedHeader rts({.type = PacketType::Rts});
   rts.append(RtsBody{.size = 1});
   fuzz::Rig rig;

@@ -1,11 +1,11 @@
 // The fuzz targets on seeded inputs, and the floods that are too long for a fuzzer.
 #include <criterion/criterion.h>
 
-#include "transport/wireup.hpp"
 #include "fuzz/rig.hpp"
 #include "fuzz/targets.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
+#include "transport/wireup.hpp"
 #include "util/settings.hpp"
 
 using namespace lazyverbs;
@@ -62,7 +62,7 @@ Test(fuzz, a_peer_that_ignores_the_throttle_loses_its_connection) {
   CHECK_LE(taken, (32 + 64) * kPerMiB + settings().max_receive_buffers);
 }
 
-Test(fuzz, unmatched_offers_count_against_the_limit) {
+Test(fuzz, unmatched_rts_packets_count_against_the_limit) {
   constexpr size_t kMost = 1000000;
   PackedHeader rts({.type = PacketType::Rts});
   const size_t taken = flood(rts.append(RtsBody{.size = 1}).bytes(), kMost);

@@ -1,4 +1,5 @@
 #include "support/completion_queue.hpp"
+#include "support/info.hpp"
 
 #include <rdma/fi_errno.h>
 
@@ -38,7 +39,7 @@ void CompletionQueue::open(fid_domain* domain, fi_cq_format format, size_t size,
   attributes.format = format;
   attributes.size = size;
   attributes.wait_obj = wait;
-  CHECK_EQ(fi_cq_open(domain, &attributes, cq_.out(), nullptr), 0);
+  insist("fi_cq_open", [&] { return fi_cq_open(domain, &attributes, cq_.out(), nullptr); });
   entry_size_ = entry_size(format);
   reads_sources_ = reads_sources;
 }
@@ -86,6 +87,23 @@ Completion CompletionQueue::take(const void* context) {
   const Completion completion = *found;
   untaken_.erase(found);
   return completion;
+}
+
+Completion CompletionQueue::expect_done(const void* context, uint64_t flags, Where where) {
+  const Note note(where);
+  const Completion completion = take(context);
+  CHECK_EQ(-completion.error, 0);
+  // verbs leaves FI_MSG and FI_RMA out of some completions.
+  if (!is_testing_other_provider()) CHECK_EQ(completion.flags, flags);
+  return completion;
+}
+
+void CompletionQueue::expect_error(const void* context, int error, Where where) {
+  const Note note(where);
+  const int reported = take(context).error;
+  CHECK(reported != 0);
+  // verbs reports nearly everything as FI_EIO.
+  if (!is_testing_other_provider()) CHECK_EQ(-reported, -error);
 }
 
 bool CompletionQueue::has(const void* context) const {

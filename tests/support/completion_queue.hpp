@@ -3,6 +3,7 @@
 #include <rdma/fi_domain.h>
 
 #include <list>
+#include <utility>
 
 #include "support/owned.hpp"
 #include "support/progress.hpp"
@@ -38,6 +39,10 @@ class CompletionQueue : public Polled {
 
   // Waits for the completion with this context.
   Completion take(const void* context);
+  // The same, and check the outcome.
+  Completion expect_done(const void* context, uint64_t flags, Where where = Where::current());
+  void expect_error(const void* context, int error, Where where = Where::current());
+  std::list<Completion> take_all() { return std::exchange(untaken_, {}); }
   [[nodiscard]] bool has(const void* context) const;
   [[nodiscard]] size_t untaken() const { return untaken_.size(); }
 

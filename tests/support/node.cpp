@@ -4,76 +4,130 @@
 #include "support/transfer.hpp"
 #include "support/user.hpp"
 
+#include <algorithm>
+#include <cctype>
+
 namespace support {
 namespace {
 
 constexpr uint64_t kMarkerTag = 0x4d41524b45520000;
 
 Info find_info(const NodeOptions& options) {
-  if (options.type != FI_EP_RDM && !is_testing_other_provider()) require_device();
-  const std::string host = test_host(options.port, options.address_format == FI_SOCKADDR_IN6);
-  const Info hints = make_hints(options.type);
-  hints->caps = options.caps;
-  hints->addr_format = options.address_format;
-  hints->domain_attr->threading = options.threading;
-  hints->domain_attr->data_progress = options.data_progress;
-  hints->domain_attr->mr_mode = options.mr_mode;
-  hints->domain_attr->av_type = options.av_type;
-  hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-  hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
-  hints->tx_attr->op_flags = hints->rx_attr->op_flags = options.op_flags;
-  hints->tx_attr->op_flags |= options.transmit_flags;
-  return get_info(hints, {.node = host.c_str(), .service = options.service, .flags = FI_SOURCE});
-}
-
-NodeOptions on_next_port(NodeOptions options) {
-  ++options.port;
-  return options;
+  if (options.type != FI_EP_RDM) require_device();
+  if (options.type == FI_EP_DGRAM) return choose_entry(get_info(hints_for(options)), options);
+  const std::string host = test_host(options.port, options.is_ipv6());
+  return get_info(hints_for(options),
+                  {.node = host.c_str(), .service = options.service, .flags = FI_SOURCE});
 }
 
 }  // namespace
 
-Node::Node(const NodeOptions& wanted) : options(wanted), info(find_info(wanted)) {
+NodeOptions for_verbs(fi_ep_type type, NodeOptions options) {
+  options.type = type;
+  options.caps = FI_MSG | (type == FI_EP_MSG ? FI_RMA | FI_ATOMIC : 0);
+  options.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  options.order = 0;
+  options.cq_format = FI_CQ_FORMAT_DATA;
+  options.stage = std::min(options.stage, Stage::Queues);
+  options.has_eq = true;
+  return options;
+}
+
+NodeOptions on_port(size_t port, NodeOptions options) {
+  options.port = port;
+  return options;
+}
+
+Info hints_for(const NodeOptions& options) {
+  Info hints = make_hints(options.type);
+  hints->caps = options.caps;
+  if (options.type != FI_EP_DGRAM) hints->addr_format = options.address_format;
+  hints->domain_attr->threading = options.threading;
+  hints->domain_attr->data_progress = options.data_progress;
+  hints->domain_attr->mr_mode = options.mr_mode;
+  hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
+  hints->tx_attr->op_flags = hints->rx_attr->op_flags = options.op_flags;
+  hints->tx_attr->op_flags |= options.transmit_flags;
+  if (options.type == FI_EP_RDM) {
+    hints->domain_attr->av_type = options.av_type;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+  } else if (options.type == FI_EP_MSG) {
+    hints->mode = FI_RX_CQ_DATA;
+    hints->domain_attr->cq_data_size = sizeof(uint32_t);
+  }
+  if (options.shares_receives) hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+  return hints;
+}
+
+// A provider may add to the device's name, as verbs does in "rxe0-dgram".
+bool is_on_port(const fi_info& entry, size_t port) {
+  const std::string& device = test_port(port).device;
+  const std::string name = entry.domain_attr->name;
+  return name.starts_with(device) && std::isalnum(name[device.size()]) == 0;
+}
+
+Info choose_entry(const Info& list, const NodeOptions& options) {
+  for (const fi_info* entry : list.entries()) {
+    if (is_on_port(*entry, options.port)) return Info(fi_dupinfo(entry));
+  }
+  fail("no entry is on " + test_port(options.port).device);
+}
+
+Node::Node(const NodeOptions& wanted) : Node(wanted, find_info(wanted)) {}
+
+Node::Node(const NodeOptions& wanted, Info chosen) : options(wanted), info(std::move(chosen)) {
   if (options.sharing < Sharing::Fabric) {
-    CHECK_EQ(fi_fabric(info->fabric_attr, fabric.out(), nullptr), 0);
+    insist("fi_fabric", [&] { return fi_fabric(info->fabric_attr, fabric.out(), nullptr); });
   }
-  if (options.sharing < Sharing::Domain) {
-    fid_fabric* parent = owner_of(Sharing::Fabric).fabric.get();
-    CHECK_EQ(fi_domain(parent, info.get(), domain.out(), nullptr), 0);
-  }
-  fid_domain* parent = owner_of(Sharing::Domain).domain.get();
-  if (options.sharing < Sharing::Av) {
-    fi_av_attr av_attributes{};
-    av_attributes.type = options.av_type;
-    CHECK_EQ(fi_av_open(parent, &av_attributes, av.out(), nullptr), 0);
-  }
-  if (options.sharing < Sharing::Queues) {
-    const bool reads_sources = (options.caps & FI_SOURCE) != 0;
-    const auto open = [&](CompletionQueue& queue) {
-      queue.open(parent, options.cq_format, options.cq_size, reads_sources, options.cq_wait);
-    };
-    open(tx());
-    if (options.separate_cqs) open(rx());
-  }
-  info->tx_attr->msg_order &= ~options.waived_order;
-  add_locked_memory_for_endpoint();
-  CHECK_EQ(fi_endpoint(parent, info.get(), endpoint.out(), nullptr), 0);
+  if (options.has_eq) events.open(owner_of(Sharing::Fabric).fabric.get(), options.wait);
+  if (options.stage == Stage::Fabric) return;
+  if (options.sharing < Sharing::Domain) open_domain(info.get());
+  if (options.sharing < Sharing::Queues) open_cqs();
+  if (options.stage == Stage::Queues) return;
+  open_endpoint();
   if (options.stage == Stage::Opened) return;
   bind_av();
   bind_cqs();
-  if (options.stage == Stage::Enabled) CHECK_EQ(fi_enable(ep()), 0);
+  if (options.stage == Stage::Enabled) insist("fi_enable", [&] { return fi_enable(ep()); });
 }
 
-void Node::bind_av() { CHECK_EQ(fi_ep_bind(ep(), owner_of(Sharing::Av).av.fid(), 0), 0); }
+void Node::open_domain(fi_info* entry) {
+  fid_fabric* parent = owner_of(Sharing::Fabric).fabric.get();
+  insist("fi_domain", [&] { return fi_domain(parent, entry, domain.out(), nullptr); });
+}
+
+void Node::open_cqs() {
+  const auto open = [&](CompletionQueue& queue) {
+    queue.open(owner_of(Sharing::Domain).domain.get(), options.cq_format, options.cq_size,
+               (options.caps & FI_SOURCE) != 0, options.wait);
+  };
+  open(tx());
+  if (options.separate_cqs) open(rx());
+}
+
+void Node::open_endpoint() {
+  fid_domain* parent = owner_of(Sharing::Domain).domain.get();
+  if (options.sharing < Sharing::Av) {
+    fi_av_attr attributes{};
+    attributes.type = options.av_type;
+    insist("fi_av_open", [&] { return fi_av_open(parent, &attributes, av.out(), nullptr); });
+  }
+  info->tx_attr->msg_order &= ~options.waived_order;
+  add_locked_memory_for_endpoint();
+  insist("fi_endpoint", [&] { return fi_endpoint(parent, info.get(), endpoint.out(), nullptr); });
+}
+
+void Node::bind_av() {
+  insist("binding the AV", [&] { return fi_ep_bind(ep(), owner_of(Sharing::Av).av.fid(), 0); });
+}
 
 void Node::bind_cqs() {
-  const uint64_t flags = options.bind_flags;
-  if (options.separate_cqs) {
-    CHECK_EQ(fi_ep_bind(ep(), tx().handle().fid(), FI_TRANSMIT | flags), 0);
-    CHECK_EQ(fi_ep_bind(ep(), rx().handle().fid(), FI_RECV | flags), 0);
-  } else {
-    CHECK_EQ(fi_ep_bind(ep(), tx().handle().fid(), FI_TRANSMIT | FI_RECV | flags), 0);
-  }
+  const auto bind = [&](CompletionQueue& queue, uint64_t directions) {
+    insist("binding a CQ",
+           [&] { return fi_ep_bind(ep(), queue.handle().fid(), directions | options.bind_flags); });
+  };
+  bind(tx(), options.separate_cqs ? FI_TRANSMIT : FI_TRANSMIT | FI_RECV);
+  if (options.separate_cqs) bind(rx(), FI_RECV);
 }
 
 void Node::set_polling(Polling polling) {
@@ -83,15 +137,19 @@ void Node::set_polling(Polling polling) {
 
 Address Node::name() const { return name_of(endpoint.fid()); }
 
-fi_addr_t Node::insert(const Address& peer) {
+fi_addr_t Node::insert(const void* peer) {
   fi_addr_t address = FI_ADDR_NOTAVAIL;
-  CHECK_EQ(fi_av_insert(owner_of(Sharing::Av).av.get(), &peer.any, 1, &address, 0, nullptr), 1);
+  fid_av* table = owner_of(Sharing::Av).av.get();
+  insist("fi_av_insert", [&] { return fi_av_insert(table, peer, 1, &address, 0, nullptr) - 1; });
   CHECK(address != FI_ADDR_NOTAVAIL);
   return address;
 }
 
 Pair::Pair(const NodeOptions& options)
-    : a(options), b(on_next_port(options)), to_b(a.insert(b.name())), to_a(b.insert(a.name())) {}
+    : a(options),
+      b(on_port(options.port + 1, options)),
+      to_b(a.insert(b.name())),
+      to_a(b.insert(a.name())) {}
 
 void Pair::flush(Where where) { support::flush(a, to_b, b, where); }
 

@@ -5,13 +5,14 @@
 
 #include "support/address.hpp"
 #include "support/completion_queue.hpp"
+#include "support/event_queue.hpp"
 #include "support/info.hpp"
 #include "support/owned.hpp"
 
 namespace support {
 
 // How far a node's constructor goes.
-enum class Stage : uint8_t { Opened, Bound, Enabled };
+enum class Stage : uint8_t { Fabric, Queues, Opened, Bound, Enabled };
 
 // What a node uses of another instead of opening its own. Each includes those before it.
 enum class Sharing : uint8_t { Nothing, Fabric, Domain, Av, Queues };
@@ -30,7 +31,7 @@ struct NodeOptions {
   fi_av_type av_type = FI_AV_TABLE;
   fi_cq_format cq_format = FI_CQ_FORMAT_TAGGED;
   size_t cq_size = 0;
-  fi_wait_obj cq_wait = FI_WAIT_NONE;
+  fi_wait_obj wait = FI_WAIT_NONE;  // Of the CQs and the EQ.
   bool separate_cqs = false;
   Stage stage = Stage::Enabled;
   uint64_t transmit_flags = 0;  // Added to op_flags for that direction.
@@ -38,31 +39,54 @@ struct NodeOptions {
   uint64_t order = FI_ORDER_SAS;
   fi_progress data_progress = FI_PROGRESS_UNSPEC;
   Sharing sharing = Sharing::Nothing;
-  Node* host = nullptr;       // Owns what is shared, and must outlive this node.
+  Node* owner = nullptr;      // Owns what is shared, and must outlive this node.
   uint64_t waived_order = 0;  // Cleared in the entry that fi_getinfo gives.
+  bool has_eq = false;
+  bool shares_receives = false;
+
+  [[nodiscard]] bool is_ipv6() const { return address_format == FI_SOCKADDR_IN6; }
 };
 
-// An endpoint with a fabric, a domain, an AV and CQs of its own. Skips the test if there is no
-// device. The members are public so that a test can take a node apart.
+// What a program written for the verbs provider has: an EQ, and one CQ for the endpoints that the
+// test opens itself.
+NodeOptions for_verbs(fi_ep_type type = FI_EP_MSG, NodeOptions options = {});
+NodeOptions on_port(size_t port, NodeOptions options);
+
+Info hints_for(const NodeOptions& options);
+// Whether this entry's domain is on that port's device.
+bool is_on_port(const fi_info& entry, size_t port);
+// The entry of a list that is on the options' port.
+Info choose_entry(const Info& list, const NodeOptions& options);
+
+// The one fixture for libfabric's objects: a fabric, a domain, CQs, an AV and an endpoint, as far
+// as its stage goes. Skips the test if there is no device. The members are public so that a test
+// can take a node apart.
 struct Node {
   explicit Node(const NodeOptions& wanted = {});
+  Node(const NodeOptions& wanted, Info chosen);
 
   [[nodiscard]] fid_ep* ep() const { return endpoint.get(); }
-  Node& owner_of(Sharing part) { return options.sharing >= part ? *options.host : *this; }
+  Node& owner_of(Sharing part) { return options.sharing >= part ? *options.owner : *this; }
   CompletionQueue& tx() { return owner_of(Sharing::Queues).transmit_queue; }
   CompletionQueue& rx() {
     return options.separate_cqs ? owner_of(Sharing::Queues).receive_queue : tx();
   }
 
+  // The steps after Stage::Fabric.
+  void open_domain(fi_info* entry);
+  void open_cqs();
+  void open_endpoint();
   void bind_av();
   void bind_cqs();
   void set_polling(Polling polling);
   [[nodiscard]] Address name() const;
-  fi_addr_t insert(const Address& peer);
+  fi_addr_t insert(const void* peer);
+  fi_addr_t insert(const Address& peer) { return insert(&peer.any); }
 
   NodeOptions options;
   Info info;
   Owned<fid_fabric> fabric;
+  EventQueue events;
   Owned<fid_domain> domain;
   Owned<fid_av> av;
   CompletionQueue transmit_queue;

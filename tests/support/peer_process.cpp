@@ -1,8 +1,6 @@
 #include "support/peer_process.hpp"
 
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -53,9 +51,7 @@ PeerProcess::PeerProcess(Callback<void(Channel&)> body) {
     return;
   }
 
-  report_failures_on_stderr();
-  CHECK_EQ(prctl(PR_SET_PDEATHSIG, SIGKILL), 0);
-  CHECK_EQ(getppid(), parent);
+  become_child_of(parent);
   close(sockets[0]);
   Channel to_parent(sockets[1]);
   body(to_parent);
@@ -63,37 +59,13 @@ PeerProcess::PeerProcess(Callback<void(Channel&)> body) {
 }
 
 PeerProcess::~PeerProcess() {
-  if (pid_ > 0) join();
+  if (!status_) join();
 }
-
-void PeerProcess::kill() {
-  CHECK_EQ(::kill(pid_, SIGKILL), 0);
-  int peer_wait_status = 0;
-  CHECK_EQ(waitpid(pid_, &peer_wait_status, 0), pid_);
-  pid_ = 0;
-  CHECK_EQ(peer_wait_status, SIGKILL);
-}
-
-void PeerProcess::await_stop() const {
-  int peer_wait_status = 0;
-  wait_until("the peer to stop",
-             [&] { return waitpid(pid_, &peer_wait_status, WNOHANG | WUNTRACED) == pid_; });
-  CHECK(WIFSTOPPED(peer_wait_status));
-}
-
-void PeerProcess::stop() const {
-  CHECK_EQ(::kill(pid_, SIGSTOP), 0);
-  await_stop();
-}
-
-void PeerProcess::resume() const { CHECK_EQ(::kill(pid_, SIGCONT), 0); }
 
 void PeerProcess::join(Where where) {
   const Note note(where);
-  int peer_wait_status = 0;
-  wait_until("the peer to exit", [&] { return waitpid(pid_, &peer_wait_status, WNOHANG) == pid_; });
-  pid_ = 0;
-  CHECK_EQ(peer_wait_status, 0);
+  wait_until("the peer to exit", [this] { return has_ended(); });
+  CHECK_EQ(wait(), 0);
 }
 
 }  // namespace support

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <sys/types.h>
+#include <csignal>
 
 #include "support/address.hpp"
 #include "support/callback.hpp"
 #include "support/check.hpp"
+#include "support/process.hpp"
 
 namespace support {
 
@@ -42,7 +44,7 @@ class Channel {
 
 // Runs a function in a child process, which then exits as a program would. Make it before the
 // first libfabric call: verbs state does not survive a fork. The child dies with the test.
-class PeerProcess : public Channel {
+class PeerProcess : public Channel, public Process {
  public:
   explicit PeerProcess(Callback<void(Channel&)> body);
   ~PeerProcess();
@@ -50,15 +52,7 @@ class PeerProcess : public Channel {
   // Waits for the child, and fails unless it succeeded.
   void join(Where where = Where::current());
   // Returns once SIGKILL has ended it, and fails if anything else has.
-  void kill();
-
-  void stop() const;
-  // For a child that stops itself.
-  void await_stop() const;
-  void resume() const;
-
- private:
-  pid_t pid_ = 0;
+  void kill() { CHECK_EQ(Process::kill(), SIGKILL); }
 };
 
 }  // namespace support

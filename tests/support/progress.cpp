@@ -56,4 +56,13 @@ ssize_t retry_while_busy(Callback<ssize_t()> call, Where where) {
   return result;
 }
 
+void insist(const char* what, Callback<ssize_t()> call, Where where) {
+  const Note caller(where);
+  const Note note(what);
+  ssize_t status = retry_while_busy(call);
+  if (status < 0 && has_injected_failure != nullptr && has_injected_failure())
+    status = retry_while_busy(call);
+  CHECK_EQ(status, 0);
+}
+
 }  // namespace support

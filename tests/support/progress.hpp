@@ -45,4 +45,8 @@ auto wait_for(const char* what, Take take, Where where = Where::current()) {
 // Repeats a call, polling in between, until it returns something other than -FI_EAGAIN.
 ssize_t retry_while_busy(Callback<ssize_t()> call, Where where = Where::current());
 
+// For a call that must give 0. It may fail once if `has_injected_failure` is set, and says so.
+void insist(const char* what, Callback<ssize_t()> call, Where where = Where::current());
+inline bool (*has_injected_failure)() = nullptr;
+
 }  // namespace support

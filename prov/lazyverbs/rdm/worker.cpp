@@ -173,7 +173,7 @@ void Worker::prepare_to_sleep() noexcept {
 }
 
 void Worker::on_ready(Route& route) noexcept {
-  auto& peer = peer_of(route);
+  Peer& peer = peer_of(route);
   peer.failure_logged = false;
   sender_.arbiter.reconsider(peer);
   progress_pending();
@@ -186,16 +186,15 @@ void Worker::on_unreachable(Route& route, TransportId transport, int error) noex
 }
 
 void Worker::on_lost(Route& route, int error) noexcept {
-  auto& peer = peer_of(route);
+  Peer& peer = peer_of(route);
   LV_INFO(EP_CTRL, "the connection to %s ended: %s", peer.address.text().c_str(), describe(error));
   sender_.on_lost(peer, error);
   receiver_.on_lost(peer, error);
 }
 
 void Worker::on_restarted(Route& route) noexcept {
-  auto& peer = peer_of(route);
-  sender_.on_restarted(peer);
-  receiver_.on_lost(peer, -FI_ECONNRESET);
+  sender_.on_restarted(peer_of(route));
+  receiver_.on_lost(peer_of(route), -FI_ECONNRESET);
 }
 
 void Worker::on_other_packet(Peer& peer, Bytes bytes) noexcept {

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 
 #include "verbs/handles.hpp"
 #include "verbs/interfaces.hpp"

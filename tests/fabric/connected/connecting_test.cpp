@@ -30,10 +30,10 @@ void expect_data(const std::string& received, const std::string& sent) {
   CHECK(is_testing_other_provider() ? received.starts_with(sent) : received == sent);
 }
 
-void expect_names(const HostOptions& options) {
+void expect_names(const NodeOptions& options) {
   Network network(options);
   const Address listening = network.listener.name();
-  CHECK_EQ(listening.host(), options.is_ipv6 ? test_port(1).ipv6 : test_port(1).ipv4);
+  CHECK_EQ(listening.host(), options.is_ipv6() ? test_port(1).ipv6 : test_port(1).ipv4);
   CHECK(listening.port() != 0);
 
   Endpoint client(network.a, listening);
@@ -45,7 +45,7 @@ void expect_names(const HostOptions& options) {
   establish(client, server);
 
   const Address origin = client.name();
-  CHECK_EQ(origin.host(), options.is_ipv6 ? test_port(0).ipv6 : test_port(0).ipv4);
+  CHECK_EQ(origin.host(), options.is_ipv6() ? test_port(0).ipv6 : test_port(0).ipv4);
   CHECK_EQ(describe(client.peer()), describe(listening));
   CHECK_EQ(describe(server.peer()), describe(origin));
   CHECK_EQ(describe(server.name()), describe(listening));
@@ -63,7 +63,7 @@ void expect_truncation(const Address& whole, Callback<int(void*, size_t*)> call)
   buffer.expect({reinterpret_cast<const char*>(&whole.any), 4});
 }
 
-Address with_port(const Host& host, uint16_t port) {
+Address with_port(const Node& host, uint16_t port) {
   Address address = Address::from(host.info->src_addr, host.info->src_addrlen);
   address.v4.sin_port = htons(port);
   return address;
@@ -78,9 +78,9 @@ void expect_no_device(const char* when) {
 }  // namespace
 
 Test(connecting, both_sides_agree_on_their_names) {
-  expect_names({});
+  expect_names(for_verbs());
   require_ipv6();
-  expect_names({.is_ipv6 = true});
+  expect_names(for_verbs(FI_EP_MSG, {.address_format = FI_SOCKADDR_IN6}));
 }
 
 Test(connecting, a_name_that_does_not_fit_is_cut) {
@@ -97,8 +97,8 @@ Test(connecting, a_name_that_does_not_fit_is_cut) {
 }
 
 Test(connecting, setname_chooses_the_port_on_both_sides) {
-  Host a;
-  Host b({.port = 1});
+  Node a(for_verbs());
+  Node b(for_verbs(FI_EP_MSG, {.port = 1}));
   const Address wanted = with_port(b, private_port(0));
   Listener listener(b, wanted);
   CHECK_EQ(describe(listener.name()), describe(wanted));
@@ -111,7 +111,7 @@ Test(connecting, setname_chooses_the_port_on_both_sides) {
   CHECK_EQ(fi_setname(client.fid(), &source.any, source.length()), 0);
   CHECK_EQ(describe(name_of(client.fid())), describe(source));
   CHECK_EQ(fi_ep_bind(client.get(), a.events.handle().fid(), 0), 0);
-  CHECK_EQ(fi_ep_bind(client.get(), a.completions.handle().fid(), FI_TRANSMIT | FI_RECV), 0);
+  CHECK_EQ(fi_ep_bind(client.get(), a.tx().handle().fid(), FI_TRANSMIT | FI_RECV), 0);
   CHECK_EQ(fi_connect(client.get(), &wanted.any, nullptr, 0), 0);
 
   Endpoint server(b, listener.next_request());
@@ -176,7 +176,7 @@ Test(connecting, listeners_hold_no_context_until_a_request_comes) {
   require_device();
   const uint16_t port = private_port(0);
   PeerProcess peer([&](Channel& parent) {
-    Host host;
+    Node host(for_verbs());
     Address destination = parent.exchange({});
     destination.v4.sin_port = htons(port);
     Endpoint client(host, destination);
@@ -187,11 +187,11 @@ Test(connecting, listeners_hold_no_context_until_a_request_comes) {
 
   ResourceCounter counter;
   {
-    Host specific({.port = 1});
+    Node specific(for_verbs(FI_EP_MSG, {.port = 1}));
     const Listener idle(specific);
     const std::string service = std::to_string(port);
-    Host host({.defers_domain = true},
-              get_info(hints_for({}), {.service = service.c_str(), .flags = FI_SOURCE}));
+    Node host(for_verbs(FI_EP_MSG, {.stage = Stage::Fabric}),
+              get_info(hints_for(for_verbs()), {.service = service.c_str(), .flags = FI_SOURCE}));
     Listener wildcard(host);
     CHECK_EQ(wildcard.name().port(), port);
     poll_all();
@@ -202,6 +202,7 @@ Test(connecting, listeners_hold_no_context_until_a_request_comes) {
     const Event request = wildcard.next_request();
     CHECK(is_on_port(*request.info.get(), 1));
     host.open_domain(request.info.get());
+    host.open_cqs();
     Endpoint server(host, request);
     CHECK_EQ(server.accept(), 0);
     server.expect_connected();

@@ -16,8 +16,8 @@ using namespace connected;
 
 namespace {
 
-constexpr HostOptions kFirst{.port = 0, .type = FI_EP_DGRAM};
-constexpr HostOptions kSecond{.port = 1, .type = FI_EP_DGRAM};
+const NodeOptions kFirst = for_verbs(FI_EP_DGRAM, {.port = 0});
+const NodeOptions kSecond = for_verbs(FI_EP_DGRAM, {.port = 1});
 
 // FI_ADDR_IB_UD as the verbs provider lays it out. No public header has it.
 struct UdName {
@@ -116,7 +116,7 @@ Test(datagrams, the_mtu_fits_and_mistakes_are_refused) {
 
 Test(datagrams, an_av_holds_names_and_opens_no_device) {
   constexpr size_t kNames = 50;
-  Host host(kFirst);
+  Node host(kFirst);
   Owned<fid_av> av;
   fi_av_attr attributes{};
   attributes.type = FI_AV_TABLE;
@@ -153,11 +153,11 @@ Test(datagrams, a_removed_address_is_forgotten_and_closing_frees_everything) {
 
     fi_addr_t to_b = a.insert(b.name());
     expect_datagram(a, to_b, b, 64);
-    CHECK_EQ(fi_av_remove(a.av.get(), &to_b, 1, 0), 0);
+    CHECK_EQ(fi_av_remove(a.host.av.get(), &to_b, 1, 0), 0);
     CHECK_EQ(fi_inject(a.ep(), "x", 1, to_b), -FI_EINVAL);
     // The slot may be used again, but not its address handle.
     expect_datagram(a, a.insert(c.name()), c, 64);
-    CHECK_EQ(a.av.try_close(), -FI_EBUSY);
+    CHECK_EQ(a.host.av.try_close(), -FI_EBUSY);
     CHECK_EQ(counter.count().qps, 3);
   }
   const Resources left = counter.count();
@@ -181,10 +181,10 @@ Test(datagrams, a_service_is_found_by_node_and_port) {
 
   Unconnected other(kFirst);
   fi_addr_t address = FI_ADDR_NOTAVAIL;
-  CHECK_EQ(fi_av_insertsvc(other.av.get(), node.c_str(), service.c_str(), &address, 0, nullptr), 1);
+  CHECK_EQ(fi_av_insertsvc(other.host.av.get(), node.c_str(), service.c_str(), &address, 0, nullptr), 1);
   expect_datagram(other, address, server, 64);
   Unconnected neighbour(kSecond);
-  CHECK_EQ(fi_av_insertsvc(neighbour.av.get(), "localhost", service.c_str(), &address, 0, nullptr),
+  CHECK_EQ(fi_av_insertsvc(neighbour.host.av.get(), "localhost", service.c_str(), &address, 0, nullptr),
            1);
   expect_datagram(neighbour, address, server, 64);
 }
@@ -206,7 +206,7 @@ Test(datagrams, a_port_needs_no_ip_address) {
   require_guest_network();
   require_root();
   if (unshare(CLONE_NEWNET) != 0) skip("needs the right to make a network namespace");
-  CHECK_EQ(get_info_status(hints_for({.type = FI_EP_MSG})), -FI_ENODATA);
+  CHECK_EQ(get_info_status(hints_for(for_verbs())), -FI_ENODATA);
   Unconnected a(kFirst);
   Unconnected b(kSecond);
   expect_datagram(a, a.insert(b.name()), b, 200);

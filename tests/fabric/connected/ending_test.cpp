@@ -48,8 +48,8 @@ Test(ending, shutdown_gives_each_side_one_event_and_cancels_its_receives) {
       CHECK_EQ(fi_shutdown((caller == 'c' ? connection.client : connection.server).ep(), 0), 0);
     }
     connection.expect_ended();
-    network.a.expect_error(&at_client, FI_ECANCELED);
-    network.b.expect_error(&at_server, FI_ECANCELED);
+    network.a.tx().expect_error(&at_client, FI_ECANCELED);
+    network.b.tx().expect_error(&at_server, FI_ECANCELED);
     at_client.expect("");
     CHECK_EQ(fi_shutdown(connection.server.ep(), 0), 0);
   }
@@ -63,7 +63,7 @@ Test(ending, what_was_sent_before_a_shutdown_stays_readable) {
   Region unused(network.a, 500);
   Region out(network.a, 500);
   const std::string bytes = out.fill();
-  network.b.completions.set_polling(Polling::Paused);
+  network.b.tx().set_polling(Polling::Paused);
   in.post_receive(connection.server.ep());
   unused.post_receive(connection.client.ep());
   out.post_send(connection.client.ep());
@@ -72,12 +72,12 @@ Test(ending, what_was_sent_before_a_shutdown_stays_readable) {
   // fi_cm(3): all cancelled completions are written before fi_shutdown returns.
   CHECK_EQ(fi_shutdown(connection.client.ep(), 0), 0);
   if (!is_testing_other_provider()) {
-    network.a.completions.poll();
-    CHECK(network.a.completions.has(&unused));
+    network.a.tx().poll();
+    CHECK(network.a.tx().has(&unused));
   }
-  network.a.expect_error(&unused, FI_ECANCELED);
+  network.a.tx().expect_error(&unused, FI_ECANCELED);
   connection.expect_ended();
-  network.b.completions.set_polling(Polling::Read);
+  network.b.tx().set_polling(Polling::Read);
   in.expect_received(bytes);
 }
 
@@ -88,7 +88,7 @@ Test(ending, closing_tells_the_peer_and_leaves_nothing_in_shared_queues) {
   Region discarded(network.a, 64);
   discarded.post_receive(connection.client.ep());
   CHECK_EQ(network.a.events.handle().try_close(), -FI_EBUSY);
-  CHECK_EQ(network.a.completions.handle().try_close(), -FI_EBUSY);
+  CHECK_EQ(network.a.tx().handle().try_close(), -FI_EBUSY);
   CHECK_EQ(network.a.domain.try_close(), -FI_EBUSY);
   connection.client.close();
   connection.server.expect_shutdown();
@@ -109,7 +109,7 @@ Test(ending, closing_tells_the_peer_and_leaves_nothing_in_shared_queues) {
 Test(ending, a_peer_that_exits_without_closing_gives_one_event) {
   require_device();
   PeerProcess peer([](Channel& parent) {
-    Host host;
+    Node host(for_verbs());
     Endpoint client(host, parent.exchange({}));
     CHECK_EQ(client.connect(), 0);
     client.expect_connected();
@@ -199,8 +199,8 @@ Test(ending, closing_an_eq_rejects_its_unread_requests) {
 }
 
 Test(ending, an_unread_request_keeps_its_fabric_open_from_the_eq_of_another) {
-  Host a;
-  Host b(on_port(1, {}));
+  Node a(for_verbs());
+  Node b(on_port(1, for_verbs()));
   b.events.set_paused(true);
   Owned<fid_fabric> fabric;
   Owned<fid_pep> listener;

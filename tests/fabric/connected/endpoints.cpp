@@ -28,7 +28,7 @@ void send_one(Endpoint& sender, Endpoint& receiver) {
 
 }  // namespace
 
-Listener::Listener(Host& owner, std::optional<Address> address) : host(owner) {
+Listener::Listener(Node& owner, std::optional<Address> address) : host(owner) {
   CHECK_EQ(fi_passive_ep(host.fabric.get(), host.info.get(), pep_.out(), nullptr), 0);
   if (address) CHECK_EQ(fi_setname(pep_.fid(), &address->any, address->length()), 0);
   CHECK_EQ(fi_pep_bind(pep(), host.events.handle().fid(), 0), 0);
@@ -45,7 +45,7 @@ int Listener::reject(const Event& request, const std::string& data) const {
   return fi_reject(pep(), request.info->handle, data.data(), data.size());
 }
 
-Info info_towards(const Host& host, const Address& destination) {
+Info info_towards(const Node& host, const Address& destination) {
   const Info hints = hints_for(host.options);
   Address source = Address::from(host.info->src_addr, host.info->src_addrlen);
   source.v4.sin_port = 0;  // Where IPv6 has its port too.
@@ -56,12 +56,12 @@ Info info_towards(const Host& host, const Address& destination) {
   return get_info(hints);
 }
 
-Endpoint::Endpoint(Host& owner, const Address& destination, const EndpointOptions& options)
+Endpoint::Endpoint(Node& owner, const Address& destination, const EndpointOptions& options)
     : host(owner), destination_(destination) {
   open(info_towards(host, destination).get(), options);
 }
 
-Endpoint::Endpoint(Host& owner, const Event& request, const EndpointOptions& options)
+Endpoint::Endpoint(Node& owner, const Event& request, const EndpointOptions& options)
     : host(owner) {
   open(request.info.get(), options);
 }
@@ -71,7 +71,7 @@ void Endpoint::open(fi_info* info, const EndpointOptions& options) {
   support::add_locked_memory_for_endpoint();
   CHECK_EQ(fi_endpoint(host.domain.get(), info, endpoint_.out(), this), 0);
   CHECK_EQ(fi_ep_bind(ep(), host.events.handle().fid(), 0), 0);
-  fid_t cq = host.completions.handle().fid();
+  fid_t cq = host.tx().handle().fid();
   CHECK_EQ(fi_ep_bind(ep(), cq, FI_TRANSMIT | options.transmit_flags), 0);
   CHECK_EQ(fi_ep_bind(ep(), cq, FI_RECV), 0);
   if (options.receive_context != nullptr) {
@@ -123,7 +123,7 @@ void exchange_messages(Endpoint& one, Endpoint& other, Where where) {
   send_one(other, one);
 }
 
-Connection::Connection(Host& from, Listener& listener, const EndpointOptions& client_options,
+Connection::Connection(Node& from, Listener& listener, const EndpointOptions& client_options,
                        const EndpointOptions& server_options)
     : client(from, listener.name(), client_options),
       server(listener.host, request_from(client, listener), server_options) {

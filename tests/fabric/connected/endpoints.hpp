@@ -13,8 +13,8 @@ constexpr size_t kCmDataSize = 55;
 
 class Listener {
  public:
-  // Listens on the host's source address, or else on this one.
-  explicit Listener(Host& owner, std::optional<Address> address = {});
+  // Listens on the node's source address, or else on this one.
+  explicit Listener(Node& owner, std::optional<Address> address = {});
 
   [[nodiscard]] fid_pep* pep() const { return pep_.get(); }
   Owned<fid_pep>& handle() { return pep_; }
@@ -23,7 +23,7 @@ class Listener {
   Event next_request(Where where = Where::current());
   int reject(const Event& request, const std::string& data = {}) const;
 
-  Host& host;
+  Node& host;
 
  private:
   Owned<fid_pep> pep_;
@@ -34,11 +34,11 @@ struct EndpointOptions {
   uint64_t transmit_flags = 0;  // For binding the CQ.
 };
 
-// Bound to its host's queues, and enabled.
+// Bound to its node's queues, and enabled.
 class Endpoint {
  public:
-  Endpoint(Host& owner, const Address& destination, const EndpointOptions& options = {});
-  Endpoint(Host& owner, const Event& request, const EndpointOptions& options = {});
+  Endpoint(Node& owner, const Address& destination, const EndpointOptions& options = {});
+  Endpoint(Node& owner, const Event& request, const EndpointOptions& options = {});
 
   [[nodiscard]] fid_ep* ep() const { return endpoint_.get(); }
   [[nodiscard]] fid_t fid() const { return endpoint_.fid(); }
@@ -54,7 +54,7 @@ class Endpoint {
   std::string expect_refused(Where where = Where::current());
   void expect_shutdown(Where where = Where::current());
 
-  Host& host;
+  Node& host;
 
  private:
   void open(fi_info* info, const EndpointOptions& options);
@@ -63,8 +63,8 @@ class Endpoint {
   Owned<fid_ep> endpoint_;
 };
 
-// The entry for connecting from a host to an address.
-Info info_towards(const Host& host, const Address& destination);
+// The entry for connecting from a node to an address.
+Info info_towards(const Node& host, const Address& destination);
 
 // Connects, and waits for the request.
 Event request_from(const Endpoint& client, Listener& listener);
@@ -75,18 +75,18 @@ void establish(Endpoint& client, Endpoint& server, Where where = Where::current(
 // One checked message each way.
 void exchange_messages(Endpoint& one, Endpoint& other, Where where = Where::current());
 
-// Two hosts, on two devices if there are two. The second listens.
+// Two nodes, on two devices if there are two. The second listens.
 struct Network {
-  explicit Network(const HostOptions& options = {})
+  explicit Network(const NodeOptions& options = for_verbs())
       : a(options), b(on_port(1, options)), listener(b) {}
 
-  Host a;
-  Host b;
+  Node a;
+  Node b;
   Listener listener;
 };
 
 struct Connection {
-  Connection(Host& from, Listener& listener, const EndpointOptions& client_options = {},
+  Connection(Node& from, Listener& listener, const EndpointOptions& client_options = {},
              const EndpointOptions& server_options = {});
   explicit Connection(Network& network) : Connection(network.a, network.listener) {}
 

@@ -29,7 +29,7 @@ ssize_t read_when_ready(EventQueue& events, uint32_t& type, EventBuffer& buffer,
 
 Test(events, written_events_come_back_in_order_and_peeking_keeps_them) {
   constexpr uint64_t kCount = 40;
-  const Host host;
+  const Node host(for_verbs());
   EventQueue events;
   events.open(host.fabric.get(), FI_WAIT_UNSPEC, FI_WRITE);
   fid_eq* eq = events.get();

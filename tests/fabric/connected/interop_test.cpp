@@ -36,7 +36,7 @@ Remote read_introduction(const std::string& data) {
 
 // What one side has, and does once it is connected. Both sides do the same.
 struct Side {
-  explicit Side(Host& owner)
+  explicit Side(Node& owner)
       : host(owner), exposed(owner, kSize, kAnyAccess), in(owner, kSize), notice(owner, 8) {
     exposed.write(pattern(1, kSize));
   }
@@ -50,14 +50,14 @@ struct Side {
     fid_ep* ep = endpoint.ep();
     Region out(host, kSize);
     CHECK_EQ(fi_read(ep, out.start(), kSize, out.descriptor(), 0, peer.address, peer.key, &out), 0);
-    host.expect_done(&out, FI_RMA | FI_READ);
+    host.tx().expect_done(&out, FI_RMA | FI_READ);
     out.expect(pattern(1, kSize));
 
     Region word(host, 8);
     CHECK_EQ(fi_fetch_atomic(ep, out.start(), 1, out.descriptor(), word.start(), word.descriptor(),
                              0, peer.address, peer.key, FI_UINT64, FI_SUM, &word),
              0);
-    host.expect_done(&word, FI_ATOMIC | FI_READ);
+    host.tx().expect_done(&word, FI_ATOMIC | FI_READ);
     word.expect(pattern(1, 8));
 
     out.write(pattern(2, kSize));
@@ -66,22 +66,22 @@ struct Side {
     CHECK_EQ(fi_writedata(ep, out.start(), kSize, out.descriptor(), kData + 1, 0, peer.address,
                           peer.key, &out),
              0);
-    host.expect_done(&out, FI_RMA | FI_WRITE);
+    host.tx().expect_done(&out, FI_RMA | FI_WRITE);
 
     CHECK_EQ(in.expect_received(pattern(2, kSize), FI_REMOTE_CQ_DATA).data, kData);
     const uint64_t flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
-    CHECK_EQ(host.expect_done(&notice, flags).data, kData + 1);
+    CHECK_EQ(host.tx().expect_done(&notice, flags).data, kData + 1);
     exposed.expect(pattern(2, kSize));
   }
 
-  Host& host;
+  Node& host;
   Region exposed;
   Region in;
   Region notice;
 };
 
 void serve(Channel& other) {
-  Host host({.port = 1});
+  Node host(for_verbs(FI_EP_MSG, {.port = 1}));
   Listener listener(host);
   Side side(host);
   other.exchange(listener.name());
@@ -102,7 +102,7 @@ void serve(Channel& other) {
 }
 
 void call(Channel& other) {
-  Host host;
+  Node host(for_verbs());
   Side side(host);
   const Address destination = other.exchange({});
 

@@ -85,7 +85,7 @@ Test(msg_transfers, every_call_carries_its_bytes_and_its_data) {
   int context = 0;
   expect_delivery(connection, "", false,
                   [&](fid_ep* ep) { return fi_send(ep, nullptr, 0, nullptr, 0, &context); });
-  network.a.expect_done(&context, FI_MSG | FI_SEND);
+  network.a.tx().expect_done(&context, FI_MSG | FI_SEND);
 }
 
 Test(msg_transfers, injects_need_no_registration_and_free_the_buffer_at_once) {
@@ -108,7 +108,7 @@ Test(msg_transfers, injects_need_no_registration_and_free_the_buffer_at_once) {
       const fi_msg message{parts, descriptors, 2, 0, &context, 0};
       return fi_sendmsg(ep, &message, FI_INJECT | FI_COMPLETION);
     });
-    network.a.expect_done(&context, FI_MSG | FI_SEND);
+    network.a.tx().expect_done(&context, FI_MSG | FI_SEND);
   }
 }
 
@@ -191,7 +191,7 @@ Test(msg_transfers, sends_without_completions_never_clog_the_queue) {
   expect_delivery(connection, out.fill(), false,
                   [&](fid_ep*) { return fi_sendmsg(ep, &message, FI_COMPLETION); });
   out.expect_sent();
-  CHECK_EQ(network.a.completions.untaken(), 0);
+  CHECK_EQ(network.a.tx().untaken(), 0);
 }
 
 Test(msg_transfers, a_full_receive_queue_says_try_again) {
@@ -217,8 +217,8 @@ Test(msg_transfers, connections_draw_on_a_shared_receive_context) {
     support::skip("the irdma profile has no shared receive queues");
   }
   constexpr size_t kConnections = 3;
-  Host a;
-  Host b({.port = 1, .shares_receives = true});
+  Node a(for_verbs());
+  Node b(for_verbs(FI_EP_MSG, {.port = 1, .shares_receives = true}));
   Listener listener(b);
   std::list<Region> buffers;
   Owned<fid_ep> shared;

@@ -30,7 +30,7 @@ void expect_no_delivery(const Endpoint& endpoint, const char* when) {
   const Note note(when);
   Region out(endpoint.host, 8);
   const ssize_t status = fi_send(endpoint.ep(), out.start(), 8, out.descriptor(), 0, &out);
-  if (status == 0) return endpoint.host.expect_error(&out, FI_ECANCELED);
+  if (status == 0) return endpoint.host.tx().expect_error(&out, FI_ECANCELED);
   CHECK_EQ(status, -FI_EOPBADSTATE);
 }
 
@@ -61,7 +61,7 @@ Test(msg_mistakes, a_closed_port_refuses_and_a_taken_one_is_in_use) {
   waiting.post_receive(client.ep());
   CHECK_EQ(client.connect(), 0);
   CHECK_EQ(client.expect_refused(), "");
-  network.a.expect_error(&waiting, FI_ECANCELED);
+  network.a.tx().expect_error(&waiting, FI_ECANCELED);
 
   // A provider may bind at either call.
   Address taken = network.listener.name();
@@ -108,7 +108,7 @@ Test(msg_mistakes, an_unreachable_address_gives_an_error_within_the_timeout) {
 }
 
 Test(msg_mistakes, an_endpoint_needs_its_queues) {
-  Host host;
+  Node host(for_verbs());
   Owned<fid_pep> passive;
   CHECK_EQ(fi_passive_ep(host.fabric.get(), host.info.get(), passive.out(), nullptr), 0);
   CHECK_EQ(fi_listen(passive.get()), -FI_ENOEQ);
@@ -117,7 +117,7 @@ Test(msg_mistakes, an_endpoint_needs_its_queues) {
   Owned<fid_ep> without_cq;
   CHECK_EQ(fi_endpoint(host.domain.get(), host.info.get(), without_eq.out(), nullptr), 0);
   CHECK_EQ(fi_endpoint(host.domain.get(), host.info.get(), without_cq.out(), nullptr), 0);
-  fid_t cq = host.completions.handle().fid();
+  fid_t cq = host.tx().handle().fid();
   CHECK_EQ(fi_ep_bind(without_eq.get(), cq, FI_TRANSMIT | FI_RECV), 0);
   CHECK_EQ(fi_enable(without_eq.get()), -FI_ENOEQ);
   CHECK_EQ(fi_ep_bind(without_cq.get(), host.events.handle().fid(), 0), 0);
@@ -140,7 +140,7 @@ Test(msg_mistakes, calls_in_the_wrong_state_change_nothing) {
   establish(client, server);
   CHECK_EQ(client.connect(), -FI_EOPBADSTATE);
   CHECK_EQ(server.accept(), -FI_EOPBADSTATE);
-  CHECK_EQ(fi_ep_bind(client.ep(), network.a.completions.handle().fid(), FI_RECV), -FI_EOPBADSTATE);
+  CHECK_EQ(fi_ep_bind(client.ep(), network.a.tx().handle().fid(), FI_RECV), -FI_EOPBADSTATE);
   exchange_messages(client, server);
 
   CHECK_EQ(fi_shutdown(client.ep(), 0), 0);
@@ -186,8 +186,8 @@ Test(msg_mistakes, a_message_longer_than_its_receive_fails_on_both_sides) {
   const std::string bytes = out.fill();
   in.post_receive(connection.server.ep());
   out.post_send(connection.client.ep());
-  CHECK(network.b.completions.take(&in).error != 0);
-  CHECK(network.a.completions.take(&out).error != 0);
+  CHECK(network.b.tx().take(&in).error != 0);
+  CHECK(network.a.tx().take(&out).error != 0);
   CHECK(in.holds("") || in.holds(bytes.substr(0, in.size())));
   connection.expect_ended();
   bystander.expect_working();

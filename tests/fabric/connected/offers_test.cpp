@@ -22,7 +22,7 @@ Info permissive_hints(fi_ep_type type, const char* provider = nullptr) {
   hints->fabric_attr->prov_name = provider != nullptr ? strdup(provider) : nullptr;
   hints->caps = FI_MSG;
   hints->mode = FI_CONTEXT | FI_RX_CQ_DATA;
-  hints->domain_attr->mr_mode = kMrMode;
+  hints->domain_attr->mr_mode = for_verbs().mr_mode;
   return hints;
 }
 
@@ -31,7 +31,7 @@ void expect_msg_attributes(const fi_info& entry) {
                              FI_REMOTE_READ | FI_REMOTE_WRITE;
   CHECK_EQ(entry.caps & kCaps, kCaps);
   CHECK_EQ(entry.mode, FI_RX_CQ_DATA);
-  CHECK_EQ(entry.domain_attr->mr_mode, kMrMode);
+  CHECK_EQ(entry.domain_attr->mr_mode, for_verbs().mr_mode);
   CHECK_EQ(entry.domain_attr->cq_data_size, 4);
   CHECK_EQ(entry.tx_attr->iov_limit, 4);
   CHECK_EQ(entry.rx_attr->iov_limit, 4);
@@ -73,11 +73,11 @@ Test(offers, layering_is_there_on_request) {
 
 Test(offers, msg_and_dgram_ask_what_verbs_asks) {
   require_device();
-  const Info msg = get_info(hints_for({}));
+  const Info msg = get_info(hints_for(for_verbs()));
   for (const fi_info* entry : msg.entries()) expect_msg_attributes(*entry);
-  CHECK(choose_entry(msg, {.port = 1}).get() != nullptr);
+  CHECK(choose_entry(msg, for_verbs(FI_EP_MSG, {.port = 1})).get() != nullptr);
 
-  const Info dgram = get_info(hints_for({.type = FI_EP_DGRAM}));
+  const Info dgram = get_info(hints_for(for_verbs(FI_EP_DGRAM)));
   for (const fi_info* entry : dgram.entries()) {
     CHECK_EQ(entry->addr_format, FI_ADDR_IB_UD);
     CHECK_EQ(entry->mode, 0);
@@ -88,16 +88,16 @@ Test(offers, msg_and_dgram_ask_what_verbs_asks) {
 
   for (const fi_ep_type type : {FI_EP_MSG, FI_EP_DGRAM}) {
     const Note note("type", type);
-    const Info unregistered = hints_for({.type = type});
+    const Info unregistered = hints_for(for_verbs(type));
     unregistered->domain_attr->mr_mode &= ~FI_MR_LOCAL;
     CHECK_EQ(get_info_status(unregistered), -FI_ENODATA);
-    const Info tagged = hints_for({.type = type});
+    const Info tagged = hints_for(for_verbs(type));
     tagged->caps |= FI_TAGGED;
     CHECK_EQ(get_info_status(tagged), -FI_ENODATA);
   }
 
   // Only a write with data consumes a receive, so only that needs the mode bit.
-  const Info modeless = hints_for({});
+  const Info modeless = hints_for(for_verbs());
   modeless->mode = 0;
   CHECK_EQ(get_info_status(modeless), -FI_ENODATA);
   modeless->caps = FI_MSG;

@@ -4,7 +4,7 @@
 
 namespace connected {
 
-Region::Region(Host& host, size_t size, uint64_t access, const std::vector<size_t>& cuts)
+Region::Region(Node& host, size_t size, uint64_t access, const std::vector<size_t>& cuts)
     : Buffer(size, cuts, 0), host_(host), size_(size), descriptors_(count()) {
   if ((host.info->domain_attr->mr_mode & FI_MR_LOCAL) == 0) return;
   const iovec& last = segments().back();
@@ -45,12 +45,12 @@ void Region::post_send(fid_ep* endpoint, fi_addr_t destination, Where where) {
 
 Completion Region::expect_received(const std::string& bytes, uint64_t more_flags, Where where) {
   const Note note(where);
-  const Completion completion = host_.expect_done(this, FI_MSG | FI_RECV | more_flags);
+  const Completion completion = host_.tx().expect_done(this, FI_MSG | FI_RECV | more_flags);
   CHECK_EQ(completion.len, bytes.size());
   expect(bytes);
   return completion;
 }
 
-void Region::expect_sent(Where where) { host_.expect_done(this, FI_MSG | FI_SEND, where); }
+void Region::expect_sent(Where where) { host_.tx().expect_done(this, FI_MSG | FI_SEND, where); }
 
 }  // namespace connected

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "fabric/connected/host.hpp"
+#include "fabric/connected/helpers.hpp"
 #include "support/buffer.hpp"
 
 namespace connected {
@@ -16,11 +16,11 @@ struct Remote {
   uint64_t key = 0;
 };
 
-// Guarded memory under one registration, unless the host needs none. Its own address serves as the
+// Guarded memory under one registration, unless the node needs none. Its own address serves as the
 // context of the operation that uses it.
 class Region : public Buffer {
  public:
-  Region(Host& host, size_t size, uint64_t access = kLocalAccess,
+  Region(Node& host, size_t size, uint64_t access = kLocalAccess,
          const std::vector<size_t>& cuts = {});
 
   [[nodiscard]] size_t size() const { return size_; }
@@ -48,7 +48,7 @@ class Region : public Buffer {
   void expect_sent(Where where = Where::current());
 
  private:
-  Host& host_;
+  Node& host_;
   size_t size_;
   Owned<fid_mr> mr_;
   std::vector<void*> descriptors_;

@@ -34,7 +34,7 @@ void expect_written(Connection& connection, const Region& target, const std::str
 
 // A registered 64-bit word.
 struct Word : Region {
-  Word(Host& host, uint64_t value, uint64_t access = kLocalAccess)
+  Word(Node& host, uint64_t value, uint64_t access = kLocalAccess)
       : Region(host, sizeof value, access) {
     std::memcpy(start(), &value, sizeof value);
   }
@@ -58,9 +58,9 @@ void expect_denied(Network& network, const char* what, const void* context,
   at_client.post_receive(connection.client.ep());
   at_server.post_receive(connection.server.ep());
   CHECK_EQ(post(connection), 0);
-  network.a.expect_error(context, FI_EACCES);
-  network.a.expect_error(&at_client, FI_ECANCELED);
-  network.b.expect_error(&at_server, FI_ECANCELED);
+  network.a.tx().expect_error(context, FI_EACCES);
+  network.a.tx().expect_error(&at_client, FI_ECANCELED);
+  network.b.tx().expect_error(&at_server, FI_ECANCELED);
   connection.expect_ended();
 }
 
@@ -82,7 +82,7 @@ Test(msg_memory, every_call_reads_and_writes_the_peers_memory) {
     const auto expect_write = [&](Region& from, Callback<ssize_t()> call) {
       const std::string bytes = from.fill();
       CHECK_EQ(call(), 0);
-      network.a.expect_done(&from, FI_RMA | FI_WRITE);
+      network.a.tx().expect_done(&from, FI_RMA | FI_WRITE);
       expect_written(connection, target, bytes);
     };
     expect_write(plain, [&] { return write_to(connection, plain, remote); });
@@ -95,7 +95,7 @@ Test(msg_memory, every_call_reads_and_writes_the_peers_memory) {
     const auto expect_read = [&](Region& into, Callback<ssize_t()> call) {
       const std::string bytes = target.fill();
       CHECK_EQ(call(), 0);
-      network.a.expect_done(&into, FI_RMA | FI_READ);
+      network.a.tx().expect_done(&into, FI_RMA | FI_READ);
       into.expect(bytes);
     };
     expect_read(plain, [&] { return read_from(connection, plain, remote); });
@@ -125,7 +125,7 @@ Test(msg_memory, a_write_with_data_consumes_a_receive) {
     const std::string bytes = out.fill();
     CHECK_EQ(call(), 0);
     const uint64_t flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
-    CHECK_EQ(network.b.expect_done(&consumed, flags).data, kData);
+    CHECK_EQ(network.b.tx().expect_done(&consumed, flags).data, kData);
     target.expect(bytes);
     consumed.expect("");
   };
@@ -134,13 +134,13 @@ Test(msg_memory, a_write_with_data_consumes_a_receive) {
     return fi_writedata(ep, out.start(), out.size(), out.descriptor(), kData, 0, remote.address,
                         remote.key, &out);
   });
-  network.a.expect_done(&out, FI_RMA | FI_WRITE);
+  network.a.tx().expect_done(&out, FI_RMA | FI_WRITE);
   expect_notice([&] {
     const fi_rma_iov range{remote.address, out.size(), remote.key};
     const fi_msg_rma message{out.vector(), out.descriptors(), 1, 0, &range, 1, &out, kData};
     return fi_writemsg(ep, &message, FI_REMOTE_CQ_DATA);
   });
-  network.a.expect_done(&out, FI_RMA | FI_WRITE);
+  network.a.tx().expect_done(&out, FI_RMA | FI_WRITE);
   expect_notice([&] {
     return fi_inject_writedata(ep, out.start(), out.size(), kData, 0, remote.address, remote.key);
   });
@@ -159,10 +159,10 @@ Test(msg_memory, the_adapters_atomics_work_and_no_others_are_claimed) {
   Word five(network.a, 5);
 
   CHECK_EQ(fetch(connection, FI_SUM, five, result, remote), 0);
-  network.a.expect_done(&result, kFetched);
+  network.a.tx().expect_done(&result, kFetched);
   CHECK_EQ(result.value(), kStart);
   CHECK_EQ(fetch(connection, FI_ATOMIC_READ, five, result, remote), 0);
-  network.a.expect_done(&result, kFetched);
+  network.a.tx().expect_done(&result, kFetched);
   CHECK_EQ(result.value(), kStart + 5);
 
   for (const uint64_t guess : {kStart, kStart + 5}) {
@@ -172,7 +172,7 @@ Test(msg_memory, the_adapters_atomics_work_and_no_others_are_claimed) {
                                compared.descriptor(), result.start(), result.descriptor(), 0,
                                remote.address, remote.key, FI_UINT64, FI_CSWAP, &result),
              0);
-    network.a.expect_done(&result, kFetched);
+    network.a.tx().expect_done(&result, kFetched);
     CHECK_EQ(result.value(), kStart + 5);
     CHECK_EQ(target.value(), guess == kStart ? kStart + 5 : 77);
   }
@@ -182,7 +182,7 @@ Test(msg_memory, the_adapters_atomics_work_and_no_others_are_claimed) {
                      op, &five);
   };
   CHECK_EQ(apply(FI_UINT64, FI_ATOMIC_WRITE), 0);
-  network.a.expect_done(&five, FI_ATOMIC | FI_WRITE);
+  network.a.tx().expect_done(&five, FI_ATOMIC | FI_WRITE);
   expect_refusal(apply(FI_UINT64, FI_PROD));
   expect_refusal(apply(FI_UINT32, FI_ATOMIC_WRITE));
   connection.expect_working();
@@ -227,7 +227,7 @@ Test(msg_memory, each_way_to_register_works_on_read_only_memory) {
     CHECK_EQ(
         read_from(connection, in, {reinterpret_cast<uintptr_t>(kText), fi_mr_key(region.get())}),
         0);
-    network.a.expect_done(&in, FI_RMA | FI_READ);
+    network.a.tx().expect_done(&in, FI_RMA | FI_READ);
     in.expect({kText, sizeof kText});
   }
 
@@ -237,9 +237,9 @@ Test(msg_memory, each_way_to_register_works_on_read_only_memory) {
   CHECK_EQ(fi_mr_regv(domain, parts.data(), parts.size(), kAccess, 0, 0, 0, refused.out(), nullptr),
            -FI_EINVAL);
 
-  Host lone;
+  Node lone(for_verbs());
   const Region last(lone, 8);
-  lone.completions.handle().close();
+  lone.tx().handle().close();
   CHECK_EQ(lone.domain.try_close(), -FI_EBUSY);
 }
 
@@ -269,7 +269,7 @@ Test(msg_memory, a_region_grants_only_the_access_asked_for) {
   neither.expect("");
 
   CHECK_EQ(write_to(bystander, local, writable.remote()), 0);
-  network.a.expect_done(&local, FI_RMA | FI_WRITE);
+  network.a.tx().expect_done(&local, FI_RMA | FI_WRITE);
   expect_written(bystander, writable, bytes);
 }
 
@@ -283,22 +283,22 @@ Test(msg_memory, a_target_that_refuses_lets_the_initiator_disconnect_first) {
     Connection connection(network);
     at_server.post_receive(connection.server.ep());
     // So the client does not learn of the refusal, and stays connected.
-    network.a.completions.set_polling(Polling::Paused);
+    network.a.tx().set_polling(Polling::Paused);
     const double start = seconds_now();
     CHECK_EQ(write_to(connection, local, at_server.remote()), 0);
-    network.b.expect_error(&at_server, FI_ECANCELED);
+    network.b.tx().expect_error(&at_server, FI_ECANCELED);
     if (shuts_down) CHECK_EQ(fi_shutdown(connection.server.ep(), 0), 0);
     connection.expect_ended();
     CHECK(seconds_now() - start > kLeastWaitForRefusedPeer);
-    network.a.completions.set_polling(Polling::Read);
-    network.a.expect_error(&local, FI_EACCES);
+    network.a.tx().set_polling(Polling::Read);
+    network.a.tx().expect_error(&local, FI_EACCES);
   }
 }
 
 Test(msg_memory, a_wrong_key_or_range_ends_one_connection_and_changes_nothing) {
   Network network;
   Connection bystander(network);
-  Host other_domain({.port = 1});
+  Node other_domain(for_verbs(FI_EP_MSG, {.port = 1}));
   Region local(network.a, 64);
   const Region target(network.b, 64, kAnyAccess);
   const Region foreign(other_domain, 64, kAnyAccess);

@@ -4,18 +4,16 @@
 
 namespace connected {
 
-// An enabled FI_EP_DGRAM or FI_EP_RDM endpoint, with a host and an AV of its own.
+// An enabled FI_EP_DGRAM or FI_EP_RDM endpoint, whose name may be in any format.
 struct Unconnected {
-  explicit Unconnected(const HostOptions& options);
-  Unconnected(const HostOptions& options, Info chosen);
+  explicit Unconnected(const NodeOptions& options);
+  Unconnected(const NodeOptions& options, Info chosen);
 
-  [[nodiscard]] fid_ep* ep() const { return endpoint.get(); }
+  [[nodiscard]] fid_ep* ep() const { return host.ep(); }
   [[nodiscard]] std::string name() const;
-  fi_addr_t insert(const std::string& peer);
+  fi_addr_t insert(const std::string& peer) { return host.insert(peer.data()); }
 
-  Host host;
-  Owned<fid_av> av;
-  Owned<fid_ep> endpoint;
+  Node host;
 
  private:
   void open();

@@ -21,7 +21,7 @@ namespace {
 constexpr fi_ep_type kTypes[] = {FI_EP_MSG, FI_EP_RDM, FI_EP_DGRAM};
 
 // One turn of the loop in fi_poll(3). The caller reads the queue next.
-void sleep_on_descriptor(const Host& host, fid_t queue) {
+void sleep_on_descriptor(const Node& host, fid_t queue) {
   const int status = fi_trywait(host.fabric.get(), &queue, 1);
   if (status == -FI_EAGAIN) return;
   CHECK_EQ(status, 0);
@@ -29,14 +29,14 @@ void sleep_on_descriptor(const Host& host, fid_t queue) {
 }
 
 // A descriptor that stayed readable would make an application's loop spin.
-void expect_quiet(const Host& host, fid_t queue) {
+void expect_quiet(const Node& host, fid_t queue) {
   wait_until("a quiet descriptor", [&] {
     return fi_trywait(host.fabric.get(), &queue, 1) == 0 && !becomes_readable(queue, 100);
   });
 }
 
-// Blocks until the EQ has given one event: on the descriptor if the host asked for one.
-void await_event(Host& host) {
+// Blocks until the EQ has given one event: on the descriptor if the node asked for one.
+void await_event(Node& host) {
   if (host.options.wait != FI_WAIT_FD) return host.events.read_blocking();
   while (!host.events.poll()) sleep_on_descriptor(host, host.events.handle().fid());
 }
@@ -44,7 +44,7 @@ void await_event(Host& host) {
 // One side of a conversation, which never reads its CQ except to block on it.
 class Sleeper {
  public:
-  Sleeper(Host& owner, fid_ep* endpoint, fi_addr_t peer) : host(owner), ep(endpoint), to(peer) {}
+  Sleeper(Node& owner, fid_ep* endpoint, fi_addr_t peer) : host(owner), ep(endpoint), to(peer) {}
 
   void await(const void* context) {
     while (!completed_.contains(context)) {
@@ -60,9 +60,9 @@ class Sleeper {
     completed_.erase(context);
   }
 
-  [[nodiscard]] fid_cq* cq() const { return host.completions.handle().get(); }
+  [[nodiscard]] fid_cq* cq() const { return host.tx().handle().get(); }
 
-  Host& host;
+  Node& host;
   fid_ep* ep;
   fi_addr_t to;
 
@@ -80,12 +80,12 @@ class Sleeper {
 };
 
 // Two endpoints that can reach each other. RDM ones have not met yet.
-void with_two_sides(const HostOptions& options, Callback<void(Sleeper&, Sleeper&)> body) {
+void with_two_sides(const NodeOptions& options, Callback<void(Sleeper&, Sleeper&)> body) {
   const Note type(fi_tostr(&options.type, FI_TYPE_EP_TYPE));
   const Note wait("wait object", options.wait);
   const auto run = [&](Sleeper one, Sleeper other) {
-    one.host.completions.set_polling(Polling::ProgressOnly);
-    other.host.completions.set_polling(Polling::ProgressOnly);
+    one.host.tx().set_polling(Polling::ProgressOnly);
+    other.host.tx().set_polling(Polling::ProgressOnly);
     body(one, other);
   };
   if (options.type == FI_EP_MSG) {
@@ -135,7 +135,7 @@ void play(Sleeper& one, Sleeper& other, uint64_t rounds) {
   rally(one, at_one, true, rounds);
   // The last send may need this side's progress.
   while (!has_finished) {
-    one.host.completions.poll();
+    one.host.tx().poll();
     usleep(1000);
   }
   thread.join();
@@ -173,35 +173,35 @@ void expect_rest(Callback<void(int)> block_for_milliseconds) {
 Test(waiting, descriptors_exist_before_any_device_is_open) {
   for (const fi_ep_type type : kTypes) {
     const Note note(fi_tostr(&type, FI_TYPE_EP_TYPE));
-    Host host({.type = type, .wait = FI_WAIT_FD});
-    fid_t queues[] = {host.completions.handle().fid(), host.events.handle().fid()};
+    Node host(for_verbs(type, {.wait = FI_WAIT_FD}));
+    fid_t queues[] = {host.tx().handle().fid(), host.events.handle().fid()};
     CHECK_EQ(fi_trywait(host.fabric.get(), queues, 2), 0);
     for (fid_t queue : queues) CHECK(!becomes_readable(queue, 0));
     fi_cq_data_entry entry{};
-    CHECK_EQ(fi_cq_sread(host.completions.handle().get(), &entry, 1, nullptr, 1), -FI_EAGAIN);
+    CHECK_EQ(fi_cq_sread(host.tx().handle().get(), &entry, 1, nullptr, 1), -FI_EAGAIN);
     CHECK_EQ(open_contexts(), 0);
   }
 
   // An application puts the descriptor into its epoll set once.
-  Network network({.wait = FI_WAIT_FD});
-  fid_t cq = network.a.completions.handle().fid();
+  Network network(for_verbs(FI_EP_MSG, {.wait = FI_WAIT_FD}));
+  fid_t cq = network.a.tx().handle().fid();
   const int descriptor = descriptor_of(cq);
   Connection(network).expect_working();
   CHECK_EQ(descriptor_of(cq), descriptor);
 }
 
 Test(waiting, other_wait_objects_work_or_are_refused) {
-  Host yielding({.wait = FI_WAIT_YIELD});
+  Node yielding(for_verbs(FI_EP_MSG, {.wait = FI_WAIT_YIELD}));
   fi_cq_data_entry entry{};
   uint32_t type = 0;
   EventBuffer event{};
-  CHECK_EQ(fi_cq_sread(yielding.completions.handle().get(), &entry, 1, nullptr, 5), -FI_EAGAIN);
+  CHECK_EQ(fi_cq_sread(yielding.tx().handle().get(), &entry, 1, nullptr, 5), -FI_EAGAIN);
   CHECK_EQ(fi_eq_sread(yielding.events.get(), &type, &event, sizeof event, 5, 0), -FI_EAGAIN);
 
-  Host plain({.wait = FI_WAIT_NONE});
+  Node plain(for_verbs(FI_EP_MSG, {.wait = FI_WAIT_NONE}));
   int descriptor = -1;
-  expect_refusal(fi_control(plain.completions.handle().fid(), FI_GETWAIT, &descriptor));
-  expect_refusal(fi_cq_sread(plain.completions.handle().get(), &entry, 1, nullptr, 5));
+  expect_refusal(fi_control(plain.tx().handle().fid(), FI_GETWAIT, &descriptor));
+  expect_refusal(fi_cq_sread(plain.tx().handle().get(), &entry, 1, nullptr, 5));
 
   Owned<fid_cq> cq;
   fi_cq_attr cq_attributes{};
@@ -215,35 +215,35 @@ Test(waiting, other_wait_objects_work_or_are_refused) {
 
 Test(waiting, no_wake_up_is_missed_in_sread) {
   for (const fi_ep_type type : kTypes) {
-    with_two_sides({.type = type, .wait = FI_WAIT_UNSPEC},
+    with_two_sides(for_verbs(type, {.wait = FI_WAIT_UNSPEC}),
                    [](Sleeper& one, Sleeper& other) { play(one, other, 100); });
   }
 }
 
 Test(waiting, no_wake_up_is_missed_on_a_descriptor) {
   for (const fi_ep_type type : kTypes) {
-    with_two_sides({.type = type, .wait = FI_WAIT_FD},
+    with_two_sides(for_verbs(type, {.wait = FI_WAIT_FD}),
                    [](Sleeper& one, Sleeper& other) { play(one, other, 100); });
   }
 }
 
 Test(waiting, trywait_notices_what_came_before_it) {
-  Network network({.wait = FI_WAIT_FD});
+  Network network(for_verbs(FI_EP_MSG, {.wait = FI_WAIT_FD}));
   Connection connection(network);
-  Host& host = network.b;
+  Node& host = network.b;
   Region in(host, 8);
   Region out(network.a, 8);
   const std::string bytes = out.fill();
-  host.completions.set_polling(Polling::Paused);
+  host.tx().set_polling(Polling::Paused);
   host.events.set_paused(true);
 
   in.post_receive(connection.server.ep());
   out.post_send(connection.client.ep());
   out.expect_sent();
-  sleep_on_descriptor(host, host.completions.handle().fid());
-  host.completions.set_polling(Polling::Read);
+  sleep_on_descriptor(host, host.tx().handle().fid());
+  host.tx().set_polling(Polling::Read);
   in.expect_received(bytes);
-  expect_quiet(host, host.completions.handle().fid());
+  expect_quiet(host, host.tx().handle().fid());
 
   connection.client.close();
   wait_until("an event", [&] {
@@ -261,7 +261,7 @@ Test(waiting, trywait_notices_what_came_before_it) {
 Test(waiting, connection_events_wake_a_blocked_reader) {
   for (const fi_wait_obj wait : {FI_WAIT_UNSPEC, FI_WAIT_FD}) {
     const Note note("wait object", wait);
-    Network network({.wait = wait});
+    Network network(for_verbs(FI_EP_MSG, {.wait = wait}));
     const Address destination = network.listener.name();
     std::thread caller([&] {
       Endpoint refused(network.a, destination);
@@ -290,8 +290,8 @@ Test(waiting, connection_events_wake_a_blocked_reader) {
 
 Test(waiting, a_signal_or_a_written_event_ends_a_blocking_read) {
   for (const fi_ep_type type : kTypes) {
-    Host host({.type = type, .wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE});
-    fid_cq* cq = host.completions.handle().get();
+    Node host(for_verbs(type, {.threading = FI_THREAD_SAFE, .wait = FI_WAIT_UNSPEC}));
+    fid_cq* cq = host.tx().handle().get();
     std::atomic<ssize_t> status = 0;
     std::thread reader([&] {
       fi_cq_data_entry entry{};
@@ -306,7 +306,7 @@ Test(waiting, a_signal_or_a_written_event_ends_a_blocking_read) {
     CHECK_EQ(status.load(), -FI_EAGAIN);
   }
 
-  const Host host;
+  const Node host(for_verbs());
   EventQueue events;
   events.open(host.fabric.get(), FI_WAIT_UNSPEC, FI_WRITE);
   std::thread reader([&] { events.read_blocking(); });
@@ -320,7 +320,7 @@ Test(waiting, a_signal_or_a_written_event_ends_a_blocking_read) {
 
 Test(waiting, a_blocked_process_uses_no_processor) {
   for (const fi_ep_type type : kTypes) {
-    with_two_sides({.type = type, .wait = FI_WAIT_FD}, [](Sleeper& one, Sleeper& other) {
+    with_two_sides(for_verbs(type, {.wait = FI_WAIT_FD}), [](Sleeper& one, Sleeper& other) {
       play(one, other, 2);
       fi_cq_data_entry entry{};
       expect_rest([&](int milliseconds) {
@@ -330,7 +330,7 @@ Test(waiting, a_blocked_process_uses_no_processor) {
     });
   }
 
-  Network network({.wait = FI_WAIT_UNSPEC});
+  Network network(for_verbs(FI_EP_MSG, {.wait = FI_WAIT_UNSPEC}));
   const Connection connection(network);
   expect_rest([&](int milliseconds) {
     uint32_t type = 0;

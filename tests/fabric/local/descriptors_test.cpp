@@ -18,7 +18,7 @@ using namespace support;
 namespace {
 
 constexpr rlim_t kLimit = 200;
-const Message kHello{.size = 8, .seed = 1};
+const Message kRequest{.size = 8, .seed = 1};
 
 void lower_the_cap() {
   require_shared_memory();
@@ -52,16 +52,17 @@ void greet_all(Channel& parent, size_t rank, size_t ranks) {
   parent.meet();
   std::list<Send> sends;
   for (size_t step = 1; step < ranks; ++step)
-    sends.emplace_back(node, (rank + step) % ranks, kHello);
+    sends.emplace_back(node, (rank + step) % ranks, kRequest);
   for (const Send& send : sends) send.expect_done();
-  for (size_t step = 1; step < ranks; ++step) Receive(node, {.size = kHello.size}).expect(kHello);
+  for (size_t step = 1; step < ranks; ++step)
+    Receive(node, {.size = kRequest.size}).expect(kRequest);
   parent.meet();
 }
 
 }  // namespace
 
 // programs/full-node does the same with 256 processes and the default limit.
-Test(shm_descriptors, all_greet_all_although_their_files_far_exceed_the_cap) {
+Test(shm_descriptors, all_connect_to_all_although_their_files_far_exceed_the_cap) {
   constexpr size_t kRanks = 40;
   lower_the_cap();
   std::list<PeerProcess> ranks;
@@ -86,7 +87,7 @@ Test(shm_descriptors, stopped_peers_keep_none_in_flight_and_are_waited_for) {
     set_soft_limit(RLIMIT_NOFILE, 1024);
     std::list<Node> nodes(kStopped);
     for (const Node& node : nodes) parent.exchange(node.name());
-    for (Node& node : nodes) Receive(node, {.size = kHello.size}).expect(kHello);
+    for (Node& node : nodes) Receive(node, {.size = kRequest.size}).expect(kRequest);
     parent.meet();
   });
   Pair pair;
@@ -94,8 +95,8 @@ Test(shm_descriptors, stopped_peers_keep_none_in_flight_and_are_waited_for) {
   while (peers.size() < kStopped) peers.push_back(pair.a.insert(stopped.exchange({})));
   stopped.stop();
   std::list<Send> sends;
-  for (const fi_addr_t peer : peers) sends.emplace_back(pair.a, peer, kHello);
-  transfer(pair, kHello);
+  for (const fi_addr_t peer : peers) sends.emplace_back(pair.a, peer, kRequest);
+  transfer(pair, kRequest);
   const double later = seconds_now() + 5.5;
   wait_until("the timeout to pass", [&] { return seconds_now() > later; });
   stopped.resume();
@@ -109,13 +110,13 @@ Test(shm_descriptors, a_send_waits_for_room_and_then_names_the_limit) {
   capture_log();
   Pair pair;
   std::optional<Hoard> hoard(std::in_place);
-  Send(pair.a, pair.to_b, kHello).expect_error();
+  Send(pair.a, pair.to_b, kRequest).expect_error();
   CHECK(take_log().find("more than 200 descriptors in flight") != std::string::npos);
 
-  const Send send(pair.a, pair.to_b, kHello);
+  const Send send(pair.a, pair.to_b, kRequest);
   const double later = seconds_now() + 0.2;
   wait_until("a few tries", [&] { return seconds_now() > later; });
   CHECK(!send.has_completed());
   hoard.reset();
-  Receive(pair.b, {.size = kHello.size}).expect(send);
+  Receive(pair.b, {.size = kRequest.size}).expect(send);
 }

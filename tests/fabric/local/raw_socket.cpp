@@ -130,7 +130,7 @@ std::optional<ReceivedMsg> RawSocket::receive() const {
   ReceivedMsg received;
   MsgHeader header(&received.msg, sizeof received.msg);
   ssize_t size = 0;
-  wait_until("a greeting or the end of a socket", [&] {
+  wait_until("a message or the end of a socket", [&] {
     size = recvmsg(file_.get(), &header.header, MSG_CMSG_CLOEXEC);
     return size >= 0 || errno != EAGAIN;
   });

@@ -62,7 +62,7 @@ bool is_any_ring_polled() {
 class Scene {
  public:
   explicit Scene(Way way, fi_progress progress = FI_PROGRESS_MANUAL)
-      : node({.cq_wait = way <= Way::QueueDescriptor ? FI_WAIT_FD : FI_WAIT_NONE,
+      : node({.wait = way <= Way::QueueDescriptor ? FI_WAIT_FD : FI_WAIT_NONE,
               .data_progress = progress},
              way <= Way::QueueDescriptor ? FI_WAIT_NONE : FI_WAIT_FD),
         way_(way) {}
@@ -191,7 +191,7 @@ Test(shm_waiting, automatic_progress_needs_no_call_even_after_spinning) {
 // Each side goes to sleep just as the other writes, which is where a wake-up would be lost.
 Test(threads, sleepers_that_take_turns_miss_no_wake_up) {
   const uint64_t rounds = is_testing_shared_memory() ? 5000 : 50;
-  Pair pair({.cq_wait = FI_WAIT_UNSPEC});
+  Pair pair({.wait = FI_WAIT_UNSPEC});
   const Pause pauses[] = {Pause(pair.a), Pause(pair.b)};
   run_threads(2, [&](size_t side) {
     Node& node = side == 0 ? pair.a : pair.b;

@@ -31,7 +31,7 @@ Test(sharing, endpoints_share_an_av_a_cq_and_their_domains_regions) {
     Node peer(with_rma({.port = 1}));
     // One address is there before the second endpoint, and two come after it.
     const fi_addr_t to_peer = host.insert(peer.name());
-    Node guest(with_rma({.sharing = sharing, .host = &host}));
+    Node guest(with_rma({.sharing = sharing, .owner = &host}));
     const fi_addr_t to_guest = host.insert(guest.name());
     const fi_addr_t to_host = guest.insert(host.name());
     Region here(host, kRendezvousSize);
@@ -65,8 +65,8 @@ Test(sharing, endpoints_share_an_av_a_cq_and_their_domains_regions) {
 // MPICH 4 opens every device's domain under the first one's fabric.
 Test(sharing, domains_under_one_fabric_keep_their_keys_apart) {
   Node first(with_rma());
-  Node twin(with_rma({.sharing = Sharing::Fabric, .host = &first}));
-  Node second(with_rma({.port = 1, .sharing = Sharing::Fabric, .host = &first}));
+  Node twin(with_rma({.sharing = Sharing::Fabric, .owner = &first}));
+  Node second(with_rma({.port = 1, .sharing = Sharing::Fabric, .owner = &first}));
   Region in_first(first, kRendezvousSize);
   Region in_twin(twin, kRendezvousSize);
   Region in_second(second, kRendezvousSize);

@@ -156,7 +156,7 @@ Test(threads, completion_lets_each_thread_drive_its_own_cq_in_one_domain) {
   Node host(options);
   const Pause pause(host);
   options.sharing = Sharing::Av;
-  options.host = &host;
+  options.owner = &host;
   run_ring(options);
 }
 

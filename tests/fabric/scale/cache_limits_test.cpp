@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "fabric/scale/confinement.hpp"
-#include "fabric/scale/courier.hpp"
+#include "fabric/scale/large_transfers.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
@@ -18,12 +18,12 @@ using namespace scale;
 
 namespace {
 
-void expect_at_most_kept(Courier& courier, size_t limit) {
+void expect_at_most_kept(LargeTransfers& transfers, size_t limit) {
   std::list<MappedPages> buffers(2 * limit / kPagesSize);
-  courier.expect_caching(buffers.front());
+  transfers.expect_caching(buffers.front());
   for (const MappedPages& pages : buffers) {
-    CHECK(courier.carries(pages, Role::Written));
-    CHECK_LE(courier.cached_bytes(), limit);
+    CHECK(transfers.carries(pages, Role::Written));
+    CHECK_LE(transfers.cached_bytes(), limit);
   }
 }
 
@@ -31,8 +31,8 @@ void expect_at_most_kept(Courier& courier, size_t limit) {
 
 Test(cache, keeps_no_more_than_its_setting) {
   set_setting("FI_LAZYVERBS_MR_CACHE", std::to_string(3 * kPagesSize));
-  Courier courier;
-  expect_at_most_kept(courier, 3 * kPagesSize);
+  LargeTransfers transfers;
+  expect_at_most_kept(transfers, 3 * kPagesSize);
 }
 
 Test(cache, keeps_no_more_than_half_of_the_lockable_memory) {
@@ -40,54 +40,54 @@ Test(cache, keeps_no_more_than_half_of_the_lockable_memory) {
   // Root can pin past the limit.
   require_root();
   set_soft_limit(RLIMIT_MEMLOCK, 6 * kPagesSize);
-  Courier courier;
-  expect_at_most_kept(courier, 3 * kPagesSize);
+  LargeTransfers transfers;
+  expect_at_most_kept(transfers, 3 * kPagesSize);
 }
 
 Test(cache, keeps_nothing_when_it_is_off) {
   set_setting("FI_LAZYVERBS_MR_CACHE", "0");
-  Courier courier;
-  CHECK_EQ(courier.stale_roles(MappedPages()), "");
-  CHECK_EQ(courier.cached_bytes(), 0);
+  LargeTransfers transfers;
+  CHECK_EQ(transfers.stale_roles(MappedPages()), "");
+  CHECK_EQ(transfers.cached_bytes(), 0);
 }
 
 Test(cache, makes_room_when_pinning_fails) {
   require_device();
 
-  Courier courier;
+  LargeTransfers transfers;
   const MappedPages cached;
   const MappedPages wanted;
   size_t pinned = 0;
   wait_until("just that buffer to be kept", [&] {
-    courier.expect_caching(cached);
+    transfers.expect_caching(cached);
     pinned = pinned_bytes();
-    return courier.cached_bytes() == kPagesSize;
+    return transfers.cached_bytes() == kPagesSize;
   });
   set_soft_limit(RLIMIT_MEMLOCK, pinned);
-  const Registration region(courier.pair.a, wanted.data(), kPagesSize);
+  const Registration region(transfers.pair.a, wanted.data(), kPagesSize);
 
   // Now there is no room to be made, which shows that the limit binds.
   fid_mr* refused = nullptr;
-  CHECK_EQ(fi_mr_reg(courier.pair.a.domain.get(), cached.data(), kPagesSize, FI_REMOTE_READ, 0, 0,
+  CHECK_EQ(fi_mr_reg(transfers.pair.a.domain.get(), cached.data(), kPagesSize, FI_REMOTE_READ, 0, 0,
                      0, &refused, nullptr),
            -FI_ENOMEM);
-  CHECK_EQ(courier.stale_roles(cached), "");
+  CHECK_EQ(transfers.stale_roles(cached), "");
 }
 
 Test(cache, empties_at_rest_without_a_call_and_at_once_on_closing) {
-  Courier courier;
+  LargeTransfers transfers;
   const MappedPages pages;
-  courier.expect_caching(pages);
-  CHECK_EQ(courier.stale_roles(pages), "");
-  courier.pair.a.set_polling(Polling::Paused);
-  courier.pair.b.set_polling(Polling::Paused);
-  wait_until("the cache to empty", [&] { return courier.cached_bytes() == 0; });
+  transfers.expect_caching(pages);
+  CHECK_EQ(transfers.stale_roles(pages), "");
+  transfers.pair.a.set_polling(Polling::Paused);
+  transfers.pair.b.set_polling(Polling::Paused);
+  wait_until("the cache to empty", [&] { return transfers.cached_bytes() == 0; });
 
-  courier.pair.a.set_polling(Polling::Read);
-  courier.pair.b.set_polling(Polling::Read);
-  CHECK_EQ(courier.stale_roles(pages), "");
-  courier.pair.a.endpoint.close();
-  courier.pair.b.endpoint.close();
+  transfers.pair.a.set_polling(Polling::Read);
+  transfers.pair.b.set_polling(Polling::Read);
+  CHECK_EQ(transfers.stale_roles(pages), "");
+  transfers.pair.a.endpoint.close();
+  transfers.pair.b.endpoint.close();
   // The courier's region is still open.
   CHECK_EQ(pinned_bytes(), kPagesSize);
 }
@@ -96,14 +96,14 @@ Test(cache, a_mapping_that_was_partly_sent_can_still_be_moved) {
   struct Middle : Pages {
     explicit Middle(void* whole) { data_ = static_cast<char*>(whole) + kPagesSize; }
   };
-  Courier courier;
+  LargeTransfers transfers;
   void* whole =
       mmap(nullptr, 3 * kPagesSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   CHECK(whole != MAP_FAILED);
-  courier.expect_caching(Middle(whole));
+  transfers.expect_caching(Middle(whole));
   whole = mremap(whole, 3 * kPagesSize, 64 * kPagesSize, MREMAP_MAYMOVE);
   CHECK(whole != MAP_FAILED);
-  CHECK_EQ(courier.stale_roles(Middle(whole)), "");
+  CHECK_EQ(transfers.stale_roles(Middle(whole)), "");
   CHECK_EQ(munmap(whole, 64 * kPagesSize), 0);
 }
 
@@ -111,8 +111,8 @@ Test(cache, unmapping_does_not_hang_once_the_fabric_is_closed) {
   const MappedPages pages;
   std::optional<IdleChild> child;
   {
-    Courier courier;
-    courier.expect_caching(pages);
+    LargeTransfers transfers;
+    transfers.expect_caching(pages);
     child.emplace(Via::SystemCall);
   }
   CHECK_EQ(munmap(pages.data(), kPagesSize), 0);

@@ -108,7 +108,7 @@ void visit_in_a_crowd(Channel& parent, uint64_t first, uint64_t count) {
   std::deque<Node> guests;
   guests.emplace_back(NodeOptions{.port = 1});
   while (guests.size() < count) {
-    guests.emplace_back(NodeOptions{.port = 1, .sharing = Sharing::Av, .host = &guests.front()});
+    guests.emplace_back(NodeOptions{.port = 1, .sharing = Sharing::Av, .owner = &guests.front()});
   }
   Address host;
   for (const Node& guest : guests) host = parent.exchange(guest.name());

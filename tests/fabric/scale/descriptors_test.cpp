@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "fabric/scale/confinement.hpp"
-#include "fabric/scale/courier.hpp"
+#include "fabric/scale/large_transfers.hpp"
 #include "fabric/site/stats.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
@@ -28,27 +28,27 @@ void replace_pages(const Pages& pages) {
 Test(descriptors, spare_registering_anew_where_the_kernel_cannot_watch) {
   require_device();
   forbid_userfaultfd();
-  Courier courier;
+  LargeTransfers transfers;
   const MappedPages pages;
   Owned<fid_mr> region;
-  open_region(courier.pair.a, pages, region);
+  open_region(transfers.pair.a, pages, region);
   for (const Role role : kEveryRole) {
-    const uint64_t hits = site::stats_of(courier.pair.a.domain).cache_hits;
+    const uint64_t hits = site::stats_of(transfers.pair.a.domain).cache_hits;
     wait_until("a hit", [&] {
-      CHECK(courier.carries(pages, role, fi_mr_desc(region.get())));
-      return site::stats_of(courier.pair.a.domain).cache_hits > hits;
+      CHECK(transfers.carries(pages, role, fi_mr_desc(region.get())));
+      return site::stats_of(transfers.pair.a.domain).cache_hits > hits;
     });
   }
   // Without the descriptor nothing is promised, as when a library's own cache has gone stale.
   replace_pages(pages);
-  CHECK_EQ(courier.stale_roles(pages), "");
+  CHECK_EQ(transfers.stale_roles(pages), "");
 
   void* closed = fi_mr_desc(region.get());
   region.close();
-  CHECK_EQ(courier.cached_bytes(), 0);
-  for (void* desc : {closed, static_cast<void*>(&courier)}) {
-    for (const Role role : kEveryRole) CHECK(courier.carries(pages, role, desc));
-    CHECK_EQ(courier.cached_bytes(), 0);
+  CHECK_EQ(transfers.cached_bytes(), 0);
+  for (void* desc : {closed, static_cast<void*>(&transfers)}) {
+    for (const Role role : kEveryRole) CHECK(transfers.carries(pages, role, desc));
+    CHECK_EQ(transfers.cached_bytes(), 0);
   }
 }
 
@@ -67,14 +67,14 @@ Test(descriptors, overlapping_transfers_share_one_registration) {
     explicit Window(char* start) { data_ = start; }
   };
   constexpr size_t kStep = kPagesSize / 4;
-  Courier courier;
+  LargeTransfers transfers;
   auto* whole = static_cast<char*>(
       mmap(nullptr, 2 * kPagesSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   CHECK(whole != MAP_FAILED);
-  courier.expect_caching(Window(whole));
+  transfers.expect_caching(Window(whole));
   for (size_t offset = kStep; offset <= kPagesSize; offset += kStep) {
-    CHECK(courier.carries(Window(whole + offset), Role::Written));
-    CHECK_LE(courier.cached_bytes(), offset + kPagesSize);
+    CHECK(transfers.carries(Window(whole + offset), Role::Written));
+    CHECK_LE(transfers.cached_bytes(), offset + kPagesSize);
   }
   CHECK_EQ(munmap(whole, 2 * kPagesSize), 0);
 }

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "fabric/connected/host.hpp"
+#include "fabric/connected/helpers.hpp"
 #include "fabric/onesided/support/rma.hpp"
 #include "fabric/site/output.hpp"
 #include "support/kernel_counts.hpp"
@@ -170,7 +170,7 @@ Test(site_keys, one_that_would_protect_nothing_is_refused) {
 Test(site_keys, msg_and_dgram_take_none) {
   for (const fi_ep_type type : {FI_EP_MSG, FI_EP_DGRAM}) {
     const Note note("type", type);
-    const connected::Host host({.type = type});
+    const Node host(connected::for_verbs(type));
     expect_key_refused(host.fabric.get(), host.domain.get(), host.info, "k");
   }
 }

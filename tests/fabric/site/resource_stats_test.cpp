@@ -97,8 +97,8 @@ Test(site_stats, a_msg_connection_shows_in_each_state_that_lasts) {
 
 Test(site_stats, a_region_holds_its_bytes_and_a_reference) {
   constexpr size_t kSize = 64 * kKiB;
-  const Host host;
-  const Host bystander;
+  const Node host(for_verbs());
+  const Node bystander(for_verbs());
   const std::unique_ptr<void, void (*)(void*)> memory(std::aligned_alloc(kSize, kSize), std::free);
   const auto expect_regions = [&](size_t count) {
     const Note note("regions", count);

@@ -26,17 +26,17 @@ struct Side {
   int expected = 0;
 };
 
-Info entry_for(const HostOptions& options, const Side& side) {
+Info entry_for(const NodeOptions& options, const Side& side) {
   const Info hints = hints_for(options);
   hints->tx_attr->tclass = side.transmit;
   hints->domain_attr->tclass = side.domain;
   const Port& port = test_port(options.port);
-  const std::string& node = options.is_ipv6 ? port.ipv6 : port.ipv4;
+  const std::string& node = options.is_ipv6() ? port.ipv6 : port.ipv4;
   return get_info(hints, {.node = node.c_str(), .flags = FI_SOURCE});
 }
 
 struct End {
-  Host& host;
+  Node& host;
   fid_ep* ep;
   fi_addr_t peer = FI_ADDR_UNSPEC;
 };
@@ -53,7 +53,7 @@ void expect_class(const char* who, const End& from, const End& to, int expected)
   in.expect_received(bytes);
   out.expect_sent();
   const Packet packet = capture.await();
-  CHECK_EQ(packet.ip_version, from.host.options.is_ipv6 ? 6 : 4);
+  CHECK_EQ(packet.ip_version, from.host.options.is_ipv6() ? 6 : 4);
   CHECK_EQ(packet.traffic_class, expected);
 }
 
@@ -62,8 +62,9 @@ void expect_classes(fi_ep_type type, bool is_ipv6, const Side& caller, const Sid
                     Where where = Where::current()) {
   const Note line(where);
   const Note note(std::string(fi_tostr(&type, FI_TYPE_EP_TYPE)) + (is_ipv6 ? ", IPv6" : ", IPv4"));
-  const HostOptions first{.port = 0, .type = type, .is_ipv6 = is_ipv6};
-  const HostOptions second = on_port(1, first);
+  const NodeOptions first =
+      for_verbs(type, {.port = 0, .address_format = is_ipv6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN});
+  const NodeOptions second = on_port(1, first);
   const auto both_ways = [&](const End& one, const End& other) {
     expect_class("from the caller", one, other, caller.expected);
     expect_class("from the callee", other, one, callee.expected);
@@ -73,8 +74,8 @@ void expect_classes(fi_ep_type type, bool is_ipv6, const Side& caller, const Sid
     Unconnected b(second, entry_for(second, callee));
     return both_ways({a.host, a.ep(), a.insert(b.name())}, {b.host, b.ep(), b.insert(a.name())});
   }
-  Host a(first, entry_for(first, caller));
-  Host b(second, entry_for(second, callee));
+  Node a(first, entry_for(first, caller));
+  Node b(second, entry_for(second, callee));
   Listener listener(b);
   const Address name = listener.name();
   Endpoint client(a, Event{.info = Info(fi_dupinfo(a.info.get()))});

@@ -97,7 +97,7 @@ Test(site_stats, traffic_is_counted_by_link_and_protocol) {
   CHECK_EQ(fi_inject(pair.a.ep(), "x", 1, pair.to_b + 100), -FI_EINVAL);
   pair.a.endpoint.close();
   ledger.expect();
-  Node next(with_rma({.sharing = Sharing::Domain, .host = &pair.a}));
+  Node next(with_rma({.sharing = Sharing::Domain, .owner = &pair.a}));
   flush(next, next.insert(next.name()), next);
   ledger.add(FI_LAZYVERBS_LINK_SELF, FI_LAZYVERBS_EAGER, 0);
   ledger.expect();

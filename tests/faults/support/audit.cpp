@@ -1,6 +1,6 @@
 #include "faults/support/audit.hpp"
 
-#include "faults/support/site.hpp"
+#include "faults/support/fault_node.hpp"
 #include "faults/wrapper/control.hpp"
 #include "support/files.hpp"
 #include "support/shared_memory.hpp"

@@ -9,34 +9,34 @@ uint64_t return_address(const Address& name) {
   return uint64_t{name.v4.sin_addr.s_addr} << 16U | name.v4.sin_port;
 }
 
-Echo::Echo(const SiteOptions& options) : memory_(kLanes * kLaneSize), site_(options) {
-  site_.register_memory(region_, memory_.data(), memory_.size());
+Echo::Echo(const FaultNodeOptions& options) : memory_(kSlots * kSlotBytes), node_(options) {
+  node_.register_memory(region_, memory_.data(), memory_.size());
 }
 
 Contact Echo::contact() const {
-  return {site_.name(), reinterpret_cast<uintptr_t>(memory_.data()), fi_mr_key(region_.get())};
+  return {node_.name(), reinterpret_cast<uintptr_t>(memory_.data()), fi_mr_key(region_.get())};
 }
 
 bool Echo::poll() {
   bool happened = false;
-  if (site_.ep() == nullptr) return false;
+  if (node_.ep() == nullptr) return false;
   for (Slot& slot : slots_) happened |= serve(slot);
   return happened;
 }
 
 bool Echo::serve(Slot& slot) {
-  if (const std::optional<Outcome> sent = site_.take(slot.send)) errors_ += sent->error != 0;
-  if (const std::optional<Outcome> received = site_.take(slot.receive)) {
+  if (const std::optional<Outcome> sent = node_.take(slot.send)) errors_ += sent->error != 0;
+  if (const std::optional<Outcome> received = node_.take(slot.receive)) {
     errors_ += received->error != 0;
     if (received->error == 0) slot.unanswered = received;
   }
   if (slot.send != nullptr || slot.receive != nullptr) return false;
   const auto receive = [&](void* context) {
-    return fi_trecv(site_.ep(), slot.bytes.get(), kLargestMessage, nullptr, FI_ADDR_UNSPEC, 0,
+    return fi_trecv(node_.ep(), slot.bytes.get(), kLargestMessage, nullptr, FI_ADDR_UNSPEC, 0,
                     ~uint64_t{0}, context);
   };
   const ssize_t status =
-      slot.unanswered ? answer(slot, *slot.unanswered) : site_.post(slot.receive, receive);
+      slot.unanswered ? answer(slot, *slot.unanswered) : node_.post(slot.receive, receive);
   if (status == 0) slot.unanswered.reset();
   return status == 0;
 }
@@ -47,12 +47,12 @@ ssize_t Echo::answer(Slot& slot, const Outcome& message) {
   sender.sin_family = AF_INET;
   sender.sin_addr.s_addr = static_cast<uint32_t>(message.data >> 16U);
   sender.sin_port = static_cast<uint16_t>(message.data);
-  fi_addr_t index = site_.insert(&sender);
-  const ssize_t status = site_.post(slot.send, [&](void* context) {
-    return fi_tsend(site_.ep(), slot.bytes.get(), message.size, nullptr, index, message.tag,
+  fi_addr_t index = node_.insert(&sender);
+  const ssize_t status = node_.post(slot.send, [&](void* context) {
+    return fi_tsend(node_.ep(), slot.bytes.get(), message.size, nullptr, index, message.tag,
                     context);
   });
-  insist("fi_av_remove", [&] { return fi_av_remove(site_.av.get(), &index, 1, 0); });
+  insist("fi_av_remove", [&] { return fi_av_remove(node_.av.get(), &index, 1, 0); });
   return status;
 }
 

@@ -3,16 +3,17 @@
 #include <array>
 #include <memory>
 
-#include "faults/support/site.hpp"
+#include "faults/support/fault_node.hpp"
 
 namespace faults {
 
 constexpr size_t kLargestMessage = 700000;
 constexpr size_t kLargestAccess = 200000;
 
-// So many errands can use one echo at a time. Each has a part of its region: bytes, then a word.
-constexpr size_t kLanes = 4;
-constexpr size_t kLaneSize = kLargestAccess + sizeof(uint64_t);
+// So many round trips can use one echo at a time. Each has a part of its region: bytes, then a
+// word.
+constexpr size_t kSlots = 4;
+constexpr size_t kSlotBytes = kLargestAccess + sizeof(uint64_t);
 
 // How to reach an echo. Plain bytes, so that it can come from another process.
 struct Contact {
@@ -27,12 +28,12 @@ uint64_t return_address(const Address& name);
 // An RDM endpoint that sends every tagged message back, and offers a region.
 class Echo : public Polled {
  public:
-  explicit Echo(const SiteOptions& options = {.host = host_of(1)});
+  explicit Echo(const FaultNodeOptions& options = {.host = host_of(1)});
 
   [[nodiscard]] Contact contact() const;
   // After one of these, an answer may never come.
-  [[nodiscard]] uint64_t mishaps() const { return errors_ + site_.drops; }
-  Site& site() { return site_; }
+  [[nodiscard]] uint64_t errors() const { return errors_ + node_.drops; }
+  FaultNode& node() { return node_; }
   bool poll() override;
 
  private:
@@ -47,9 +48,9 @@ class Echo : public Polled {
   ssize_t answer(Slot& slot, const Outcome& message);
 
   // The memory outlives the endpoint.
-  std::array<Slot, kLanes> slots_;
+  std::array<Slot, kSlots> slots_;
   std::vector<char> memory_;
-  Site site_;
+  FaultNode node_;
   Owned<fid_mr> region_;
   uint64_t errors_ = 0;
 };

@@ -32,7 +32,7 @@ rdma_conn_param parameters_with(const std::string& data) {
 }
 
 rdma_cm_id* next_request(const RawId& listener) {
-  const RawId::News request = listener.await_news();
+  const RawId::CmEvent request = listener.await_event();
   CHECK_EQ(request.type, RDMA_CM_EVENT_CONNECT_REQUEST);
   return request.id;
 }
@@ -57,29 +57,29 @@ Address RawId::name() const {
   return Address::from(rdma_get_local_addr(get()), sizeof(sockaddr_in));
 }
 
-std::optional<RawId::News> RawId::news() const {
+std::optional<RawId::CmEvent> RawId::take_event() const {
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(channel_.get(), &event) != 0) return {};
   const Raw<rdma_cm_event, rdma_ack_cm_event> acknowledge(event);
   const auto* data = static_cast<const char*>(event->param.conn.private_data);
   const size_t size = data != nullptr ? event->param.conn.private_data_len : 0;
-  return News{event->event, event->id, {data, data + size}};
+  return CmEvent{event->event, event->id, {data, data + size}};
 }
 
-RawId::News RawId::await_news() const {
-  return wait_for("a connection event of the raw peer", [&] { return news(); });
+RawId::CmEvent RawId::await_event() const {
+  return wait_for("a connection event of the raw peer", [&] { return take_event(); });
 }
 
 RawConnection::RawConnection(const Address& to, const std::string& request) {
   Address destination = to;
   CHECK_EQ(rdma_resolve_addr(id_.get(), nullptr, &destination.any, kResolutionMilliseconds), 0);
-  CHECK_EQ(id_.await_news().type, RDMA_CM_EVENT_ADDR_RESOLVED);
+  CHECK_EQ(id_.await_event().type, RDMA_CM_EVENT_ADDR_RESOLVED);
   CHECK_EQ(rdma_resolve_route(id_.get(), kResolutionMilliseconds), 0);
-  CHECK_EQ(id_.await_news().type, RDMA_CM_EVENT_ROUTE_RESOLVED);
+  CHECK_EQ(id_.await_event().type, RDMA_CM_EVENT_ROUTE_RESOLVED);
   create_queues();
   rdma_conn_param parameters = parameters_with(request);
   CHECK_EQ(rdma_connect(id_.get(), &parameters), 0);
-  const RawId::News answer = id_.await_news();
+  const RawId::CmEvent answer = id_.await_event();
   is_accepted_ = answer.type == RDMA_CM_EVENT_ESTABLISHED;
   if (!is_accepted_) CHECK_EQ(answer.type, RDMA_CM_EVENT_REJECTED);
   reply_ = answer.data;
@@ -90,7 +90,7 @@ RawConnection::RawConnection(const RawId& listener, const std::string& answer)
   create_queues();
   rdma_conn_param parameters = parameters_with(answer);
   CHECK_EQ(rdma_accept(id_.get(), &parameters), 0);
-  is_accepted_ = id_.await_news().type == RDMA_CM_EVENT_ESTABLISHED;
+  is_accepted_ = id_.await_event().type == RDMA_CM_EVENT_ESTABLISHED;
 }
 
 void RawConnection::create_queues() {
@@ -176,7 +176,7 @@ std::string RawConnection::receive() {
 }
 
 bool RawConnection::is_disconnected() {
-  if (const std::optional<RawId::News> event = id_.news(); event && !is_disconnected_) {
+  if (const std::optional<RawId::CmEvent> event = id_.take_event(); event && !is_disconnected_) {
     CHECK_EQ(event->type, RDMA_CM_EVENT_DISCONNECTED);
     rdma_disconnect(id_.get());
     is_disconnected_ = true;
@@ -186,8 +186,8 @@ bool RawConnection::is_disconnected() {
 
 RawPeer::RawPeer() { CHECK_EQ(rdma_listen(get(), 4), 0); }
 
-std::unique_ptr<RawConnection> RawPeer::connect(const Site& site, uint64_t attempt) const {
-  auto connection = std::make_unique<RawConnection>(site.name(), pack(handshake(attempt)));
+std::unique_ptr<RawConnection> RawPeer::connect(const FaultNode& node, uint64_t attempt) const {
+  auto connection = std::make_unique<RawConnection>(node.name(), pack(handshake(attempt)));
   CHECK(connection->is_accepted());
   CHECK_EQ(connection->send(""), IBV_WC_SUCCESS);
   return connection;

@@ -6,7 +6,7 @@
 #include <deque>
 #include <memory>
 
-#include "faults/support/site.hpp"
+#include "faults/support/fault_node.hpp"
 #include "support/packet.hpp"
 
 namespace faults {
@@ -43,13 +43,13 @@ class RawId {
   [[nodiscard]] rdma_cm_id* get() const { return id_.get(); }
   [[nodiscard]] Address name() const;
 
-  struct News {
+  struct CmEvent {
     rdma_cm_event_type type;
     rdma_cm_id* id;
     std::string data;
   };
-  std::optional<News> news() const;
-  [[nodiscard]] News await_news() const;
+  std::optional<CmEvent> take_event() const;
+  [[nodiscard]] CmEvent await_event() const;
 
  private:
   Raw<rdma_event_channel, rdma_destroy_event_channel> channel_;
@@ -103,7 +103,7 @@ class RawPeer : public RawId {
     return {.port = name().port(), .attempt = attempt};
   }
   // By the rules, up to and including the empty packet.
-  [[nodiscard]] std::unique_ptr<RawConnection> connect(const Site& site,
+  [[nodiscard]] std::unique_ptr<RawConnection> connect(const FaultNode& node,
                                                        uint64_t attempt = 1) const;
 };
 

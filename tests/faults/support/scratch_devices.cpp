@@ -91,18 +91,18 @@ void run_shell(const std::string& script) {
 ScratchDevices::ScratchDevices() {
   require_guest_network();
   require_root();
-  // The janitor inherits the lock, and acts when its input ends.
+  // The cleaner inherits the lock, and acts when its input ends.
   lock_ = open("/run/lazyverbs-scratch-devices", O_CREAT | O_RDONLY, 0600);
   CHECK(lock_ >= 0 && flock(lock_, LOCK_EX) == 0);
   if (access("/sys/class/net/scratch-switch", F_OK) == 0) run_shell(quiet_removal());
-  janitor_ = popen((kPath + ("read -r line\n" + quiet_removal())).c_str(), "we");
-  CHECK(janitor_ != nullptr);
+  cleaner_ = popen((kPath + ("read -r line\n" + quiet_removal())).c_str(), "we");
+  CHECK(cleaner_ != nullptr);
   run_shell(kAdd);
   await_both();
 }
 
 ScratchDevices::~ScratchDevices() {
-  pclose(janitor_);
+  pclose(cleaner_);
   CHECK(find_paths("/sys/class/*/scratch[01]").empty());
   close(lock_);
 }

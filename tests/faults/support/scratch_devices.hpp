@@ -37,7 +37,7 @@ class ScratchDevices {
 
  private:
   int lock_;
-  FILE* janitor_;
+  FILE* cleaner_;
 };
 
 }  // namespace faults

@@ -23,24 +23,24 @@ void run_once(const Sweep& sweep, wrapper::Fault& fault, uint64_t nth, const Aud
   audit.expect_nothing_held();
 }
 
-// Takes the points after order.number. It counts those that were reached in the tally.
-void sweep_the_rest(Board& board) {
-  const auto& sweep = *static_cast<const Sweep*>(board.order.job);
+// Takes the points after args.number. It counts those that were reached in the tally.
+void sweep_the_rest(SharedState& shared) {
+  const auto& sweep = *static_cast<const Sweep*>(shared.args.job);
   const Audit audit;
-  run_once(sweep, board.fault, 0, audit);
-  const uint64_t count = board.fault.seen;
+  run_once(sweep, shared.fault, 0, audit);
+  const uint64_t count = shared.fault.seen;
   CHECK(count != 0);
   const uint64_t only = number_from("LAZYVERBS_POINT", 0);
   for (const uint64_t nth : only != 0 ? std::vector{only} : choose(count, sweep.share)) {
-    if (nth <= board.order.number) continue;
+    if (nth <= shared.args.number) continue;
     if (is_full_run() && nth % 20 == 1) {
       std::fprintf(stderr, "%s: point %" PRIu64 " of %" PRIu64 "\n", sweep.name, nth, count);
     }
-    run_once(sweep, board.fault, nth, audit);
-    board.tally += board.fault.has_struck ? 1 : 0;
+    run_once(sweep, shared.fault, nth, audit);
+    shared.tally += shared.fault.has_struck ? 1 : 0;
   }
   // What a fault has spoiled for the whole process shows here.
-  run_once(sweep, board.fault, 0, audit);
+  run_once(sweep, shared.fault, 0, audit);
   if (is_full_run()) audit.expect_no_trace();
 }
 
@@ -50,14 +50,14 @@ const char* unit_of(const Sweep& sweep) {
 }
 
 // Gives a line for each point that went wrong.
-std::string run_sweep(Nursery& nursery, const Sweep& sweep) {
+std::string run_sweep(ForkServer& fork_server, const Sweep& sweep) {
   std::string failures;
   uint64_t reached = 0;
   for (uint64_t done = 0;;) {
-    Child worker(nursery, sweep_the_rest, {.job = &sweep, .number = done});
+    Child worker(fork_server, sweep_the_rest, {.job = &sweep, .number = done});
     const int status = worker.wait();
-    const wrapper::Fault& fault = worker.board().fault;
-    reached += worker.board().tally;
+    const wrapper::Fault& fault = worker.shared().fault;
+    reached += worker.shared().tally;
     if (status == 0) break;
     const std::string line = std::string(sweep.name) + ", " + unit_of(sweep) + ", point " +
                              std::to_string(fault.nth) + ": " + fault.where + ", wait status " +
@@ -76,13 +76,13 @@ std::string run_sweep(Nursery& nursery, const Sweep& sweep) {
 }  // namespace
 
 void run_sweeps(std::span<const Sweep> sweeps) {
-  Nursery nursery;
+  ForkServer fork_server;
   std::string failures;
   const char* only = std::getenv("LAZYVERBS_SWEEP");
   bool has_run = false;
   for (const Sweep& sweep : sweeps) {
     if (only != nullptr && std::string_view(only) != sweep.name) continue;
-    failures += run_sweep(nursery, sweep);
+    failures += run_sweep(fork_server, sweep);
     has_run = true;
   }
   if (!has_run) skip("LAZYVERBS_SWEEP names none of this test's sweeps");

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
 
 namespace faults {
 

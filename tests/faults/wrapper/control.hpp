@@ -20,7 +20,7 @@ enum class Action : uint8_t {
   Fail,
   // The process dies there.
   Kill,
-  // The call is held up, so that another thread can be next at the provider's gate.
+  // The call is held up, so that another thread can be next at the provider's lock.
   Stall,
 };
 

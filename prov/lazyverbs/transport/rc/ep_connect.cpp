@@ -152,7 +152,8 @@ void Ep::join_session(uint64_t id) {
 void Ep::open() {
   state_ = State::Connected;
   if (flags_.owes_first_packet) {
-    flags_.owes_first_packet = !posted(qp_->send_first());
+    // It is empty, and lets the acceptor send.
+    flags_.owes_first_packet = !posted(qp_->send({}, {}, {}));
     if (state_ != State::Connected) return;
     if (flags_.owes_first_packet) return check_back_soon();
   }

@@ -56,10 +56,12 @@ Result<std::unique_ptr<Qp>> Qp::create(SharedQueues& queues, Ep& ep, Route& rout
 
 int Qp::send(Bytes header, IoSlice payload, Completion comp, unsigned flags) {
   const size_t size = header.size() + payload.size;
-  if (size > handle().inline_limit()) {
+  if (size - 1 >= handle().inline_limit()) {
     ibv_send_wr request = request_for(IBV_WR_SEND);
     request.send_flags = flags;
-    return sends().post_copy(request, header, payload, comp);
+    // To some adapters, a part of no bytes means 2 GiB.
+    return size == 0 ? sends().post(request, flags, comp)
+                     : sends().post_copy(request, header, payload, comp);
   }
   copy_bytes(staging_.packet.data(), header.data(), header.size());
   payload.copy_to(staging_.packet.data() + header.size());
@@ -94,11 +96,6 @@ int Qp::post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Co
   const int error = sends().post(request, 0, comp);
   request.sg_list = nullptr;
   return error;
-}
-
-int Qp::send_first() {
-  ibv_send_wr request = request_for(IBV_WR_SEND);
-  return sends().post(request, 0, {});
 }
 
 void Qp::begin_drain() {

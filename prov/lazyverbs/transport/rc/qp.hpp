@@ -73,8 +73,6 @@ class Qp : public ShortQueue, Immovable {
   [[nodiscard]] int get(MutableBytes into, const MemHandle* memh, RemoteMemory from,
                         Completion comp);
   [[nodiscard]] int put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp);
-  // An empty message, which the peer's transport takes as the start of traffic.
-  [[nodiscard]] int send_first();
 
   // For Ep::notify_on_progress().
   void notify_on_progress() { wants_progress_ = true; }

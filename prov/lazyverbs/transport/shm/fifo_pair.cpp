@@ -27,12 +27,14 @@ FifoPair::FifoPair(Poller& poller, Owner& owner, Route& route, Parts parts)
       own_bit_(parts.own_bit),
       peer_bit_(parts.peer_bit),
       peer_process_(parts.peer_process) {
-  poller_.add(*this, segment_.ring_size());
+  poller_.add(*this);
+  poller_.reserve(segment_.ring_size());
 }
 
 FifoPair::~FifoPair() {
   close();
-  poller_.remove(*this, segment_.ring_size());
+  poller_.remove(*this);
+  poller_.release(segment_.ring_size());
 }
 
 void FifoPair::open() {

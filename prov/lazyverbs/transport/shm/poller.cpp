@@ -46,19 +46,13 @@ int Poller::open() {
   return 0;
 }
 
-void Poller::add(FifoPair& fifos, uint32_t ring_size) {
-  pairs_[fifos.own_bit()].push_back(fifos);
-  ring_bytes_ += ring_size;
-}
-
-void Poller::remove(FifoPair& fifos, uint32_t ring_size) {
+void Poller::remove(FifoPair& fifos) {
   if (&fifos == polled_) {
     polled_ = nullptr;
     polled_reader_ = &kSilence;
   }
   fifos.ListNode<OnBit>::detach();
   fifos.ListNode<WithCompletions>::detach();
-  ring_bytes_ -= ring_size;
 }
 
 void Poller::consider_polling(FifoPair& fifos) {

@@ -30,11 +30,11 @@ class Poller : Immovable {
 
   unsigned next_bit() { return next_bit_++ % Doorbell::kBits; }
   uint32_t affordable_ring_size() const { return Segment::affordable_ring_size(ring_bytes_); }
-  // A size that has been offered counts until there is a FIFO pair.
+  // A ring counts from when its size is proposed to the peer.
   void reserve(uint32_t ring_size) { ring_bytes_ += ring_size; }
   void release(uint32_t ring_size) { ring_bytes_ -= ring_size; }
-  void add(FifoPair& fifos, uint32_t ring_size);
-  void remove(FifoPair& fifos, uint32_t ring_size);
+  void add(FifoPair& fifos) { pairs_[fifos.own_bit()].push_back(fifos); }
+  void remove(FifoPair& fifos);
 
   bool has_events() const { return polled_reader_->has_record() || doorbell_.is_rung(); }
   // A template, so that the user's handlers are inlined.

@@ -53,7 +53,7 @@ std::list<Pair> pairs_whose_copies_will_fail(size_t count) {
 
 }  // namespace
 
-Test(shm_borrowing, a_sender_may_make_itself_private_at_any_time) {
+Test(shm_copy_fallback, a_sender_may_make_itself_private_at_any_time) {
   start_with_copying();
   const Message series[] = {
       {.size = kCmaSize, .seed = 1}, {.size = 8, .seed = 2}, {.size = kMiB, .seed = 3}};
@@ -79,7 +79,7 @@ Test(shm_borrowing, a_sender_may_make_itself_private_at_any_time) {
   CHECK(take_log().find("copied twice") != std::string::npos);
 }
 
-Test(shm_borrowing, messages_keep_their_order) {
+Test(shm_copy_fallback, messages_keep_their_order) {
   std::list<Pair> pairs = pairs_whose_copies_will_fail(6);
   for (const size_t first : {kCmaSize, kRendezvousSize, kSeveralPieces}) {
     for (const Arrival arrival : kBothArrivals) {
@@ -91,7 +91,7 @@ Test(shm_borrowing, messages_keep_their_order) {
   }
 }
 
-Test(shm_borrowing, what_follows_a_write_or_a_read_stays_behind_it) {
+Test(shm_copy_fallback, what_follows_a_write_or_a_read_stays_behind_it) {
   std::list<Pair> pairs = pairs_whose_copies_will_fail(2);
   for (Pair& pair : pairs) {
     Region region(pair.b, kSeveralPieces);
@@ -110,7 +110,7 @@ Test(shm_borrowing, what_follows_a_write_or_a_read_stays_behind_it) {
   }
 }
 
-Test(shm_borrowing, both_sides_may_need_it_at_once) {
+Test(shm_copy_fallback, both_sides_may_need_it_at_once) {
   std::list<Pair> pairs = pairs_whose_copies_will_fail(1);
   Pair& pair = pairs.front();
   Region at_a(pair.a, kMiB);
@@ -122,7 +122,7 @@ Test(shm_borrowing, both_sides_may_need_it_at_once) {
   for (const Region* region : {&at_a, &at_b}) region->expect();
 }
 
-Test(shm_borrowing, a_region_that_closes_meanwhile_fails_the_write) {
+Test(shm_copy_fallback, a_region_that_closes_meanwhile_fails_the_write) {
   std::list<Pair> pairs = pairs_whose_copies_will_fail(1);
   Pair& pair = pairs.front();
   Region region(pair.b, kMiB);
@@ -134,7 +134,7 @@ Test(shm_borrowing, a_region_that_closes_meanwhile_fails_the_write) {
   CHECK(region.load(0, kMiB) == at_closing);
 }
 
-Test(shm_borrowing, a_peer_gets_only_what_it_was_given) {
+Test(shm_copy_fallback, a_peer_gets_only_what_it_was_given) {
   start_with_copying();
   Node node(with_rma());
   Region unreadable(node, 8, FI_REMOTE_WRITE);

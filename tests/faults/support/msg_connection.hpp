@@ -1,26 +1,26 @@
 #pragma once
 
-#include "faults/support/site.hpp"
+#include "faults/support/fault_node.hpp"
 
 namespace faults {
 
 // An FI_EP_MSG listener and one connection to it, which may fail at any step and be tried again.
-// The two sites may be the same.
-class Conversation {
+// The two nodes may be the same.
+class MsgConnection {
  public:
   struct End {
-    explicit End(Site& owner);
+    explicit End(FaultNode& owner);
     void open(fi_info* entry);
     void close();
 
-    Site& site;
+    FaultNode& node;
     std::string memory;
     Owned<fid_mr> region;
     Owned<fid_ep> endpoint;
   };
 
-  Conversation(Site& client_site, Site& server_site);
-  ~Conversation();
+  MsgConnection(FaultNode& client_node, FaultNode& server_node);
+  ~MsgConnection();
 
   // With new endpoints: connects, and checks a message each way, a write and a read. False after
   // any error, and as soon as `is_interrupted` holds.

@@ -1,4 +1,4 @@
-#include "faults/support/conversation.hpp"
+#include "faults/support/msg_connection.hpp"
 
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
@@ -8,7 +8,7 @@
 namespace faults {
 namespace {
 
-using End = Conversation::End;
+using End = MsgConnection::End;
 
 // The parts of an end's memory.
 constexpr size_t kPart = 2000;
@@ -31,7 +31,7 @@ Ticket start_operation(End& end, uint64_t kind, const End& peer) {
     return fi_read(ep, own + kFetched, kPart, descriptor, 0, remote, key, context);
   };
   Ticket ticket = nullptr;
-  retry_while_busy([&] { return end.site.post(ticket, call); });
+  retry_while_busy([&] { return end.node.post(ticket, call); });
   return ticket;
 }
 
@@ -43,42 +43,43 @@ std::string refill(End& end) {
 
 }  // namespace
 
-Conversation::End::End(Site& owner) : site(owner), memory(4 * kPart, '\0') {
-  site.register_memory(region, memory.data(), memory.size());
+MsgConnection::End::End(FaultNode& owner) : node(owner), memory(4 * kPart, '\0') {
+  node.register_memory(region, memory.data(), memory.size());
 }
 
-void Conversation::End::open(fi_info* entry) {
+void MsgConnection::End::open(fi_info* entry) {
   insist("fi_endpoint",
-         [&] { return fi_endpoint(site.domain.get(), entry, endpoint.out(), nullptr); });
+         [&] { return fi_endpoint(node.domain.get(), entry, endpoint.out(), nullptr); });
   fid_ep* ep = endpoint.get();
-  insist("binding the EQ", [&] { return fi_ep_bind(ep, site.eq.fid(), 0); });
-  insist("binding the CQ", [&] { return fi_ep_bind(ep, site.cq.fid(), FI_TRANSMIT | FI_RECV); });
+  insist("binding the EQ", [&] { return fi_ep_bind(ep, node.events.handle().fid(), 0); });
+  insist("binding the CQ",
+         [&] { return fi_ep_bind(ep, node.tx().handle().fid(), FI_TRANSMIT | FI_RECV); });
   insist("fi_enable", [&] { return fi_enable(ep); });
 }
 
 // The next endpoint may get the same address, and must not inherit this one's events.
-void Conversation::End::close() {
+void MsgConnection::End::close() {
   if (endpoint.get() == nullptr) return;
-  while (site.take_event(endpoint.fid())) continue;
+  while (node.events.try_take(endpoint.fid())) continue;
   endpoint.close();
 }
 
-Conversation::Conversation(Site& client_site, Site& server_site)
-    : client(client_site), server(server_site) {
-  server_site.listen(listener, server_site.info.get());
+MsgConnection::MsgConnection(FaultNode& client_node, FaultNode& server_node)
+    : client(client_node), server(server_node) {
+  server_node.listen(listener, server_node.info.get());
 }
 
-Conversation::~Conversation() {
-  while (listener.get() != nullptr && server.site.take_event(listener.fid())) continue;
+MsgConnection::~MsgConnection() {
+  while (listener.get() != nullptr && server.node.events.try_take(listener.fid())) continue;
   client.close();
   server.close();
 }
 
-bool Conversation::attempt() {
+bool MsgConnection::attempt() {
   return attempt([] { return false; });
 }
 
-bool Conversation::attempt(Callback<bool()> is_interrupted) {
+bool MsgConnection::attempt(Callback<bool()> is_interrupted) {
   is_interrupted_ = &is_interrupted;
   client.close();
   server.close();
@@ -87,7 +88,7 @@ bool Conversation::attempt(Callback<bool()> is_interrupted) {
   return worked;
 }
 
-bool Conversation::wait(const char* what, Callback<bool()> is_done) {
+bool MsgConnection::wait(const char* what, Callback<bool()> is_done) {
   bool is_stopped = false;
   wait_until(what, [&] {
     is_stopped = (*is_interrupted_)();
@@ -96,30 +97,30 @@ bool Conversation::wait(const char* what, Callback<bool()> is_done) {
   return !is_stopped;
 }
 
-bool Conversation::connect() {
+bool MsgConnection::connect() {
   char name[FI_NAME_MAX];
   size_t size = sizeof name;
   CHECK_EQ(fi_getname(listener.fid(), name, &size), 0);
   const std::string label = std::to_string(++attempts_);
-  client.open(client.site.info.get());
+  client.open(client.node.info.get());
   insist("fi_connect",
          [&] { return fi_connect(client.endpoint.get(), name, label.data(), label.size()); });
 
   std::optional<Event> request;
   const auto is_answered = [&] {
-    request = server.site.take_event(listener.fid());
+    request = server.node.events.try_take(listener.fid());
     if (request) CHECK_EQ(-request->error, 0);
     if (request && request->data != label) {
       CHECK_EQ(fi_reject(listener.get(), request->info->handle, nullptr, 0), 0);
       request.reset();
     }
-    return request || client.site.take_event(client.endpoint.fid());
+    return request || client.node.events.try_take(client.endpoint.fid());
   };
   return wait("a request or its failure", is_answered) && request && accept(*request) &&
          is_connected(client) && is_connected(server);
 }
 
-bool Conversation::accept(const Event& request) {
+bool MsgConnection::accept(const Event& request) {
   server.open(request.info.get());
   if (fi_accept(server.endpoint.get(), nullptr, 0) == 0) return true;
   // This is refused if the failure has used the request up. Either way the client must hear.
@@ -128,26 +129,26 @@ bool Conversation::accept(const Event& request) {
   return false;
 }
 
-bool Conversation::is_connected(const End& end) {
+bool MsgConnection::is_connected(const End& end) {
   std::optional<Event> event;
   const auto has_event = [&] {
-    event = end.site.take_event(end.endpoint.fid());
+    event = end.node.events.try_take(end.endpoint.fid());
     return event.has_value();
   };
   return wait("a connection or its failure", has_event) && event && event->error == 0 &&
          event->type == FI_CONNECTED;
 }
 
-bool Conversation::succeeds(End& end, Ticket ticket) {
+bool MsgConnection::succeeds(End& end, Ticket ticket) {
   std::optional<Outcome> outcome;
   const auto has_ended = [&] {
-    outcome = end.site.take(ticket);
+    outcome = end.node.take(ticket);
     return outcome.has_value();
   };
   return ticket != nullptr && wait("a completion", has_ended) && outcome && outcome->error == 0;
 }
 
-bool Conversation::send(End& from, End& to) {
+bool MsgConnection::send(End& from, End& to) {
   const std::string bytes = refill(from);
   Ticket receive = start_operation(to, FI_RECV, from);
   if (receive == nullptr || !succeeds(from, start_operation(from, FI_SEND, to)) ||
@@ -158,7 +159,7 @@ bool Conversation::send(End& from, End& to) {
   return true;
 }
 
-bool Conversation::write_and_read() {
+bool MsgConnection::write_and_read() {
   const std::string bytes = refill(client);
   if (!succeeds(client, start_operation(client, FI_WRITE, server)) ||
       !succeeds(client, start_operation(client, FI_READ, server))) {
@@ -168,7 +169,7 @@ bool Conversation::write_and_read() {
   return true;
 }
 
-void Conversation::leave_work_in_flight() {
+void MsgConnection::leave_work_in_flight() {
   for (const uint64_t kind : {FI_RECV, FI_RECV, FI_SEND, FI_READ}) {
     CHECK(start_operation(client, kind, server) != nullptr);
     CHECK(start_operation(server, kind, client) != nullptr);

@@ -12,9 +12,9 @@ enum class Role : uint8_t { Sent, ReceivedInto, Written, ReadInto };
 constexpr Role kEveryRole[] = {Role::Sent, Role::ReceivedInto, Role::Written, Role::ReadInto};
 
 // Moves bytes between the test's own memory at pair.a, and a region at pair.b.
-class Courier {
+class LargeTransfers {
  public:
-  Courier();
+  LargeTransfers();
 
   // Moves a fresh pattern. False if the far end, or the memory, then holds anything else.
   [[nodiscard]] bool carries(const Pages& pages, Role role, void* desc = nullptr);

@@ -63,7 +63,7 @@ NodeOptions in_place_of(const Address& name, std::string& port) {
 const Message kOffered{.size = kRendezvousSize, .tag = 1, .seed = 1};
 const Message kNotice{.size = kInlineSize, .tag = 2, .seed = 2};
 
-// For a peer process. It holds the offer of stop_with_an_offer(), and returns once it may go on.
+// For a peer process. It holds the offer of stop_with_an_rts(), and returns once it may go on.
 void be_stopped(Node& node, Channel& parent) {
   parent.exchange(node.name());
   Receive(node, {.size = kNotice.size, .tag = kNotice.tag}).expect(kNotice);
@@ -72,7 +72,7 @@ void be_stopped(Node& node, Channel& parent) {
 }
 
 // Its device still takes a Bye, but nobody answers.
-std::unique_ptr<Send> stop_with_an_offer(Node& node, fi_addr_t address, PeerProcess& peer) {
+std::unique_ptr<Send> stop_with_an_rts(Node& node, fi_addr_t address, PeerProcess& peer) {
   auto offer = std::make_unique<Send>(node, address, kOffered);
   Send(node, address, kNotice).expect_done();
   peer.meet();
@@ -82,7 +82,7 @@ std::unique_ptr<Send> stop_with_an_offer(Node& node, fi_addr_t address, PeerProc
 
 }  // namespace
 
-Test(parting, both_queue_pairs_go_though_the_peer_makes_no_call) {
+Test(disconnect, both_queue_pairs_go_though_the_peer_makes_no_call) {
   Triangle triangle;
   std::list<Send> sends;
   {
@@ -97,7 +97,7 @@ Test(parting, both_queue_pairs_go_though_the_peer_makes_no_call) {
   for (const Send& send : sends) Receive(triangle.b, {.size = send.message().size}).expect(send);
 }
 
-Test(parting, an_offer_waits_for_its_receive_in_either_direction) {
+Test(disconnect, an_rts_waits_for_its_receive_in_either_direction) {
   Triangle triangle;
   const Send out(triangle.a, triangle.to_b, {.size = kRendezvousSize});
   const Send in(triangle.b, triangle.to_a, {.size = kRendezvousSize});
@@ -111,7 +111,7 @@ Test(parting, an_offer_waits_for_its_receive_in_either_direction) {
 }
 
 // The receiver asks for the pieces, so the transfer lasts for as long as it makes no call.
-Test(parting, a_rendezvous_goes_on_where_it_stopped) {
+Test(disconnect, a_rendezvous_goes_on_where_it_stopped) {
   Triangle triangle;
   const Receive receive(triangle.b, {.size = 4 * kMiB, .tag = 1});
   const Send send(triangle.a, triangle.to_b, {.size = 4 * kMiB, .tag = 1});
@@ -126,15 +126,15 @@ Test(parting, a_rendezvous_goes_on_where_it_stopped) {
   triangle.intruder.finish();
 }
 
-Test(parting, reads_writes_atomics_and_fences_keep_their_order) {
+Test(disconnect, reads_writes_atomics_and_fences_keep_their_order) {
   Triangle triangle;
   Node& a = triangle.a;
   const fi_addr_t b = triangle.to_b;
   Region region(triangle.b, kMiB);
   const Piece word = region.piece(kMiB - 8, 8);
   // Once while they are under way, and once before they start.
-  for (const bool starts_parked : {false, true}) {
-    starts_parked ? triangle.part() : triangle.flush();
+  for (const bool starts_idle : {false, true}) {
+    starts_idle ? triangle.part() : triangle.flush();
     const Read read(a, b, region.whole());
     const Write write(a, b, flagged(region.whole(), FI_FENCE));
     const Atomic sum(a, b, flagged(word, FI_FENCE), fetch_add(3));
@@ -151,7 +151,7 @@ Test(parting, reads_writes_atomics_and_fences_keep_their_order) {
 }
 
 // The peer first sees these as it parts, and so must answer on the next connection.
-Test(parting, answers_that_are_owed_come_afterwards) {
+Test(disconnect, answers_that_are_owed_come_afterwards) {
   Triangle triangle;
   Region word(triangle.b, 8);
   std::list<Send> sends;
@@ -171,7 +171,7 @@ Test(parting, answers_that_are_owed_come_afterwards) {
   word.expect();
 }
 
-Test(parting, a_throttle_stays_until_it_is_lifted) {
+Test(disconnect, a_throttle_stays_until_it_is_lifted) {
   constexpr size_t kSize = 8000;
   set_setting("FI_LAZYVERBS_UNEXPECTED_LIMIT", "64k");
   Triangle triangle;
@@ -195,7 +195,7 @@ Test(parting, a_throttle_stays_until_it_is_lifted) {
   Receive(triangle.b, {.size = kSize, .tag = 1}).expect(eager.message());
 }
 
-Test(parting, both_sides_leave_at_once) {
+Test(disconnect, both_sides_leave_at_once) {
   Triangle triangle;
   Intruder at_b(triangle.b);
   for (uint64_t round = 0; round < (faults::is_full_run() ? 60U : 4U); ++round) {
@@ -219,7 +219,7 @@ Test(parting, both_sides_leave_at_once) {
   }
 }
 
-Test(parting, a_peer_that_closes_meanwhile_fails_only_what_needs_it) {
+Test(disconnect, a_peer_that_closes_meanwhile_fails_only_what_needs_it) {
   Triangle triangle;
   const Send unmatched(triangle.a, triangle.to_b, {.size = kRendezvousSize});
   const Send whole(triangle.b, triangle.to_a, {.size = kEagerSize, .tag = 1});
@@ -236,7 +236,7 @@ Test(parting, a_peer_that_closes_meanwhile_fails_only_what_needs_it) {
   triangle.part();
 }
 
-Test(parting, closing_in_the_middle_loses_no_inject) {
+Test(disconnect, closing_in_the_middle_loses_no_inject) {
   Triangle triangle;
   const Pause pause(triangle.b);
   triangle.intruder.start();
@@ -250,7 +250,7 @@ Test(parting, closing_in_the_middle_loses_no_inject) {
   for (const Send& send : sends) Receive(triangle.a, {.size = 40}).expect(send);
 }
 
-Test(parting, a_restarted_peer_gets_new_messages_and_none_of_the_old) {
+Test(disconnect, a_restarted_peer_gets_new_messages_and_none_of_the_old) {
   Triangle triangle;
   const Address name = triangle.b.name();
   std::string port;
@@ -270,10 +270,10 @@ Test(parting, a_restarted_peer_gets_new_messages_and_none_of_the_old) {
   }
 }
 
-Test(parting, a_stopped_peer_is_passed_over_and_parts_when_it_continues) {
+Test(disconnect, a_stopped_peer_is_passed_over_and_parts_when_it_continues) {
   require_device();
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "2");
-  // Far beyond the test's patience, so that no seat is freed by giving up.
+  // Far beyond the test's patience, so that no slot is freed by giving up.
   set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "600");
   PeerProcess stopped([](Channel& parent) {
     Node node({.port = 1});
@@ -283,7 +283,7 @@ Test(parting, a_stopped_peer_is_passed_over_and_parts_when_it_continues) {
   });
   Pair pair;
   const fi_addr_t to_stopped = pair.a.insert(stopped.exchange(pair.a.name()));
-  const std::unique_ptr<Send> offer = stop_with_an_offer(pair.a, to_stopped, stopped);
+  const std::unique_ptr<Send> offer = stop_with_an_rts(pair.a, to_stopped, stopped);
   // An idle connection would go first, however recently it was used.
   const Send other_offer(pair.a, pair.to_b, kOffered);
   pair.flush();
@@ -304,7 +304,7 @@ Test(parting, a_stopped_peer_is_passed_over_and_parts_when_it_continues) {
   stopped.meet();
 }
 
-Test(parting, a_stopped_peer_in_the_only_seat_loses_its_session_at_the_timeout) {
+Test(disconnect, a_stopped_peer_in_the_only_slot_loses_its_session_at_the_timeout) {
   require_device();
   PeerProcess stopped([](Channel& parent) {
     Node node({.port = 1});
@@ -316,7 +316,7 @@ Test(parting, a_stopped_peer_in_the_only_seat_loses_its_session_at_the_timeout) 
   set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "6");
   Node node(with_one_connection());
   const fi_addr_t to_stopped = node.insert(stopped.exchange(node.name()));
-  const std::unique_ptr<Send> offer = stop_with_an_offer(node, to_stopped, stopped);
+  const std::unique_ptr<Send> offer = stop_with_an_rts(node, to_stopped, stopped);
 
   // Its time in line does not count against its own timeout.
   Intruder intruder(node);

@@ -28,20 +28,21 @@ constexpr Protocol kAtomic{"atomic", Way::Atomic, sizeof(uint64_t)};
 constexpr Protocol kProtocols[] = {kInline, kEager,    kStream,   kRendezvous,
                                    kPieces, kSmallRma, kLargeRma, kAtomic};
 
-// An echo, as one site knows it.
+// An echo, as one node knows it.
 struct Target {
-  Target(Site& from, const Contact& to) : site(from), index(from.insert(&to.name)), contact(to) {}
+  Target(FaultNode& from, const Contact& to)
+      : node(from), index(from.insert(&to.name)), contact(to) {}
 
-  Site& site;
+  FaultNode& node;
   fi_addr_t index;
   Contact contact;
 };
 
 // Two operations with an echo, which go on whenever the thread waits. They may end in an error, but
 // a wrong byte fails the test. It must be over, or its endpoint closed, before it is destroyed.
-class Errand : public Polled {
+class RoundTrip : public Polled {
  public:
-  Errand(const Target& target, const Protocol& protocol, size_t lane = 0);
+  RoundTrip(const Target& target, const Protocol& protocol, size_t slot = 0);
 
   [[nodiscard]] bool is_over() const;
   [[nodiscard]] int error() const { return error_; }
@@ -68,13 +69,13 @@ class Errand : public Polled {
   int error_ = 0;
 };
 
-// Waits for the errand to be over, and gives its error. It gives up once `is_hopeless` holds.
-int finish(Errand& errand, Callback<bool()> is_hopeless, Where where = Where::current());
+// Waits for the round trip to be over, and gives its error. It gives up once `is_hopeless` holds.
+int finish(RoundTrip& round_trip, Callback<bool()> is_hopeless, Where where = Where::current());
 
 void expect_success(const Target& target, const Protocol& protocol, Where where = Where::current());
 void expect_failure(const Target& target, const Protocol& protocol, Where where = Where::current());
 
-// One errand with an echo of this thread's.
+// One round trip with an echo of this thread's.
 int attempt(const Target& target, const Echo& echo, const Protocol& protocol,
             Where where = Where::current());
 

@@ -6,20 +6,21 @@
 
 #include "faults/support/echo.hpp"
 #include "faults/wrapper/control.hpp"
+#include "support/process.hpp"
 
 namespace faults {
 
-// What a child is told. A pointer must be to something older than the nursery.
-struct Order {
+// What a child is told. A pointer must be to something older than the fork server.
+struct ChildArgs {
   const void* job = nullptr;
   uint64_t number = 0;
   uint16_t port = 0;
 };
 
 // Memory that a child shares with the test.
-struct Board {
-  void (*body)(Board&) = nullptr;
-  Order order;
+struct SharedState {
+  void (*body)(SharedState&) = nullptr;
+  ChildArgs args;
   wrapper::Fault fault;
   Contact contact;
   // For the two to agree on.
@@ -28,52 +29,43 @@ struct Board {
 };
 
 // Make it before the test opens anything. It loads the provider.
-class Nursery {
+class ForkServer {
  public:
-  Nursery();
-  Nursery(const Nursery&) = delete;
-  Nursery& operator=(const Nursery&) = delete;
-  ~Nursery();
+  ForkServer();
+  ForkServer(const ForkServer&) = delete;
+  ForkServer& operator=(const ForkServer&) = delete;
+  ~ForkServer();
 
  private:
   friend class Child;
-  static constexpr size_t kBoards = 8;
+  static constexpr size_t kMostChildren = 8;
 
   [[noreturn]] void serve(pid_t test) const;
 
-  Board* boards_;
+  SharedState* states_;
   int socket_ = -1;
   pid_t pid_ = 0;
 };
 
 // Runs a function and exits as a program would. It dies with this object, or with the test.
-class Child {
+class Child : public Process {
  public:
-  Child(Nursery& nursery, void (*body)(Board&), const Order& order = {});
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
+  Child(ForkServer& fork_server, void (*body)(SharedState&), const ChildArgs& args = {});
   ~Child();
 
-  [[nodiscard]] pid_t pid() const { return pid_; }
-  [[nodiscard]] Board& board() const { return *board_; }
-  bool has_ended();
-  // Gives the wait status. It blocks, without polling and without a limit.
-  int wait();
-  void kill();
+  [[nodiscard]] SharedState& shared() const { return *shared_; }
   void await_stage(uint64_t stage, Where where = Where::current());
 
  private:
-  Board* board_;
-  pid_t pid_ = 0;
-  std::optional<int> status_;
+  SharedState* shared_;
 };
 
 // An echo on the second device, which dies at the nth call that it makes once it is ready.
 class EchoProcess : public Child {
  public:
-  explicit EchoProcess(Nursery& nursery, uint16_t port = 0, uint64_t fatal_call = 0);
+  explicit EchoProcess(ForkServer& fork_server, uint16_t port = 0, uint64_t fatal_call = 0);
 
-  [[nodiscard]] Contact contact() const { return board().contact; }
+  [[nodiscard]] Contact contact() const { return shared().contact; }
 };
 
 }  // namespace faults

@@ -37,7 +37,7 @@ File pipe_end() {
   return File(ends[1]);
 }
 
-constexpr Flaw kFlawsOfAnyGreeting[] = {
+constexpr Flaw kFlawsOfAnyConnMsg[] = {
     {"3 bytes", [](Draft& draft) { draft.size = 3; }},
     {"a byte short", [](Draft& draft) { --draft.size; }},
     {"a byte too many", [](Draft& draft) { ++draft.size; }},
@@ -145,7 +145,7 @@ int answer_with(Node& node, Callback<void(Draft&)> spoil) {
 
 }  // namespace
 
-Test(shm_greetings, a_bad_hello_or_confirm_is_refused) {
+Test(shm_wireup, a_bad_request_or_confirm_is_refused) {
   require_shared_memory();
   Witness witness;
   Node& node = witness.pair.b;
@@ -156,15 +156,15 @@ Test(shm_greetings, a_bad_hello_or_confirm_is_refused) {
       witness.expect_unharmed();
     }
   };
-  expect_refusals(kFlawsOfAnyGreeting, call_with);
+  expect_refusals(kFlawsOfAnyConnMsg, call_with);
   expect_refusals(kFlawsOfARingSize, call_with);
-  expect_refusals(kFlawsOfAnyGreeting, confirm_with);
+  expect_refusals(kFlawsOfAnyConnMsg, confirm_with);
   expect_refusals(kFlawsOfFiles, confirm_with);
   call_with(node, [&](Draft& draft) { draft.msg.port = node.name().port(); });
   const RawPeer sound(node);
 }
 
-Test(shm_greetings, files_that_come_without_bytes_are_closed) {
+Test(shm_wireup, files_that_come_without_bytes_are_closed) {
   require_shared_memory();
   Witness witness;
   call_with(witness.pair.b, [](Draft& draft) {
@@ -174,7 +174,7 @@ Test(shm_greetings, files_that_come_without_bytes_are_closed) {
   witness.expect_unharmed();
 }
 
-Test(shm_greetings, a_bad_welcome_fails_the_send) {
+Test(shm_wireup, a_bad_reply_fails_the_send) {
   require_shared_memory();
   Witness witness;
   const auto expect_failure = [&](const Flaw& flaw) {
@@ -182,14 +182,14 @@ Test(shm_greetings, a_bad_welcome_fails_the_send) {
     CHECK(answer_with(witness.pair.b, flaw.spoil) != 0);
     witness.expect_unharmed();
   };
-  for (const Flaw& flaw : kFlawsOfAnyGreeting) expect_failure(flaw);
+  for (const Flaw& flaw : kFlawsOfAnyConnMsg) expect_failure(flaw);
   for (const Flaw& flaw : kFlawsOfARingSize) expect_failure(flaw);
   for (const Flaw& flaw : kFlawsOfFiles) expect_failure(flaw);
   for (const Flaw& flaw : kFlawsOfAWelcome) expect_failure(flaw);
   CHECK_EQ(answer_with(witness.pair.b, [](Draft& /*sound*/) {}), 0);
 }
 
-Test(shm_greetings, only_nudges_may_follow) {
+Test(shm_wireup, only_wakeups_may_follow) {
   require_shared_memory();
   Witness witness;
   for (const std::string& bytes : {pack(ConnMsg{}), pack(ConnMsg{.kind = MsgKind::Confirm}),
@@ -203,7 +203,7 @@ Test(shm_greetings, only_nudges_may_follow) {
   }
 }
 
-Test(shm_greetings, a_caller_that_stalls_holds_up_nobody) {
+Test(shm_wireup, a_connector_that_stalls_holds_up_nobody) {
   require_shared_memory();
   set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "3");
   Pair pair;
@@ -222,7 +222,7 @@ Test(shm_greetings, a_caller_that_stalls_holds_up_nobody) {
   CHECK_EQ(unconfirmed.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Refused);
 }
 
-Test(shm_greetings, a_caller_that_cannot_use_the_welcome_is_not_taken_for_a_broken_one) {
+Test(shm_wireup, a_connector_that_cannot_use_the_reply_is_not_taken_for_a_broken_one) {
   require_shared_memory();
   Node node;
   RawSocket name_holder;
@@ -236,7 +236,7 @@ Test(shm_greetings, a_caller_that_cannot_use_the_welcome_is_not_taken_for_a_brok
   CHECK_EQ(node.tx().take(send.context()).error, FI_ECONNREFUSED);
 }
 
-Test(shm_greetings, a_peer_cannot_spoil_the_files_that_others_need) {
+Test(shm_wireup, a_peer_cannot_spoil_the_files_that_others_need) {
   require_shared_memory();
   constexpr int kSealFutureWrites = 0x10;
   Pair pair;

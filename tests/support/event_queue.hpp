@@ -3,15 +3,14 @@
 #include <rdma/fi_eq.h>
 
 #include <list>
+#include <optional>
 #include <string>
 
 #include "support/info.hpp"
 #include "support/owned.hpp"
 #include "support/progress.hpp"
 
-namespace connected {
-
-using namespace support;
+namespace support {
 
 // A connection event, or an error entry.
 struct Event {
@@ -49,6 +48,9 @@ class EventQueue : public Polled {
   // Blocks in fi_eq_sread, and keeps the event for take.
   void read_blocking();
 
+  std::optional<Event> try_take(fid_t fid);
+  // For a test that may leave some.
+  void forget_untaken() { untaken_.clear(); }
   // These wait for the next event of this object.
   Event take(fid_t fid);
   Event expect(uint32_t type, fid_t fid, Where where = Where::current());
@@ -63,4 +65,4 @@ class EventQueue : public Polled {
   std::list<Event> untaken_;
 };
 
-}  // namespace connected
+}  // namespace support

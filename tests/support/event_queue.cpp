@@ -1,10 +1,10 @@
-#include "fabric/connected/event_queue.hpp"
+#include "support/event_queue.hpp"
 
 #include <rdma/fi_errno.h>
 
 #include <utility>
 
-namespace connected {
+namespace support {
 
 EventQueue::~EventQueue() {
   if (untaken_.empty()) return;
@@ -17,7 +17,7 @@ void EventQueue::open(fid_fabric* fabric, fi_wait_obj wait, uint64_t flags) {
   fi_eq_attr attributes{};
   attributes.wait_obj = wait;
   attributes.flags = flags;
-  CHECK_EQ(fi_eq_open(fabric, &attributes, eq_.out(), nullptr), 0);
+  insist("fi_eq_open", [&] { return fi_eq_open(fabric, &attributes, eq_.out(), nullptr); });
 }
 
 bool EventQueue::poll() {
@@ -66,16 +66,18 @@ void EventQueue::keep_error() {
   untaken_.push_back({.fid = entry.fid, .error = entry.err, .data = {data, entry.err_data_size}});
 }
 
+std::optional<Event> EventQueue::try_take(fid_t fid) {
+  for (auto next = untaken_.begin(); next != untaken_.end(); ++next) {
+    if (next->fid != fid) continue;
+    Event event = std::move(*next);
+    untaken_.erase(next);
+    return event;
+  }
+  return {};
+}
+
 Event EventQueue::take(fid_t fid) {
-  auto found = untaken_.end();
-  wait_until("an event", [&] {
-    found = untaken_.begin();
-    while (found != untaken_.end() && found->fid != fid) ++found;
-    return found != untaken_.end();
-  });
-  Event event = std::move(*found);
-  untaken_.erase(found);
-  return event;
+  return wait_for("an event", [&] { return try_take(fid); });
 }
 
 Event EventQueue::expect(uint32_t type, fid_t fid, Where where) {
@@ -93,4 +95,4 @@ Event EventQueue::expect_error(int error, fid_t fid, Where where) {
   return event;
 }
 
-}  // namespace connected
+}  // namespace support

@@ -81,7 +81,7 @@ struct Service {
 
 }  // namespace
 
-Test(lock, excludes_holds_from_a_serialised_caller) {
+Test(lock, excludes_guards_from_a_serialised_caller) {
   check_exclusion(BiasedLock::Callers::Serialised, 1);
 }
 
@@ -194,7 +194,7 @@ Test(async_thread, stops_when_told_to_in_the_middle_of_a_batch) {
   }
 }
 
-Test(async_thread, calls_a_watch_for_as_long_as_there_is_input) {
+Test(async_thread, calls_a_handler_for_as_long_as_there_is_input) {
   Service service;
   const Fd input(eventfd(0, EFD_NONBLOCK | EFD_SEMAPHORE));
   int calls = 0;

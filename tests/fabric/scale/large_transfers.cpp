@@ -1,4 +1,4 @@
-#include "fabric/scale/courier.hpp"
+#include "fabric/scale/large_transfers.hpp"
 
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
@@ -14,13 +14,13 @@ NodeOptions on_a_device() {
 
 }  // namespace
 
-Courier::Courier() : pair(on_a_device()), region_(pair.b, far_.data(), kPagesSize) {
+LargeTransfers::LargeTransfers() : pair(on_a_device()), region_(pair.b, far_.data(), kPagesSize) {
   pair.flush();
   pinned_at_rest_ = pinned_bytes();
 }
 
-void Courier::send(Node& from, fi_addr_t destination, const char* source, Node& to, char* target,
-                   void* desc) {
+void LargeTransfers::send(Node& from, fi_addr_t destination, const char* source, Node& to,
+                          char* target, void* desc) {
   fi_context2 sending;
   fi_context2 receiving;
   CHECK_EQ(fi_recv(to.ep(), target, kPagesSize, desc, FI_ADDR_UNSPEC, &receiving), 0);
@@ -32,7 +32,7 @@ void Courier::send(Node& from, fi_addr_t destination, const char* source, Node& 
   CHECK_EQ(-from.tx().take(&sending).error, 0);
 }
 
-void Courier::access(char* local, Role role, void* desc) {
+void LargeTransfers::access(char* local, Role role, void* desc) {
   fi_context2 context;
   const fi_rma_iov far = region_.remote(0, kPagesSize);
   fid_ep* ep = pair.a.ep();
@@ -45,7 +45,7 @@ void Courier::access(char* local, Role role, void* desc) {
   CHECK_EQ(-pair.a.tx().take(&context).error, 0);
 }
 
-bool Courier::carries(const Pages& pages, Role role, void* desc) {
+bool LargeTransfers::carries(const Pages& pages, Role role, void* desc) {
   const bool is_source = role == Role::Sent || role == Role::Written;
   const std::string bytes = pattern(fresh_seed(), kPagesSize);
   bytes.copy(is_source ? pages.data() : far_.data(), kPagesSize);
@@ -59,7 +59,7 @@ bool Courier::carries(const Pages& pages, Role role, void* desc) {
   return bytes == std::string_view(is_source ? far_.data() : pages.data(), kPagesSize);
 }
 
-std::string Courier::stale_roles(const Pages& pages) {
+std::string LargeTransfers::stale_roles(const Pages& pages) {
   constexpr const char* kNames[] = {" send", " receive", " write", " read"};
   std::string stale;
   for (const Role role : kEveryRole) {
@@ -68,10 +68,10 @@ std::string Courier::stale_roles(const Pages& pages) {
   return stale;
 }
 
-size_t Courier::cached_bytes() const { return pinned_bytes() - pinned_at_rest_; }
+size_t LargeTransfers::cached_bytes() const { return pinned_bytes() - pinned_at_rest_; }
 
 // A write, since that registers nothing at the far end.
-void Courier::expect_caching(const Pages& pages) {
+void LargeTransfers::expect_caching(const Pages& pages) {
   wait_until("a registration to be kept", [&] {
     CHECK(carries(pages, Role::Written));
     return cached_bytes() >= kPagesSize;

@@ -1,4 +1,4 @@
-#include "faults/support/errand.hpp"
+#include "faults/support/round_trip.hpp"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_errno.h>
@@ -9,33 +9,33 @@
 
 namespace faults {
 
-Errand::Errand(const Target& target, const Protocol& protocol, size_t lane)
+RoundTrip::RoundTrip(const Target& target, const Protocol& protocol, size_t slot)
     : target_(target),
       protocol_(protocol),
-      address_(target.contact.memory + (lane * kLaneSize) +
+      address_(target.contact.memory + (slot * kSlotBytes) +
                (protocol.way == Way::Atomic ? kLargestAccess : 0)),
       serial_(fresh_seed()),
       out_(pattern(serial_, protocol.size)),
       in_(protocol.size, {}, 0) {}
 
-bool Errand::is_over() const {
+bool RoundTrip::is_over() const {
   return first_ == nullptr && second_ == nullptr && (started_ == 2 || error_ != 0);
 }
 
-void Errand::give_up() {
+void RoundTrip::give_up() {
   if (!is_over()) note(FI_ECANCELED);
 }
 
-void Errand::note(int error) {
+void RoundTrip::note(int error) {
   if (error == 0 || error_ != 0) return;
   error_ = error;
   if (protocol_.way == Way::Message && first_ != nullptr) {
-    CHECK_EQ(fi_cancel(target_.site.endpoint.fid(), first_), 0);
+    CHECK_EQ(fi_cancel(target_.node.endpoint.fid(), first_), 0);
   }
 }
 
-ssize_t Errand::post_first(void* context) {
-  fid_ep* ep = target_.site.ep();
+ssize_t RoundTrip::post_first(void* context) {
+  fid_ep* ep = target_.node.ep();
   const uint64_t key = target_.contact.key;
   if (protocol_.way == Way::Message) {
     return fi_trecv(ep, in_.start(), out_.size(), nullptr, FI_ADDR_UNSPEC, serial_, 0, context);
@@ -47,11 +47,11 @@ ssize_t Errand::post_first(void* context) {
                          key, FI_UINT64, FI_SUM, context);
 }
 
-ssize_t Errand::post_second(void* context) {
-  fid_ep* ep = target_.site.ep();
+ssize_t RoundTrip::post_second(void* context) {
+  fid_ep* ep = target_.node.ep();
   const uint64_t key = target_.contact.key;
   if (protocol_.way == Way::Message) {
-    return fi_tsenddata(ep, out_.data(), out_.size(), nullptr, return_address(target_.site.name()),
+    return fi_tsenddata(ep, out_.data(), out_.size(), nullptr, return_address(target_.node.name()),
                         target_.index, serial_, context);
   }
   if (protocol_.way == Way::Rma) {
@@ -61,27 +61,27 @@ ssize_t Errand::post_second(void* context) {
                          key, FI_UINT64, FI_ATOMIC_READ, context);
 }
 
-void Errand::verify(const Outcome& answer) const {
+void RoundTrip::verify(const Outcome& answer) const {
   const Note doing(protocol_.name);
   if (protocol_.way == Way::Message) CHECK_EQ(answer.size, out_.size());
   if (protocol_.way == Way::Atomic) return CHECK_EQ(words_[1], words_[0] + serial_);
   in_.expect(out_);
 }
 
-bool Errand::poll() {
-  Site& site = target_.site;
-  if (site.ep() == nullptr) return false;
+bool RoundTrip::poll() {
+  FaultNode& node = target_.node;
+  if (node.ep() == nullptr) return false;
   const bool is_message = protocol_.way == Way::Message;
-  if (const std::optional<Outcome> outcome = site.take(first_)) {
+  if (const std::optional<Outcome> outcome = node.take(first_)) {
     if (is_message && outcome->error == 0) verify(*outcome);
     note(outcome->error);
   }
-  if (const std::optional<Outcome> outcome = site.take(second_)) {
+  if (const std::optional<Outcome> outcome = node.take(second_)) {
     if (!is_message && outcome->error == 0) verify(*outcome);
     note(outcome->error);
   }
   if (error_ != 0 || started_ == 2 || (first_ != nullptr && !is_message)) return false;
-  const ssize_t status = site.post(started_ == 0 ? first_ : second_, [this](void* context) {
+  const ssize_t status = node.post(started_ == 0 ? first_ : second_, [this](void* context) {
     return started_ == 0 ? post_first(context) : post_second(context);
   });
   if (status == -FI_EAGAIN) return false;
@@ -90,35 +90,35 @@ bool Errand::poll() {
   return true;
 }
 
-int finish(Errand& errand, Callback<bool()> is_hopeless, Where where) {
+int finish(RoundTrip& round_trip, Callback<bool()> is_hopeless, Where where) {
   const auto is_over = [&] {
-    if (is_hopeless()) errand.give_up();
-    return errand.is_over();
+    if (is_hopeless()) round_trip.give_up();
+    return round_trip.is_over();
   };
-  wait_until("an errand to end", is_over, where);
-  return errand.error();
+  wait_until("a round trip to end", is_over, where);
+  return round_trip.error();
 }
 
 void expect_success(const Target& target, const Protocol& protocol, Where where) {
   const Note caller(where);
   const Note note(protocol.name);
-  Errand errand(target, protocol);
-  CHECK_EQ(-finish(errand, [] { return false; }), 0);
+  RoundTrip round_trip(target, protocol);
+  CHECK_EQ(-finish(round_trip, [] { return false; }), 0);
 }
 
 void expect_failure(const Target& target, const Protocol& protocol, Where where) {
   const Note caller(where);
   const Note note(protocol.name);
-  Errand errand(target, protocol);
-  CHECK(finish(errand, [] { return false; }) != 0);
+  RoundTrip round_trip(target, protocol);
+  CHECK(finish(round_trip, [] { return false; }) != 0);
 }
 
 int attempt(const Target& target, const Echo& echo, const Protocol& protocol, Where where) {
   const Note note(protocol.name);
-  const auto count_mishaps = [&] { return echo.mishaps() + target.site.drops; };
-  const uint64_t before = count_mishaps();
-  Errand errand(target, protocol);
-  return finish(errand, [&] { return count_mishaps() != before; }, where);
+  const auto count_errors = [&] { return echo.errors() + target.node.drops; };
+  const uint64_t before = count_errors();
+  RoundTrip round_trip(target, protocol);
+  return finish(round_trip, [&] { return count_errors() != before; }, where);
 }
 
 }  // namespace faults

@@ -4,32 +4,32 @@
 #include <csignal>
 
 #include "faults/support/audit.hpp"
-#include "faults/support/errand.hpp"
-#include "faults/support/nursery.hpp"
+#include "faults/support/fork_server.hpp"
+#include "faults/support/round_trip.hpp"
 #include "support/ports.hpp"
 
 using namespace faults;
 
 namespace {
 
-// `ending` kills the first peer around the time that the second takes the site's only connection.
+// `ending` kills the first peer around the time that the second takes the node's only connection.
 void outlive(Callback<void(EchoProcess&, const Target&)> ending) {
   require_device();
   set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "1");
-  Nursery nursery;
+  ForkServer fork_server;
   const Audit audit;
   {
-    EchoProcess mortal(nursery);
-    const EchoProcess other(nursery);
-    Site site;
-    Target target(site, mortal.contact());
-    const Target intruder(site, other.contact());
+    EchoProcess mortal(fork_server);
+    const EchoProcess other(fork_server);
+    FaultNode node;
+    Target target(node, mortal.contact());
+    const Target intruder(node, other.contact());
     expect_success(target, kEager);
     ending(mortal, intruder);
     expect_failure(target, kSmallRma);
     expect_success(intruder, kEager);
 
-    const EchoProcess successor(nursery, target.contact.name.port());
+    const EchoProcess successor(fork_server, target.contact.name.port());
     target.contact = successor.contact();
     expect_success(target, kRendezvous);
   }
@@ -38,7 +38,7 @@ void outlive(Callback<void(EchoProcess&, const Target&)> ending) {
 
 }  // namespace
 
-Test(partings, a_peer_dies_while_parked) {
+Test(disconnect_faults, a_peer_dies_while_idle) {
   outlive([](EchoProcess& mortal, const Target& intruder) {
     expect_success(intruder, kEager);
     mortal.kill();
@@ -46,13 +46,13 @@ Test(partings, a_peer_dies_while_parked) {
 }
 
 // Its device takes our Bye, and its own never comes.
-Test(partings, a_peer_dies_before_its_bye) {
+Test(disconnect_faults, a_peer_dies_before_its_fin) {
   outlive([](EchoProcess& mortal, const Target& intruder) {
     CHECK_EQ(kill(mortal.pid(), SIGSTOP), 0);
     wrapper::count_calls("ibv_post_send");
-    Errand errand(intruder, kEager);
+    RoundTrip round_trip(intruder, kEager);
     wait_until("the parting to begin", [] { return wrapper::calls_counted() != 0; });
     mortal.kill();
-    CHECK_EQ(-finish(errand, [] { return false; }), 0);
+    CHECK_EQ(-finish(round_trip, [] { return false; }), 0);
   });
 }
