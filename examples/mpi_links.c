@@ -1,4 +1,4 @@
-// Shows which link each rank of an MPI job uses, as the kernel counts it, and checks that.
+// Shows which transport each rank of an MPI job uses, as the kernel counts it, and checks that.
 //   usage: mpi_links NODES
 // The ranks form a chain, and each talks only to its neighbours. They must lie on so many nodes, in
 // blocks. A rank must then hold one context if a neighbour is on another node, and else none.
@@ -41,7 +41,7 @@ static unsigned char byte_of(int sender, int size, int index) {
   return (unsigned char)((sender * 61 + size + index) % 251);
 }
 
-// The receives name no source, so at the edge of a node they match both links.
+// The receives name no source, so at the edge of a node they match both transports.
 static void exchange(int size) {
   static unsigned char out[LargestSize], in[LargestSize];
   const int count = neighbour_count;

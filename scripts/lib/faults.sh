@@ -21,7 +21,7 @@ build_fault_tests() {
   build_tests "${tree##*/}" bin/fault-tests "${@:2}"
 }
 
-# run_tests NAME=VALUE... PROGRAM ARG...: over the chosen link, one test at a time.
+# run_tests NAME=VALUE... PROGRAM ARG...: over the chosen transport, one test at a time.
 run_tests() {
   local place=(on_rdma_device)
   [[ $LAZYVERBS_TEST_LINK == verbs ]] || place=()

@@ -23,7 +23,7 @@ struct Resources {
   size_t regions = 0;
   size_t cm_ids = 0;
 
-  // Of the shared-memory link. Each end of a connection has a segment and a socket.
+  // Of the shared-memory transport. Each end of a connection has a segment and a socket.
   size_t segments = 0;
   size_t sockets = 0;
   size_t listeners = 0;

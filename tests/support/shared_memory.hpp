@@ -1,4 +1,4 @@
-// What this process holds of the shared-memory link, according to procfs.
+// What this process holds of the shared-memory transport, according to procfs.
 #pragma once
 
 #include <cstddef>

@@ -14,7 +14,7 @@ void check_adapters(const Settings& chosen, Report& report);
 void check_network(const Settings& chosen, Report& report);
 // Locked memory, and the rdma cgroup.
 void check_limits(const Settings& chosen, Report& report);
-// What the registration cache and the shared-memory link ask of the kernel.
+// What the registration cache and the shared-memory transport ask of the kernel.
 void check_kernel(const Settings& chosen, Report& report);
 // Moves data through each usable port. No other check opens a device.
 void check_loopback(const Settings& chosen, Report& report);

@@ -1,4 +1,4 @@
-// The shared-memory link's formats, spelt out again so that a change to them is noticed.
+// The shared-memory transport's formats, spelt out again so that a change to them is noticed.
 #pragma once
 
 #include <atomic>

@@ -1,4 +1,4 @@
-// The system calls of the shared-memory link. They are points only in the node-local domain.
+// The system calls of the shared-memory transport. They are points only in the node-local domain.
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
