@@ -44,7 +44,7 @@ Refusal screen_request(const Iface& iface, const Msg& msg, const Address& peer, 
 // An Ep that needs a connection. It removes itself from its route when that is lost.
 class WireupEp : public Ep {
  public:
-  // A transport passes through those that it needs. docs/architecture.md has the transitions.
+  // A transport passes through those that it needs. docs/connections.md has the transitions.
   enum class State : uint8_t {
     // No attempt is under way: we pause, or expect the peer's.
     Waiting,
