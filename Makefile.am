@@ -2,7 +2,8 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/include -I$(srcdir)/prov/lazyverbs
 AM_CFLAGS = $(WARNING_FLAGS)
-AM_CXXFLAGS = $(WARNING_FLAGS) $(SANITIZER_FLAGS) -pthread -fvisibility=hidden
+# Pairing two stores in a vector register takes more instructions than it saves.
+AM_CXXFLAGS = $(WARNING_FLAGS) $(SANITIZER_FLAGS) -pthread -fvisibility=hidden -fno-tree-slp-vectorize
 
 noinst_PROGRAMS =
 noinst_LTLIBRARIES =

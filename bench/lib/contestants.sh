@@ -7,6 +7,10 @@ source "${checkout:?}/scripts/lib/provider.sh"
 # Contestants whose names start with local- or mpi- need no device.
 needs_device() { [[ $1 != @(local|mpi)-* ]]; }
 
+use_libfabric2() {
+  export LD_LIBRARY_PATH=${LAZYVERBS_LIBFABRIC2:?}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
 # select_contestant NAME TREE: exports its environment.
 select_contestant() {
   as_user=("${as_user[0]}" --unlimited-memlock) # Only lazyverbs does without.
@@ -16,15 +20,19 @@ select_contestant() {
       select_provider lazyverbs "$2" && export FI_LAZYVERBS_DEVICES=none FI_LAZYVERBS_SHM=1
       ;;
     rxm) select_provider 'verbs;ofi_rxm' ;;
+    rxm-srx) select_provider 'verbs;ofi_rxm' && export FI_OFI_RXM_USE_SRX=1 ;;
     verbs) select_provider verbs ;;
-    local-shm)
-      select_provider shm
-      export LD_LIBRARY_PATH=${LAZYVERBS_LIBFABRIC2:?}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    lnx)
+      select_provider 'verbs;ofi_rxm'
+      # Both ends may be on one machine, and are to use the device all the same.
+      export FI_PROVIDER=lnx FI_LNX_PROV_LINKS='shm+verbs;ofi_rxm' FI_LNX_DISABLE_SHM=1
+      use_libfabric2
       ;;
+    local-shm) select_provider shm && use_libfabric2 ;;
     # One device, like the others. rc is rc_verbs, or a faster driver where the adapter has one.
     ucx) export UCX_TLS=${UCX_TLS:-rc} UCX_MAX_RNDV_RAILS=${UCX_MAX_RNDV_RAILS:-1} ;;
-    local-ucx) export UCX_TLS=sm ;;
-    bare-verbs | mpi-sm) ;;
+    local-ucx | mpi-ucx) export UCX_TLS=sm ;;
+    bare-verbs | mpi-sm | mpi-shm) ;;
     *) die "no contestant '$1'" ;;
   esac
 }

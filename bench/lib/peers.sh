@@ -43,11 +43,11 @@ prepare_peer() {
       provide_peer LAZYVERBS_UCX ucx 1.22 include/ucp/api/ucp.h &&
         build_against "$LAZYVERBS_UCX" "$2" "${CC:-cc}" "${sources[@]}" -lucp -lucs
       ;;
-    local-shm) provide_peer LAZYVERBS_LIBFABRIC2 libfabric 2.6 lib/libfabric.so.1 ;;
+    local-shm | lnx) provide_peer LAZYVERBS_LIBFABRIC2 libfabric 2.6 lib/libfabric.so.1 ;;
     mpi-*)
       provide_peer LAZYVERBS_OPENMPI5 openmpi 5 bin/mpicc &&
         build_against "$LAZYVERBS_OPENMPI5" "$2" env OMPI_CC="${CC:-cc}" \
-          "$LAZYVERBS_OPENMPI5/bin/mpicc" timed/{distance,mpi_ping_pong}.c
+          "$LAZYVERBS_OPENMPI5/bin/mpicc" timed/{distance,mpi}.c
       ;;
     bare-verbs)
       skip_reason='perftest is not installed'

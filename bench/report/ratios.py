@@ -9,8 +9,10 @@ HIGHER_IS_BETTER = ("bandwidth_MBps", "messages_per_s")
 # Ours, and the peers whose best figure it is divided by.
 RIVALS = (
     ("local-lazyverbs", ("local-shm", "local-ucx")),
-    ("mpi-lazyverbs", ("mpi-sm",)),
+    ("mpi-lazyverbs", ("mpi-sm", "mpi-shm", "mpi-ucx")),
     ("lazyverbs", ("rxm",)),
+    ("lazyverbs", ("rxm-srx",)),
+    ("lazyverbs", ("lnx",)),
     ("lazyverbs", ("ucx",)),
     ("lazyverbs", ("bare-verbs",)),
 )
@@ -37,7 +39,8 @@ def ratios_of(part: Part, metric: str) -> dict[str, dict[int, Ratio]]:
         peers = tuple(peer for peer in rivals if part.series(metric, peer))
         if not peers:
             continue
-        title = f"ours/{peers[0] if len(peers) == 1 else 'better-local'}"
+        best = "better-mpi" if ours.startswith("mpi") else "better-local"
+        title = f"ours/{peers[0] if len(peers) == 1 else best}"
         for at, figure in part.series(metric, ours).items():
             theirs = best_of(part, metric, peers, at)
             if theirs and theirs.value > 0:

@@ -16,11 +16,12 @@ enum { MaxSize = 1 << 30, MaxTests = 256 };
 static const char usage[] =
     "[--listen] [--one-machine] [--host HOST] [--port PORT] [--milliseconds N] [--window-bytes N] "
     "[--rest-microseconds N] "
-    "{latency|rate|bandwidth|loaded}=SIZE[,SIZE...]...\n"
+    "{latency|rate|bandwidth|loaded|fresh|used|busy}=SIZE[,SIZE...]...\n"
     "Give both ends the same tests. bench/timed/run-timed starts them, and its --help explains.";
 
-enum Kind { Latency, Rate, Bandwidth, Loaded, Kinds };
-static const char* const kind_names[Kinds] = {"latency", "rate", "bandwidth", "loaded"};
+enum Kind { Latency, Rate, Bandwidth, Loaded, Fresh, Used, Busy, Kinds };
+static const char* const kind_names[Kinds] = {"latency", "rate", "bandwidth", "loaded",
+                                              "fresh",   "used", "busy"};
 
 static struct Test {
   enum Kind kind;
@@ -95,6 +96,8 @@ static size_t agree(size_t ours) {
 
 static struct Timing run_loop(enum Kind kind, const struct Run* run) {
   if (kind == Latency) return loop_ping_pong(run);
+  if (kind == Fresh || kind == Used) return loop_fresh_ping_pong(run);
+  if (kind == Busy) return loop_from_busy_sender(run);
   return kind == Loaded ? loop_beside_bulk(run) : loop_stream(run);
 }
 
@@ -117,13 +120,17 @@ static void report_timing(enum Kind kind, const struct Run* run, struct Timing t
     report("latency_us", run->size, 0.5e6 * timing.seconds / (double)run->repeats);
   if (kind == Rate) report("messages_per_s", run->size, per_second);
   if (kind == Bandwidth) report("bandwidth_MBps", run->size, 1e-6 * per_second * (double)run->size);
+  if (kind == Fresh) report("fresh_latency_us", run->size, 0.5e6 * timing.round_trip);
+  if (kind == Used) report("used_latency_us", run->size, 0.5e6 * timing.round_trip);
+  if (kind == Busy) report("busy_latency_us", run->size, 1e6 * timing.round_trip);
   if (kind != Loaded) return;
   report("loaded_latency_us", run->size, 0.5e6 * timing.round_trip);
   report("loaded_worst_latency_us", run->size, 0.5e6 * timing.worst_round_trip);
 }
 
 static void run_test(struct Test test, unsigned seed) {
-  struct Run run = {.leads = leads, .out = out, .in = in, .size = test.size};
+  struct Run run = {
+      .leads = leads, .out = out, .in = in, .size = test.size, .reads = test.kind == Used};
   if (test.kind == Bandwidth) run.rest_microseconds = rest_microseconds;
   run.window = window_bytes / test.size;
   if (run.window < 2) run.window = 2;
@@ -139,7 +146,8 @@ static void run_test(struct Test test, unsigned seed) {
     timing = run_loop(test.kind, &run);
     agree(0);
   } while (!distance_end_run(test.size));
-  if (test.kind == Latency || !leads) payload_check(in, test.size, seed + !leads);
+  const bool goes_both_ways = test.kind == Latency || test.kind == Fresh || test.kind == Used;
+  if (goes_both_ways || leads == (test.kind == Busy)) payload_check(in, test.size, seed + !leads);
   agree(0);
   if (leads) report_timing(test.kind, &run, timing);
 }

@@ -51,6 +51,63 @@ struct Timing loop_ping_pong(const struct Run* run) {
   return (struct Timing){.seconds = seconds_now() - start};
 }
 
+// Loads a word of each cache line, and perhaps stores it again.
+static void touch(void* bytes, size_t size, bool writes) {
+  volatile uint64_t* words = bytes;
+  for (size_t i = 0; i < size / sizeof *words; i += 64 / sizeof *words) {
+    const uint64_t word = words[i];
+    if (writes) words[i] = word;
+  }
+}
+
+struct Timing loop_fresh_ping_pong(const struct Run* run) {
+  double writing = 0;
+  run->leads ? (void)await_signal() : send_signal(0);
+  const double start = seconds_now();
+  for (size_t turn = !run->leads; turn < 2 * run->repeats + !run->leads; turn++) {
+    const bool sends = turn % 2 == 0;
+    if (sends) {
+      writing -= seconds_now();
+      touch(run->out, run->size, true);
+      writing += seconds_now();
+      link_send(DataLane, run->out, run->size);
+    } else {
+      link_receive(DataLane, run->in, run->size);
+    }
+    finish(DataLane);
+    if (!sends && run->reads) touch(run->in, run->size, false);
+  }
+  const double seconds = seconds_now() - start;
+  return (struct Timing){.seconds = seconds,
+                         .round_trip = (seconds - 2 * writing) / (double)run->repeats};
+}
+
+// Slower than any copy between two processes.
+static const double busy_seconds_per_byte = 0.5e-9;
+
+struct Timing loop_from_busy_sender(const struct Run* run) {
+  struct Timing timing = {.seconds = -seconds_now()};
+  for (size_t repeat = 0; repeat < run->repeats; repeat++) {
+    if (run->leads) {
+      await_signal();
+      link_receive(DataLane, run->in, run->size);
+      const double start = seconds_now();
+      send_signal(0);
+      finish(DataLane);
+      timing.round_trip += (seconds_now() - start) / (double)run->repeats;
+    } else {
+      send_signal(0);
+      await_signal();
+      link_send(DataLane, run->out, run->size);
+      const double end = seconds_now() + busy_seconds_per_byte * (double)run->size;
+      while (seconds_now() < end) continue;
+      finish(DataLane);
+    }
+  }
+  timing.seconds += seconds_now();
+  return timing;
+}
+
 static void receive_stream(const struct Run* run) {
   for (size_t repeat = 0; repeat < run->repeats; repeat++) {
     for (size_t i = 0; i < run->window; i++) link_receive(DataLane, run->in, run->size);

@@ -14,6 +14,8 @@ using namespace faults;
 
 namespace {
 
+constexpr unsigned kOwnAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING;
+
 constexpr size_t kSize = 600000;
 
 // An initiator, and a region of its target.
@@ -111,14 +113,32 @@ Test(requests, no_peer_can_reach_a_receive_buffer_or_one_of_the_providers) {
   require_device();
   Pair pair;
   transfer(pair, {.size = kEagerSize});
-  CHECK_EQ(wrapper::take_registered_access(), IBV_ACCESS_LOCAL_WRITE);
+  CHECK_EQ(wrapper::take_registered_access(), kOwnAccess);
   // The sender registers as it offers, and the receiver only afterwards.
   const Send send(pair.a, pair.to_b, {.size = kRendezvousSize});
   pair.flush();
-  CHECK_EQ(wrapper::take_registered_access() & ~unsigned{IBV_ACCESS_LOCAL_WRITE},
-           IBV_ACCESS_REMOTE_READ);
+  CHECK_EQ(wrapper::take_registered_access() & ~kOwnAccess, IBV_ACCESS_REMOTE_READ);
   Receive(pair.b, {.size = kRendezvousSize}).expect(send);
-  CHECK_EQ(wrapper::take_registered_access(), IBV_ACCESS_LOCAL_WRITE);
+  CHECK_EQ(wrapper::take_registered_access(), kOwnAccess);
+}
+
+Test(requests, the_target_of_rma_keeps_the_order_of_its_writes) {
+  require_device();
+  FaultNode node;
+  std::string bytes(100, 'a');
+  Owned<fid_mr> region;
+  node.register_memory(region, bytes.data(), bytes.size());
+  CHECK_EQ(
+      wrapper::take_registered_access() & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING),
+      IBV_ACCESS_REMOTE_WRITE);
+}
+
+Test(requests, relaxed_ordering_can_be_switched_off) {
+  require_device();
+  set_setting("FI_LAZYVERBS_RELAXED_ORDERING", "0");
+  Pair pair;
+  transfer(pair, {.size = kRendezvousSize});
+  CHECK_EQ(wrapper::take_registered_access(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
 }
 
 Test(requests, a_receive_from_any_source_ends_a_batch) {
@@ -185,5 +205,5 @@ Test(requests, iwarp_promises_and_exposes_only_what_it_must) {
                                        context);
                      }),
            0);
-  CHECK_EQ(wrapper::take_registered_access(), IBV_ACCESS_LOCAL_WRITE);
+  CHECK_EQ(wrapper::take_registered_access(), kOwnAccess);
 }

@@ -114,6 +114,22 @@ void keep_the_rules(SharedState& shared) {
   audit.expect_nothing_held();
 }
 
+wrapper::ExtendedUse use_of_extended_calls() {
+  const Audit audit;
+  {
+    FaultNode client;
+    const Echo echo;
+    const Target target(client, echo.contact());
+    // The first messages of a connection take the general path.
+    for (int i = 0; i < 20; ++i) {
+      expect_success(target, kInline);
+      expect_success(target, {"inline RMA", Way::Rma, 100});
+    }
+  }
+  audit.expect_nothing_held();
+  return wrapper::extended_use();
+}
+
 }  // namespace
 
 Test(strict, a_breach_aborts_and_says_why) {
@@ -129,6 +145,25 @@ Test(strict, a_breach_aborts_and_says_why) {
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
     CHECK(said.find(breach.complaint) != std::string::npos);
   }
+}
+
+Test(strict, a_thread_domain_brings_queues_without_locks_and_the_extended_calls) {
+  setenv("LAZYVERBS_STRICT", "mlx5", 1);
+  require_device();
+  const wrapper::ExtendedUse use = use_of_extended_calls();
+  // A QP and an SRQ at each end.
+  CHECK_GE(use.queues_without_lock, 4);
+  CHECK_GE(use.requests, 30);
+  CHECK_GE(use.completions, 80);
+  CHECK_EQ(use.send_queue_bytes, 32 << 10);
+}
+
+Test(strict, the_plain_calls_serve_once_thread_domains_have_run_out) {
+  setenv("LAZYVERBS_STRICT", "mlx5", 1);
+  wrapper::run_out_of_thread_domains();
+  require_device();
+  const wrapper::ExtendedUse use = use_of_extended_calls();
+  CHECK_EQ(use.queues_without_lock + use.requests + use.completions, 0);
 }
 
 Test(strict, every_protocol_works_under_each_profile) {

@@ -30,7 +30,8 @@ int Process::kill() {
 
 void Process::await_stop() const {
   int status = 0;
-  wait_until("the peer to stop", [&] { return waitpid(pid_, &status, WNOHANG | WUNTRACED) == pid_; });
+  wait_until("the peer to stop",
+             [&] { return waitpid(pid_, &status, WNOHANG | WUNTRACED) == pid_; });
   CHECK(WIFSTOPPED(status));
 }
 

@@ -52,7 +52,7 @@ class Side final : public IfaceEvents, public support::Polled {
   auto locked(Call call) {
     const BiasedLock::Guard guard(lock());
     const size_t before = events_.size();
-    const auto result = call();
+    auto result = call();
     CHECK_EQ(events_.size(), before);
     return result;
   }

@@ -21,7 +21,8 @@ CqEntry nth_completion(uint64_t n) {
 class Model final : ProgressSource {
  public:
   Model(size_t entry_size, uint64_t seed)
-      : ProgressSource([](ProgressSource& self) noexcept { static_cast<Model&>(self).drive(); }),
+      : ProgressSource({always_dispatch, [](ProgressSource& self,
+                                            int) noexcept { static_cast<Model&>(self).drive(); }}),
         entry_size_(entry_size),
         random_(seed),
         queue_(entry_size) {

@@ -106,10 +106,19 @@ class OneSidedCalls {
         return 0;
       }
     }
-    const iovec part{const_cast<void*>(buf.base), buf.size};
+    return write_general(ep, buf.base, buf.size, buf.desc, peer, remote.addr, remote.key, context,
+                         data, flags);
+  }
+
+  // Apart, and with scalars, so that the short path builds nothing in memory for it.
+  [[gnu::noinline]] static ssize_t write_general(fid_ep* ep, const void* buf, size_t size,
+                                                 void* desc, fi_addr_t peer, uint64_t address,
+                                                 uint64_t key, void* context, uint64_t data,
+                                                 uint64_t flags) noexcept {
+    const iovec part{const_cast<void*>(buf), size};
+    const fi_rma_iov remote{address, size, key};
     return guarded([&] {
-      return of(ep).post_rma({&part, &buf.desc, 1, peer, &remote, 1, context, data},
-                             flags | FI_WRITE);
+      return of(ep).post_rma({&part, &desc, 1, peer, &remote, 1, context, data}, flags | FI_WRITE);
     });
   }
 

@@ -8,7 +8,8 @@ namespace lazyverbs {
 
 void CompletionQueue::note_arrival() {
   // Later completions must not overtake this one through the reader's array.
-  if (std::exchange(quiet_, false)) array_end_ = std::exchange(direct_end_, nullptr);
+  quiet_ = false;
+  direct_end_ = nullptr;
   waiter().notify();
 }
 
@@ -31,12 +32,15 @@ void CompletionQueue::push_error(const CqError& failure) noexcept {
   note_arrival();
 }
 
-ssize_t CompletionQueue::finish_read() noexcept {
-  const auto entries_in = [this](const std::byte* end) {
-    return static_cast<size_t>(end - array_) / entry_size_;
-  };
-  return direct_ != array_ ? static_cast<ssize_t>(entries_in(direct_))
-                           : take_staged(array_, entries_in(array_end_), nullptr);
+ssize_t CompletionQueue::dispatch_into_array(int found) noexcept {
+  direct_ = array_;
+  direct_end_ = array_ + array_entries_ * entry_size_;
+  driven().dispatch(found);
+  direct_end_ = nullptr;
+  const auto filled = static_cast<size_t>(direct_ - array_);
+  if (filled == 0) return take_staged(array_, array_entries_, nullptr);
+  // A division takes about as long as the rest of the read.
+  return filled == entry_size_ ? 1 : static_cast<ssize_t>(filled / entry_size_);
 }
 
 ssize_t CompletionQueue::read_staged(void* entries, size_t count, fi_addr_t* sources) noexcept {
@@ -49,13 +53,16 @@ ssize_t CompletionQueue::take_staged(void* entries, size_t count, fi_addr_t* sou
   if (ring_.head() == end) return quiet_ ? -FI_EAGAIN : -FI_EAVAIL;
   const size_t taken = std::min<size_t>(count, end - ring_.head());
   auto* cursor = static_cast<std::byte*>(entries);
-  for (size_t i = 0; i < taken; ++i) {
-    const Staged& staged = ring_.pop_front();
-    // The usual size is spelt out, which saves a call.
-    entry_size_ == sizeof(CqEntry) ? std::memcpy(cursor, &staged.entry, sizeof(CqEntry))
-                                   : std::memcpy(cursor, &staged.entry, entry_size_);
-    cursor += entry_size_;
-    if (sources != nullptr) sources[i] = staged.source;
+  if (entry_size_ == sizeof(CqEntry) && sources == nullptr) [[likely]] {
+    ring_.pop_front(taken, [out = static_cast<CqEntry*>(entries)](const Staged& staged) mutable {
+      *out++ = staged.entry;
+    });
+  } else {
+    ring_.pop_front(taken, [&](const Staged& staged) {
+      std::memcpy(cursor, &staged.entry, entry_size_);
+      cursor += entry_size_;
+      if (sources != nullptr) *sources++ = staged.source;
+    });
   }
   note_departure();
   return static_cast<ssize_t>(taken);

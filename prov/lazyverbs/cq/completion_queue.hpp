@@ -42,6 +42,10 @@ class CompletionQueue : public Sink {
       const size_t size = entry_size_;
       direct_ = cursor + size;
       auto* out = reinterpret_cast<CqEntry*>(cursor);
+      if (size == sizeof(CqEntry)) [[likely]] {
+        *out = entry;
+        return;
+      }
       out->op_context = entry.op_context;
       if (size < sizeof(fi_cq_msg_entry)) return;
       out->flags = entry.flags;
@@ -49,7 +53,6 @@ class CompletionQueue : public Sink {
       if (size == sizeof(fi_cq_msg_entry)) return;
       out->buf = entry.buf;
       out->data = entry.data;
-      if (size == sizeof(fi_cq_tagged_entry)) out->tag = entry.tag;
     } else {
       stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source);
     }
@@ -69,12 +72,12 @@ class CompletionQueue : public Sink {
     if (!quiet_) [[unlikely]]
       return read_staged(entries, count, nullptr);
     // Kept in the object, since registers would have to be saved around the call.
-    direct_ = array_ = static_cast<std::byte*>(entries);
-    direct_end_ = array_ + count * entry_size_;
-    progress();
-    direct_end_ = nullptr;
-    if (direct_ == array_ && quiet_) return -FI_EAGAIN;
-    return finish_read();
+    array_ = static_cast<std::byte*>(entries);
+    array_entries_ = count;
+    const int found = driven().poll();
+    if (found == 0) [[likely]]
+      return -FI_EAGAIN;
+    return dispatch_into_array(found);
   }
   // As fi_cq_readfrom.
   ssize_t read_staged(void* entries, size_t count, fi_addr_t* sources) noexcept;
@@ -100,7 +103,7 @@ class CompletionQueue : public Sink {
   void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
              fi_addr_t source) noexcept;
   void note_arrival();
-  ssize_t finish_read() noexcept;
+  ssize_t dispatch_into_array(int found) noexcept;
   ssize_t take_staged(void* entries, size_t count, fi_addr_t* sources);
   void note_departure() { quiet_ = ring_.empty() && errors_.empty() && !overrun_; }
 
@@ -108,8 +111,7 @@ class CompletionQueue : public Sink {
   // Null unless a read is under way, and nothing is staged.
   std::byte* direct_end_ = nullptr;
   std::byte* array_ = nullptr;
-  // Where the array ended, once something has been staged during the read.
-  std::byte* array_end_ = nullptr;
+  size_t array_entries_ = 0;
   const size_t entry_size_;
   // Nothing is staged.
   bool quiet_ = true;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <new>
 #include <type_traits>
+#include <utility>
 
 namespace lazyverbs {
 
@@ -25,6 +26,13 @@ class GrowingRing {
   const T& front() const { return items_.get()[head_ & (capacity_ - 1)]; }
   // The item stays valid until the next is added.
   const T& pop_front() { return items_.get()[head_++ & (capacity_ - 1)]; }
+  template <class Visit>
+  void pop_front(size_t count, Visit visit) {
+    const T* const items = items_.get();
+    const size_t mask = capacity_ - 1;
+    for (uint64_t at = std::exchange(head_, head_ + count), end = head_; at != end; ++at)
+      visit(items[at & mask]);
+  }
   bool has_room() const { return size() < capacity_; }
   [[nodiscard]] bool make_room() noexcept { return has_room() || grow(); }
   void push_back(const T& item) { items_.get()[tail_++ & (capacity_ - 1)] = item; }

@@ -5,9 +5,10 @@
 namespace lazyverbs {
 
 Sink::AllSources::AllSources()
-    : ProgressSource([](ProgressSource& self) noexcept {
-        for (ProgressSource* source : static_cast<AllSources&>(self).each) source->progress();
-      }) {}
+    : ProgressSource({always_dispatch, [](ProgressSource& self, int /*found*/) noexcept {
+                        for (ProgressSource* source : static_cast<AllSources&>(self).each)
+                          source->progress();
+                      }}) {}
 
 void Sink::AllSources::prepare_to_sleep() noexcept {
   for (ProgressSource* source : each) source->prepare_to_sleep();

@@ -9,20 +9,31 @@ namespace lazyverbs {
 // Something that produces completions when it is driven. Called under the domain's lock.
 class ProgressSource {
  public:
-  void progress() noexcept { poll_(*this); }
+  // The two halves of progress(), so that a poll that finds nothing costs its caller little. What
+  // poll() gives, unless that is zero, must go to dispatch() at once.
+  int poll() noexcept { return steps_.poll(*this); }
+  void dispatch(int found) noexcept { steps_.dispatch(*this, found); }
+  void progress() noexcept {
+    if (const int found = poll()) dispatch(found);
+  }
   // Makes its descriptors report the next event, then handles everything that came before.
   virtual void prepare_to_sleep() noexcept = 0;
 
  protected:
-  // Not a virtual function, so that a source can pick the one that does no more than it now needs.
-  using Poll = void (*)(ProgressSource&) noexcept;
+  // Not virtual functions, so that a source can pick those that do no more than it now needs.
+  struct Steps {
+    int (*poll)(ProgressSource&) noexcept;
+    void (*dispatch)(ProgressSource&, int found) noexcept;
+  };
+  // For a source that does everything in its dispatch.
+  static int always_dispatch(ProgressSource& /*source*/) noexcept { return 1; }
 
-  explicit ProgressSource(Poll poll) : poll_(poll) {}
+  explicit ProgressSource(Steps steps) : steps_(steps) {}
   ~ProgressSource() = default;
-  void poll_with(Poll poll) { poll_ = poll; }
+  void progress_with(Steps steps) { steps_ = steps; }
 
  private:
-  Poll poll_;
+  Steps steps_;
 };
 
 // What completion queues and counters share: reading one drives its sources, and waiting on one
@@ -36,6 +47,9 @@ class Sink : Immovable {
 
   void progress() { driven_->progress(); }
   void prepare_to_sleep() { all_.prepare_to_sleep(); }
+
+ protected:
+  ProgressSource& driven() const { return *driven_; }
 
  private:
   struct AllSources final : ProgressSource {

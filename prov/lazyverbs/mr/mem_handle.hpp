@@ -26,6 +26,7 @@ class MemHandle {
   explicit MemHandle(std::shared_ptr<const Registration> registration)
       : registration_(std::move(registration)) {}
 
+  std::shared_ptr<const Registration> take() { return std::move(registration_); }
   uint32_t local_key() const { return (*registration_)->lkey; }
   uint32_t remote_key() const { return registration_ ? (*registration_)->rkey : 0; }
 

@@ -38,7 +38,7 @@ MrCache::MrCache(const Executor& executor, MemMonitor& monitor)
       sweep_(executor, [this] { sweep(); }) {}
 
 MrDesc MrCache::add_region(AddressRange range) {
-  regions_[++last_region_] = range;
+  regions_[++last_region_] = {range};
   return reinterpret_cast<MrDesc>(last_region_);
 }
 
@@ -51,7 +51,7 @@ void MrCache::remove_region(MrDesc desc) {
 
 uintptr_t MrCache::region_of(MrDesc desc, AddressRange range) {
   const auto found = regions_.find(reinterpret_cast<uintptr_t>(desc));
-  if (found == regions_.end() || !found->second.contains(range)) return 0;
+  if (found == regions_.end() || !found->second.range.contains(range)) return 0;
   if (const uint64_t forks = MemMonitor::harmful_forks();
       std::exchange(forks_seen_, forks) != forks) {
     counts_.invalidations += drop_if([](const Entry&) { return true; });
@@ -79,7 +79,7 @@ Result<MemHandle> MrCache::reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrD
   if (is_kept && purpose != RegFor::RemoteReading) range = merge(group, range);
   const auto register_range = [&] {
     return register_memory(pd, reinterpret_cast<void*>(range.begin), range.size(),
-                           access_for(purpose, pd.port()));
+                           access_for(purpose, pd.port()) | relaxed_ordering());
   };
   auto created = register_range();
   if (!created && range.size() != asked.size()) {
@@ -95,6 +95,25 @@ Result<MemHandle> MrCache::reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrD
   auto registration = std::make_shared<const Registration>(created.take());
   if (is_kept) keep({group, range.begin, range.end}, registration);
   return MemHandle(std::move(registration));
+}
+
+std::optional<MemHandle> MrCache::reg_if_reused(const PdRef& pd, Bytes bytes, MrDesc desc) {
+  const uintptr_t id = region_of(desc, AddressRange::of(bytes));
+  if (id == 0) return std::nullopt;
+  Region& region = regions_.at(id);
+  if (find({id, RegFor::Sending}, AddressRange::of(bytes)) == nullptr) {
+    // A region that is made for one message would cost a registration each time.
+    region.copied += bytes.size();
+    if (region.is_refused || region.copied <= settings().eager_limit ||
+        bytes_ + region.range.size() > limit_ || entries_.size() == kMaxEntries) {
+      return std::nullopt;
+    }
+    region.copied = 0;
+    bytes = {reinterpret_cast<const std::byte*>(region.range.begin), region.range.size()};
+  }
+  auto memh = reg(pd, bytes, RegFor::Sending, desc);
+  region.is_refused = !memh;
+  return memh ? std::optional(memh.take()) : std::nullopt;
 }
 
 bool MrCache::forget_changed() {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <unordered_map>
 
@@ -29,6 +30,9 @@ class MrCache : Immovable {
   // If the device refuses, that is logged now and then. A descriptor that is not from add_region(),
   // or does not cover the bytes, is ignored.
   Result<MemHandle> reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrDesc desc = nullptr);
+  // For bytes that could as well be copied. Their whole region is registered, once it has been used
+  // again and if the cache has room for it. Nothing otherwise, or without a region.
+  std::optional<MemHandle> reg_if_reused(const PdRef& pd, Bytes bytes, MrDesc desc);
   // Drops the entries that no transfer uses. False if there were none.
   bool drop_idle();
   const Counts& counts() const { return counts_; }
@@ -60,6 +64,13 @@ class MrCache : Immovable {
     bool is_idle() const { return registration.use_count() == 1; }
   };
 
+  struct Region {
+    AddressRange range;
+    // What reg_if_reused() has left to be copied since it last tried to register.
+    size_t copied = 0;
+    bool is_refused = false;
+  };
+
   uintptr_t region_of(MrDesc desc, AddressRange range);
   bool forget_changed();
   Entry* find(Group group, AddressRange range);
@@ -82,7 +93,7 @@ class MrCache : Immovable {
   size_t longest_ = 0;
   std::map<Key, Entry> entries_;
   List<Entry> by_age_;
-  std::unordered_map<uintptr_t, AddressRange> regions_;
+  std::unordered_map<uintptr_t, Region> regions_;
   uintptr_t last_region_;
   Counts counts_;
   Timer sweep_;

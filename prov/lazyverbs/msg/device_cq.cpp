@@ -7,7 +7,7 @@ namespace lazyverbs::msg {
 
 // Claims already keep the CQ from overrunning, so the send queues need no budget of their own.
 DeviceCq::DeviceCq(const PdRef& pd, VerbsCq cq, uint32_t entries)
-    : ProgressSource(poll_and_dispatch),
+    : ProgressSource({poll_device, dispatch_completions}),
       cq_(std::move(cq)),
       tx_resources_(pd, INT32_MAX),
       entries_(entries) {}
@@ -56,18 +56,20 @@ void DeviceCq::release(const Demand& demand) {
   claimed_ -= demand.shared;
 }
 
-void DeviceCq::poll_and_dispatch(ProgressSource& source) noexcept {
-  auto& device_cq = static_cast<DeviceCq&>(source);
-  if (const int count = device_cq.poll(); count > 0) device_cq.dispatch(count);
+int DeviceCq::poll_device(ProgressSource& source) noexcept {
+  auto& self = static_cast<DeviceCq&>(source);
+  return ibv_poll_cq(self.cq_.get(), kBatch, self.wcs_.data());
 }
 
-void DeviceCq::dispatch(int count) noexcept {
-  const ibv_wc* wc = wcs_.data();
+void DeviceCq::dispatch_completions(ProgressSource& source, int count) noexcept {
+  if (count < 0) return;
+  auto& self = static_cast<DeviceCq&>(source);
+  const ibv_wc* wc = self.wcs_.data();
   const ibv_wc* const end = wc + count;
   // Completions come in runs from one QP.
   do {
     const uint32_t qp_number = wc->qp_num;
-    Qp* const qp = qps_.find(qp_number);
+    Qp* const qp = self.qps_.find(qp_number);
     if (qp == nullptr) [[unlikely]] {
       ++wc;
       continue;

@@ -48,9 +48,8 @@ class DeviceCq final : public ProgressSource, Immovable {
  private:
   static constexpr int kBatch = 16;
 
-  static void poll_and_dispatch(ProgressSource& source) noexcept;
-  int poll() { return ibv_poll_cq(cq_.get(), kBatch, wcs_.data()); }
-  [[gnu::noinline]] void dispatch(int count) noexcept;
+  static int poll_device(ProgressSource& source) noexcept;
+  static void dispatch_completions(ProgressSource& source, int count) noexcept;
 
   VerbsCq cq_;
   QpTable<Qp> qps_;

@@ -73,6 +73,8 @@ class Receiver : Immovable {
   void for_each_referenced_peer(Visit visit);
 
  private:
+  template <bool OnlyUsual>
+  [[gnu::always_inline]] bool take_plain(Peer& peer, Bytes packet, uint32_t type_and_flags);
   Matcher& matcher(bool tagged) { return tagged ? tagged_ : untagged_; }
   Matcher& matcher_for(uint64_t flags) { return matcher((flags & FI_TAGGED) != 0); }
   void reserve_record(Matcher& matcher);
@@ -111,12 +113,22 @@ class Receiver : Immovable {
 
 template <bool OnlyUsual>
 inline bool Receiver::on_plain_message(Peer& peer, Bytes packet) {
-  constexpr uint32_t kTagged = Header::kTagged << 8;
-  constexpr uint32_t kHasData = Header::kHasData << 8;
-  constexpr uint32_t kWantsAck = Header::kWantsAck << 8;
+  constexpr uint32_t kTaggedOnly = static_cast<uint32_t>(PacketType::EagerOnly) | Header::kTagged
+                                                                                      << 8;
   if (packet.size() < sizeof(Header) || peer.assembly != nullptr) return false;
   uint32_t type_and_flags = 0;
   std::memcpy(&type_and_flags, packet.data(), sizeof type_and_flags);
+  // A copy for the commonest header, in which the questions about it fold away.
+  if (OnlyUsual && type_and_flags == kTaggedOnly) [[likely]]
+    return take_plain<OnlyUsual>(peer, packet, kTaggedOnly);
+  return take_plain<OnlyUsual>(peer, packet, type_and_flags);
+}
+
+template <bool OnlyUsual>
+inline bool Receiver::take_plain(Peer& peer, Bytes packet, uint32_t type_and_flags) {
+  constexpr uint32_t kTagged = Header::kTagged << 8;
+  constexpr uint32_t kHasData = Header::kHasData << 8;
+  constexpr uint32_t kWantsAck = Header::kWantsAck << 8;
   if ((type_and_flags & ~(kTagged | kHasData | kWantsAck)) !=
       static_cast<uint32_t>(PacketType::EagerOnly)) {
     return false;

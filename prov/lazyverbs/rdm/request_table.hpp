@@ -12,7 +12,8 @@ class RequestTable : Immovable {
  public:
   uint32_t id_of(Request& request) {
     while (request.id_ == 0) {
-      if (++last_id_ != 0 && by_id_.emplace(last_id_, &request).second) request.id_ = last_id_;
+      ++last_id_;
+      if (last_id_ != 0 && by_id_.emplace(last_id_, &request).second) request.id_ = last_id_;
     }
     return request.id_;
   }

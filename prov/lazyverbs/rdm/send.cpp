@@ -27,6 +27,7 @@ class EagerSend final : public TxRequest {
             bool wants_ack)
       : TxRequest(sender, peer, message.payload, copies, comp),
         envelope_(message.envelope),
+        desc_(copies ? nullptr : message.desc),
         wants_ack_(wants_ack) {}
 
   Step progress(Ep& ep) override {
@@ -40,7 +41,8 @@ class EagerSend final : public TxRequest {
     if (protocol == SendProtocol::EagerCma)
       return send_cma(*ep.cma()) ? Step::Finished : Step::Blocked;
     do {
-      const IoSlice part{&buffer_, sent_, std::min(kMaxPacketPayload, buffer_.size() - sent_)};
+      const IoSlice part{&buffer_, sent_, std::min(kMaxPacketPayload, buffer_.size() - sent_),
+                         desc_};
       if (!send_eager_part(sender(), peer(), envelope_, part, comp_, wants_ack_))
         return Step::Blocked;
       sent_ += part.size;
@@ -57,6 +59,7 @@ class EagerSend final : public TxRequest {
   }
 
   Envelope envelope_;
+  MrDesc desc_;
   bool wants_ack_;
   size_t sent_ = 0;
 };

@@ -26,8 +26,6 @@ class Traffic : public ListNode<> {
   [[gnu::always_inline]] void add(TransportId transport, Protocol protocol, size_t bytes) {
     Count& count = counts_[transport][static_cast<size_t>(protocol)];
     ++count.operations;
-    // Keeps the compiler from joining the two in a vector, which takes more instructions.
-    asm("" : "+m"(count.operations));
     count.bytes += bytes;
   }
 

@@ -2,10 +2,12 @@
 
 #include "rdm/fence.hpp"
 
+#include <bit>
+
 namespace lazyverbs {
 
 Worker::Worker(const WorkerParams& params)
-    : ProgressSource(poll_ifaces<0>),
+    : ProgressSource({poll_ifaces<0>, dispatch_ifaces<0>}),
       transports_(params.transports, *this),
       sweep_(params.transports.executor, [this] { forget_idle_peers(); }),
       peers_(params.addresses, sweep_),
@@ -23,9 +25,9 @@ Worker::~Worker() {
 }
 
 template <class Iface>
-[[gnu::always_inline]] inline bool Worker::poll(Iface& iface) noexcept {
+[[gnu::always_inline]] inline bool Worker::progress_iface(Iface& iface) noexcept {
   const int count = iface.poll();
-  if (count > 0) dispatch<Iface>(count);
+  if (count > 0) dispatch_iface<Iface>(count);
   return count > 0;
 }
 
@@ -40,7 +42,7 @@ int Worker::transmit(fi_addr_t index, uint64_t flags, size_t size, Attempt attem
     if ((flags & FI_MORE) != 0 && peer->ep->begin_batch()) set_batching(true);
     // The sender must hear if it is throttled. The short path comes here whenever it has no room.
     transports_.for_each([&](auto& iface) {
-      if (iface.kSendsCompleteAtOnce && peer->ep->transport() == iface.kId) poll(iface);
+      if (iface.kSendsCompleteAtOnce && peer->ep->transport() == iface.kId) progress_iface(iface);
     });
   }
   bool needs_fence = (flags & FI_FENCE) != 0;
@@ -106,27 +108,43 @@ void Worker::cancel(const void* context) {
   progress_pending();
 }
 
+// Gives what the last Iface's poll gives, which is then a tail call; or -1, if another may have
+// events.
 template <size_t Open>
-void Worker::poll_ifaces(ProgressSource& source) noexcept {
+int Worker::poll_ifaces(ProgressSource& source) noexcept {
+  constexpr size_t kLast = std::bit_floor(Open);
+  Transports& transports = static_cast<Worker&>(source).transports_;
+  if (transports.any_of<Open - kLast>([](auto& iface) { return iface.may_have_events(); }))
+    return -1;
+  int found = 0;
+  transports.for_each<kLast>([&](auto& iface)
+                                 __attribute__((always_inline)) { found = iface.poll(); });
+  return found;
+}
+
+template <size_t Open>
+void Worker::dispatch_ifaces(ProgressSource& source, int found) noexcept {
   auto& self = static_cast<Worker&>(source);
-  self.transports_.for_each<Open>([&](auto& iface)
-                                      __attribute__((always_inline)) { self.poll(iface); });
+  if (found < 0)
+    return self.transports_.for_each<Open>([&](auto& iface) { self.progress_iface(iface); });
+  self.transports_.for_each<std::bit_floor(Open)>(
+      [&]<class Iface>(Iface& /*iface*/) { self.dispatch_iface<Iface>(found); });
 }
 
 void Worker::choose_poll() noexcept {
-  static constexpr auto kPolls = []<size_t... Open>(std::index_sequence<Open...>) {
-    return std::array<Poll, sizeof...(Open)>{poll_ifaces<Open>...};
+  static constexpr auto kSteps = []<size_t... Open>(std::index_sequence<Open...>) {
+    return std::array<Steps, sizeof...(Open)>{Steps{poll_ifaces<Open>, dispatch_ifaces<Open>}...};
   }(std::make_index_sequence<size_t{1} << Transports::kCount>());
   if (is_batching()) {
-    return poll_with([](ProgressSource& self) noexcept {
-      static_cast<Worker&>(self).end_batch();
-      self.progress();
-    });
+    return progress_with({always_dispatch, [](ProgressSource& self, int /*found*/) noexcept {
+                            static_cast<Worker&>(self).end_batch();
+                            self.progress();
+                          }});
   }
   size_t open = 0;
   size_t index = 0;
   transports_.for_each([&](auto& iface) { open |= size_t{iface.is_open()} << index++; });
-  poll_with(kPolls[open]);
+  progress_with(kSteps[open]);
 }
 
 void Worker::set_batching(bool is_batching) noexcept {
@@ -142,7 +160,7 @@ void Worker::end_batch() noexcept {
 }
 
 template <class Iface>
-void Worker::dispatch(int count) noexcept {
+void Worker::dispatch_iface(int count) noexcept {
   transports_.get<Iface>().dispatch(count, *this);
   if (acks_.any_owed() || sender_.arbiter.has_work() ||
       transports_.any_of([](auto& iface) { return iface.has_deferred(); })) {
@@ -160,7 +178,7 @@ void Worker::progress_pending() noexcept {
 void Worker::drain() noexcept {
   end_batch();
   transports_.for_each([this](auto& iface) {
-    for (unsigned polls = iface.polls_to_drain(); polls != 0 && poll(iface);) --polls;
+    for (unsigned polls = iface.polls_to_drain(); polls != 0 && progress_iface(iface);) --polls;
   });
   progress_pending();
 }

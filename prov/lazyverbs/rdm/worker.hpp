@@ -77,12 +77,14 @@ class Worker final : public ProgressSource, public IfaceEvents, Immovable {
   void choose_poll() noexcept;
   // `Open` has a bit for each Iface that it polls.
   template <size_t Open>
-  static void poll_ifaces(ProgressSource& source) noexcept;
+  static int poll_ifaces(ProgressSource& source) noexcept;
+  template <size_t Open>
+  static void dispatch_ifaces(ProgressSource& source, int found) noexcept;
   // False if there was nothing.
   template <class Iface>
-  bool poll(Iface& iface) noexcept;
+  bool progress_iface(Iface& iface) noexcept;
   template <class Iface>
-  [[gnu::noinline]] void dispatch(int count) noexcept;
+  [[gnu::noinline]] void dispatch_iface(int count) noexcept;
   void on_other_packet(Peer& peer, Bytes bytes) noexcept;
   void handle_packet(Peer& peer, std::optional<Packet> packet) noexcept;
   void forget_idle_peers();

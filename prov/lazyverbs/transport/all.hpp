@@ -18,7 +18,9 @@ using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
 //   send_short(size, comp, pack)
 //                                  has `pack` write the packet and posts it; 0, or else not sent
 //   kCompletesAtOnce               the caller reports success, in place of on_completion()
-//   kBatches, kPuts                whether it has add_to_batch() and put_short() too
+//   has_put_room(size), put_short(from, to, comp)
+//                                  the same for a write
+//   kBatches                       whether it has add_to_batch() too
 using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
 
 // One endpoint's Ifaces. Calls to them are direct, since their types are known here.

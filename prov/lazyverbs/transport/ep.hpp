@@ -66,7 +66,7 @@ class Ep : Immovable {
   // Posting needs the status Ready, and gives false if there is no room until after some progress.
   // Completions come in the order of posting.
 
-  // Copies the packet.
+  // Copies the packet, except perhaps a payload with a descriptor.
   [[nodiscard]] virtual bool send(Bytes header, IoSlice payload, Completion comp) = 0;
   // Both reach a region of the peer's. With a handle the local bytes are contiguous; without, they
   // are copied, up to kMaxPacketPayload. A get's completion must be tracked.

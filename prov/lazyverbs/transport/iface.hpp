@@ -85,6 +85,8 @@ class Iface : Immovable {
 
   // Whether it needs polling. That begins with on_iface_opened(), and stays.
   virtual bool is_open() const { return false; }
+  // A look that takes nothing. False only if poll() would find nothing.
+  virtual bool may_have_events() const { return true; }
   // Positive if there is something to dispatch.
   virtual int poll() { return 0; }
   // Takes what poll() gave. A subclass hides it with a template, so that `events` is inlined.

@@ -46,7 +46,7 @@ class BiasedLock : Immovable {
     BiasedLock& lock_;
   };
 
-  // Runs `Call` as under a FastGuard. On the biased path it keeps no state but the lock's address,
+  // Runs `Call` as under a FastGuard. On the biased path it keeps no state but the first argument,
   // and the other path is a jump with the same arguments. `LockOf` finds the lock from the first.
   template <auto LockOf, auto Call, class First, class... Rest>
   [[gnu::always_inline]] static ssize_t run_locked(First first, Rest... rest) noexcept {
@@ -56,7 +56,7 @@ class BiasedLock : Immovable {
     if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]]
       return run_under_mutex<LockOf, Call>(first, rest...);
     const ssize_t result = Call(first, rest...);
-    lock.inside_.store(false, std::memory_order_release);
+    LockOf(first).inside_.store(false, std::memory_order_release);
     return result;
   }
 

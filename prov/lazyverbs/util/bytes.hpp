@@ -38,11 +38,11 @@ template <size_t Most>
   if constexpr (Most > 512) return copy_bytes(to, from, size);
   auto* out = static_cast<std::byte*>(to);
   const auto* in = static_cast<const std::byte*>(from);
-  const auto both_ends = [&](auto word) {
+  const auto both_ends = [=](auto word) __attribute__((always_inline)) {
     std::memcpy(out, in, sizeof word);
     std::memcpy(out + size - sizeof word, in + size - sizeof word, sizeof word);
   };
-  if (size - 8 <= 8) [[likely]] {
+  if (size - 8 <= 8) [[likely]] {  // NOLINT(bugprone-branch-clone): the types differ.
     both_ends(uint64_t());
   } else if (size > 16) {
     for (size_t done = 0; done + 16 < size; done += 16) {
@@ -138,6 +138,8 @@ struct IoSlice {
   const IoVec* list = nullptr;
   size_t offset = 0;
   size_t size = 0;
+  // The application's descriptor for them, if they stay unchanged until they have been sent.
+  const void* desc = nullptr;
 
   static IoSlice all_of(const IoVec& list) { return {&list, 0, list.size()}; }
 

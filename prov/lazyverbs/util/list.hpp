@@ -116,21 +116,23 @@ class List : Immovable {
   Node head_;
 };
 
-// First in, first out, through T's member `next`. It owns nothing.
-template <class T>
+// First in, first out, through a member of T. It owns nothing.
+template <class T, T* T::* Next = &T::next>
 class Fifo : Immovable {
  public:
   bool empty() const { return head_ == nullptr; }
   T& front() const { return *head_; }
+  // Null if it is empty.
+  T* first() const { return head_; }
 
   void push_back(T& item) {
-    item.next = nullptr;
-    *std::exchange(tail_, &item.next) = &item;
+    item.*Next = nullptr;
+    *std::exchange(tail_, &(item.*Next)) = &item;
   }
 
   T& pop_front() {
     T& item = *head_;
-    head_ = item.next;
+    head_ = item.*Next;
     if (head_ == nullptr) tail_ = &head_;
     return item;
   }

@@ -20,6 +20,8 @@ struct Settings {
   size_t max_connections = 0;
   bool shared_memory = true;
   bool cross_process_copy = true;
+  bool shared_copy = true;
+  bool relaxed_ordering = true;
   std::optional<uint8_t> traffic_class{};
   std::optional<uint8_t> dscp{};
   // About a second, so that a silent peer is given up after about eight.

@@ -7,12 +7,12 @@ ibv_send_wr& Batch::add_copy(ibv_qp* qp, const ibv_send_wr& request, bool is_inl
   ibv_send_wr* const next = entry.request.next;
   entry.request = request;
   entry.request.next = next;
-  entry.request.sg_list = &entry.part;
-  if (request.num_sge == 0) return entry.request;
-  entry.part = *request.sg_list;
-  if (is_inline) {
-    copy_bytes(entry.bytes.data(), reinterpret_cast<void*>(entry.part.addr), entry.part.length);
-    entry.part.addr = reinterpret_cast<uintptr_t>(entry.bytes.data());
+  entry.request.sg_list = entry.parts.data();
+  std::copy_n(request.sg_list, request.num_sge, entry.parts.begin());
+  if (is_inline && request.num_sge != 0) {
+    ibv_sge& part = entry.parts[0];
+    copy_bytes(entry.bytes.data(), reinterpret_cast<void*>(part.addr), part.length);
+    part.addr = reinterpret_cast<uintptr_t>(entry.bytes.data());
   }
   return entry.request;
 }

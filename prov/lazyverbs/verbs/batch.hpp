@@ -12,7 +12,7 @@ class Batch : Immovable {
  public:
   struct Entry {
     ibv_send_wr request;
-    ibv_sge part;
+    std::array<ibv_sge, 2> parts;
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> bytes;
   };
 
@@ -29,7 +29,7 @@ class Batch : Immovable {
     entry.request.next = &entries_[count_ % entries_.size()].request;
     return entry;
   }
-  // The request has at most one part.
+  // The request has at most two parts, or if it is inline, one.
   ibv_send_wr& add_copy(ibv_qp* qp, const ibv_send_wr& request, bool is_inline);
 
   // Each request gets its completion, if need be a failed one.

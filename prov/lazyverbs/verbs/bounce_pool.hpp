@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <vector>
 
 #include "cq/completion.hpp"
@@ -23,6 +24,8 @@ struct BounceBuffer {
   uint32_t size = 0;
   Completion comp{};
   std::byte* copy_to = nullptr;
+  // Of a payload that follows in the application's own buffer.
+  std::shared_ptr<const Registration> gathered{};
 };
 
 // Registered buffers of kBounceSize bytes, for what is too big to go inline and too small to pin.
@@ -45,6 +48,7 @@ class BouncePool : Immovable {
   }
   void give_back(BounceBuffer& buffer) {
     --in_use_;
+    buffer.gathered.reset();
     buffer.next_spare = std::exchange(spare_, &buffer);
   }
 

@@ -5,7 +5,14 @@ namespace lazyverbs {
 
 bool QueuePair::try_create(const PdRef& pd, const QueuePairShape& shape, uint32_t sends,
                            uint32_t inline_bytes) {
-  ibv_qp_init_attr wanted{};
+  ibv_qp_init_attr_ex wanted{};
+  wanted.pd = shape.thread_domain != nullptr ? shape.thread_domain->pd() : pd.get();
+  wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
+  if (is_extended_) {
+    wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    wanted.send_ops_flags =
+        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+  }
   wanted.qp_type = shape.type;
   wanted.send_cq = shape.send_cq;
   wanted.recv_cq = shape.receive_cq;
@@ -13,8 +20,8 @@ bool QueuePair::try_create(const PdRef& pd, const QueuePairShape& shape, uint32_
   wanted.cap = {sends, shape.receives, shape.send_parts, shape.receive_parts, inline_bytes};
   // Some drivers refuse a size without setting it.
   errno = 0;
-  qp_ = {pd, ibv_create_qp(pd.get(), &wanted)};
-  inline_limit_ = std::min(wanted.cap.max_inline_data, kMaxInline);
+  qp_ = {pd, ibv_create_qp_ex(pd.context().verbs(), &wanted)};
+  inline_limit_ = static_cast<uint16_t>(std::min(wanted.cap.max_inline_data, kMaxInline));
   send_depth_ = sends;
   return static_cast<bool>(qp_);
 }
@@ -22,12 +29,17 @@ bool QueuePair::try_create(const PdRef& pd, const QueuePairShape& shape, uint32_
 Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape) {
   // A device states its depth for the smallest requests, and ours take several slots each.
   constexpr uint32_t kDepthThatFits = 2048;
+  // mlx5 sizes every slot for the largest request. With only our operations, this fills 256 bytes.
+  constexpr uint32_t kExtendedInline = 220;
   QueuePair pair;
+  pair.is_extended_ = shape.thread_domain != nullptr;
+  pair.is_extended_ = pair.is_extended_ && pair.try_create(pd, shape, shape.sends, kExtendedInline);
   // No query gives a device's inline limit.
   for (const uint32_t inline_bytes : {kMaxInline, 128U, 96U, 64U, 48U, 32U, 0U}) {
+    if (pair) break;
     uint32_t sends = shape.sends;
     while (!pair.try_create(pd, shape, sends, inline_bytes) && sends > kDepthThatFits) sends /= 2;
-    if (pair || errno == EAGAIN || errno == ENOMEM) break;
+    if (errno == EAGAIN || errno == ENOMEM) break;
   }
   if (!pair) return Failure{report_refusal(pd.context().name(), "a queue pair", errno)};
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "verbs/protection_domain.hpp"
+#include "verbs/thread_domain.hpp"
 
 namespace lazyverbs {
 
@@ -16,6 +17,8 @@ struct QueuePairShape {
   uint32_t receives = 0;
   uint32_t send_parts = 1;
   uint32_t receive_parts = 1;
+  // With one, the QP is for sends, writes and reads only, and is extended if the device allows.
+  const ThreadDomain* thread_domain = nullptr;
 };
 
 class QueuePair {
@@ -34,6 +37,7 @@ class QueuePair {
   uint32_t inline_limit() const { return inline_limit_; }
   // It is less than was asked for if the device refused that.
   uint32_t send_depth() const { return send_depth_; }
+  bool is_extended() const { return is_extended_; }
   const PdRef& pd() const { return qp_.pd(); }
 
   [[nodiscard]] int modify(ibv_qp_attr attributes, int mask) const;
@@ -46,7 +50,8 @@ class QueuePair {
                   uint32_t inline_bytes);
 
   PdObject<ibv_qp, ibv_destroy_qp> qp_;
-  uint32_t inline_limit_ = 0;
+  uint16_t inline_limit_ = 0;
+  bool is_extended_ = false;
   uint32_t send_depth_ = 0;
 };
 

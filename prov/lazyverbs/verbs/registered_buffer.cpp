@@ -15,7 +15,8 @@ Result<RegisteredBuffer> RegisteredBuffer::create(const PdRef& pd, size_t size, 
   buffer.memory_ = memory.take();
   auto registration = register_memory(
       pd, buffer.data(), size,
-      use == Use::ReadTarget ? read_target_access(pd.port()) : unsigned{IBV_ACCESS_LOCAL_WRITE});
+      relaxed_ordering() | (use == Use::ReadTarget ? read_target_access(pd.port())
+                                                   : unsigned{IBV_ACCESS_LOCAL_WRITE}));
   if (!registration) {
     return Failure{report_refusal(device, "to pin buffers", -registration.error(), size)};
   }

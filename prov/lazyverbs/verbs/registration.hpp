@@ -2,6 +2,7 @@
 
 #include "util/cancellation.hpp"
 #include "util/limits.hpp"
+#include "util/settings.hpp"
 #include "verbs/protection_domain.hpp"
 
 namespace lazyverbs {
@@ -35,6 +36,12 @@ class Registration {
 inline unsigned read_target_access(const Port& port) {
   // iWARP delivers that response as a remote write.
   return IBV_ACCESS_LOCAL_WRITE | (port.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+// For memory that nobody looks at before a completion, and so never for the target of RMA. Some
+// hosts need it for full bandwidth. libibverbs drops the flag where the kernel does not know it.
+inline unsigned relaxed_ordering() {
+  return settings().relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
 }
 
 inline size_t lockable_memory() { return soft_limit(RLIMIT_MEMLOCK); }

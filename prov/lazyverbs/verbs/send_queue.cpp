@@ -99,8 +99,12 @@ void SendQueue::take_back(uint64_t id) noexcept {
   close_fast_path();
 }
 
+Result<BounceBuffer*> SendQueue::take_bounce(BouncePool& pool) {
+  return make_room() ? pool.take(!awaits_completion()) : Failure{-FI_EAGAIN};
+}
+
 int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Completion comp) {
-  auto taken = make_room() ? resources_.bounce.take(!awaits_completion()) : Failure{-FI_EAGAIN};
+  auto taken = take_bounce(resources_.bounce);
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   copy_bytes(buffer.data, header.data(), header.size());
@@ -110,9 +114,22 @@ int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Co
   return post_bounced(request, buffer, comp);
 }
 
+int SendQueue::post_gather(ibv_send_wr& request, Bytes header, Bytes payload,
+                           std::shared_ptr<const Registration> registration, Completion comp) {
+  auto taken = take_bounce(resources_.bounce);
+  if (!taken) return taken.error();
+  BounceBuffer& buffer = **taken;
+  copy_bytes(buffer.data, header.data(), header.size());
+  buffer.size = static_cast<uint32_t>(header.size());
+  buffer.copy_to = nullptr;
+  buffer.gathered = std::move(registration);
+  return post_bounced(request, buffer, comp,
+                      {reinterpret_cast<uintptr_t>(payload.data()),
+                       static_cast<uint32_t>(payload.size()), (*buffer.gathered)->lkey});
+}
+
 int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion comp) {
-  BouncePool& pool = resources_.read_targets ? *resources_.read_targets : resources_.bounce;
-  auto taken = make_room() ? pool.take(!awaits_completion()) : Failure{-FI_EAGAIN};
+  auto taken = take_bounce(resources_.read_targets ? *resources_.read_targets : resources_.bounce);
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   buffer.size = static_cast<uint32_t>(into.size());
@@ -120,10 +137,12 @@ int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion co
   return post_bounced(request, buffer, comp);
 }
 
-int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp) {
-  ibv_sge part{reinterpret_cast<uintptr_t>(buffer.data), buffer.size, buffer.local_key};
-  request.sg_list = &part;
-  request.num_sge = buffer.size != 0 ? 1 : 0;
+int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp,
+                            ibv_sge second_part) {
+  std::array parts{ibv_sge{reinterpret_cast<uintptr_t>(buffer.data), buffer.size, buffer.local_key},
+                   second_part};
+  request.sg_list = parts.data();
+  request.num_sge = second_part.length != 0 ? 2 : buffer.size != 0 ? 1 : 0;
   buffer.comp = comp;
   const int error = post(request, request.send_flags, {&buffer, Completion::kTracked | kBounced});
   request.sg_list = nullptr;

@@ -132,6 +132,9 @@ class SendQueue : public ListNode<> {
   [[nodiscard]] int post(ibv_send_wr& request, unsigned flags, Completion comp);
   // Through a bounce buffer, which holds `header` and `payload`.
   [[nodiscard]] int post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Completion comp);
+  // Only the header is copied. The QP must take two parts.
+  [[nodiscard]] int post_gather(ibv_send_wr& request, Bytes header, Bytes payload,
+                                std::shared_ptr<const Registration> registration, Completion comp);
   // Through a bounce buffer, from which the result goes to `into` on success.
   [[nodiscard]] int post_fetch(ibv_send_wr& request, MutableBytes into, Completion comp);
   // An empty, signalled write. It needs nothing of the peer, and its completion covers all before.
@@ -192,7 +195,9 @@ class SendQueue : public ListNode<> {
   }
   [[gnu::cold]] void take_back(uint64_t id) noexcept;
   Outcome retire_op(SendOp& op, bool succeeded);
-  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp);
+  Result<BounceBuffer*> take_bounce(BouncePool& pool);
+  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp,
+                   ibv_sge second_part = {});
 
   ibv_qp* qp_;
   TxResources& resources_;

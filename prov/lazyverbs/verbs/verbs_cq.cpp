@@ -2,7 +2,8 @@
 
 namespace lazyverbs {
 
-Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable) {
+Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable,
+                                const ThreadDomain* thread_domain) {
   const Context& context = pd.context();
   VerbsCq queue;
   queue.pd_ = pd;
@@ -14,8 +15,20 @@ Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable
     }
     if (const int error = make_nonblocking(queue.descriptor())) return Failure{error};
   }
-  queue.cq_.reset(
-      ibv_create_cq(context.verbs(), static_cast<int>(entries), nullptr, queue.channel_.get(), 0));
+  if (thread_domain != nullptr) {
+    ibv_cq_init_attr_ex wanted{};
+    wanted.cqe = entries;
+    wanted.channel = queue.channel_.get();
+    wanted.wc_flags = kPolledFields;
+    wanted.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS;
+    wanted.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+    queue.cq_.reset(ibv_cq_ex_to_cq(ibv_create_cq_ex(context.verbs(), &wanted)));
+  }
+  queue.is_extended_ = queue.cq_ != nullptr;
+  if (!queue.is_extended_) {
+    queue.cq_.reset(ibv_create_cq(context.verbs(), static_cast<int>(entries), nullptr,
+                                  queue.channel_.get(), 0));
+  }
   if (!queue.cq_) return Failure{report_refusal(context.name(), "a completion queue", errno)};
   if (const int error = waitable ? ibv_req_notify_cq(queue.get(), 0) : 0) {
     return Failure{report_refusal(context.name(), "to arm a completion queue", error)};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verbs/protection_domain.hpp"
+#include "verbs/thread_domain.hpp"
 
 namespace lazyverbs {
 
@@ -8,9 +8,12 @@ namespace lazyverbs {
 // descriptor is readable, or rearm() has said otherwise. So a sleeper never misses a completion.
 class VerbsCq {
  public:
-  static Result<VerbsCq> create(const PdRef& pd, uint32_t entries, bool waitable);
+  // With a thread domain it is extended and has no lock, if the device allows.
+  static Result<VerbsCq> create(const PdRef& pd, uint32_t entries, bool waitable,
+                                const ThreadDomain* thread_domain = nullptr);
 
   ibv_cq* get() const { return cq_.get(); }
+  PollCq poll_call() const { return is_extended_ ? poll_extended : cq_->context->ops.poll_cq; }
   // -1 if it cannot be waited for.
   int descriptor() const { return channel_ ? channel_->fd : -1; }
   // Makes the descriptor quiet until the next completion. Poll afterwards. False if the device
@@ -22,6 +25,7 @@ class VerbsCq {
   Context::CountedCq counted_;
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   Owned<ibv_cq, ibv_destroy_cq> cq_;
+  bool is_extended_ = false;
   bool is_deaf_ = false;
 };
 

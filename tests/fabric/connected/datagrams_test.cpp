@@ -181,11 +181,13 @@ Test(datagrams, a_service_is_found_by_node_and_port) {
 
   Unconnected other(kFirst);
   fi_addr_t address = FI_ADDR_NOTAVAIL;
-  CHECK_EQ(fi_av_insertsvc(other.host.av.get(), node.c_str(), service.c_str(), &address, 0, nullptr), 1);
+  CHECK_EQ(
+      fi_av_insertsvc(other.host.av.get(), node.c_str(), service.c_str(), &address, 0, nullptr), 1);
   expect_datagram(other, address, server, 64);
   Unconnected neighbour(kSecond);
-  CHECK_EQ(fi_av_insertsvc(neighbour.host.av.get(), "localhost", service.c_str(), &address, 0, nullptr),
-           1);
+  CHECK_EQ(
+      fi_av_insertsvc(neighbour.host.av.get(), "localhost", service.c_str(), &address, 0, nullptr),
+      1);
   expect_datagram(neighbour, address, server, 64);
 }
 

@@ -128,7 +128,7 @@ Test(shm_garbage, random_records) {
     for (int i = 0; i < 4; ++i) {
       constexpr size_t kSizes[] = {0, sizeof(uint32_t), sizeof(RmaRecord), 200};
       const std::string body = pattern(random.next(), kSizes[random.below(std::size(kSizes))]);
-      peer.put(static_cast<Record>(random.below(12)), body,
+      peer.put(static_cast<Record>(random.below(13)), body,
                random.one_in(4) ? random.below(2 * kLargestRecord) : body.size());
     }
     // They may all be harmless. The node reads them before it lets go.

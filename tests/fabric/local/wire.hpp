@@ -1,6 +1,7 @@
 // The shared-memory transport's formats, spelt out again so that a change to them is noticed.
 #pragma once
 
+#include <sys/uio.h>
 #include <atomic>
 #include <cstdint>
 
@@ -32,8 +33,13 @@ struct FifoCtl {
   std::atomic<uint64_t> refused;
   std::atomic<uint64_t> own_address;
   std::atomic<uint32_t> deferring;
+  std::atomic<int32_t> writer;
   alignas(128) std::atomic<uint64_t> read;
   std::atomic<uint32_t> room_wanted;
+  alignas(128) std::atomic<int32_t> offer_state;
+  uint64_t offer_source;
+  iovec offer_targets[2];
+  uint8_t is_written;
 };
 
 enum class Record : uint8_t {
@@ -47,7 +53,8 @@ enum class Record : uint8_t {
   CmaPacket,
   CopyRequest,
   CopyData,
-  RegionCopyRequest
+  RegionCopyRequest,
+  CopyOffered
 };
 
 constexpr size_t kLargestRecord = 128 + 8192;

@@ -33,4 +33,6 @@ void forbid_userfaultfd() { filter_call(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPE
 
 void filter_copying(uint32_t verdict) { filter_call(SYS_process_vm_readv, verdict); }
 
+void filter_writing(uint32_t verdict) { filter_call(SYS_process_vm_writev, verdict); }
+
 }  // namespace scale

@@ -9,5 +9,7 @@ namespace scale {
 void forbid_userfaultfd();
 // `verdict` is seccomp's, for each process_vm_readv.
 void filter_copying(uint32_t verdict);
+// The same for process_vm_writev.
+void filter_writing(uint32_t verdict);
 
 }  // namespace scale

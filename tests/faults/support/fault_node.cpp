@@ -39,6 +39,8 @@ Info discover(const FaultNodeOptions& options) {
   const Info hints = hints_for(node_options(options));
   // The host may be of either family.
   hints->addr_format = FI_FORMAT_UNSPEC;
+  // iWARP has none.
+  hints->domain_attr->cq_data_size = 0;
   const std::string port = std::to_string(options.port);
   fi_info* list = nullptr;
   insist("fi_getinfo", [&] {

@@ -67,6 +67,17 @@ uint64_t signalled_requests();
 // The union of the access flags of all regions registered since the last call.
 unsigned take_registered_access();
 
+// What the plugin has made of a strict profile's thread domains and extended calls.
+struct ExtendedUse {
+  uint64_t queues_without_lock = 0;
+  uint64_t requests = 0;
+  uint64_t completions = 0;
+  // Of the latest extended QP, as mlx5 would size it.
+  uint64_t send_queue_bytes = 0;
+};
+ExtendedUse extended_use();
+void run_out_of_thread_domains();
+
 // Of resolutions, and of queue pairs' steps to RTR and RTS.
 void time_out_one_step_in(unsigned count);
 void time_out_each_first_rtr();

@@ -27,7 +27,7 @@ constinit std::atomic<uintptr_t> plugin_start = 0;
 constinit std::atomic<uintptr_t> plugin_size = 0;
 constinit std::atomic<const char*> counted_prefix = nullptr;
 constinit std::atomic<uint64_t> counted = 0;
-constinit std::mutex mutexes[4];
+constinit std::mutex mutexes[5];
 // The ledger's own blocks come back through operator delete.
 constinit thread_local bool is_in_ledger = false;
 

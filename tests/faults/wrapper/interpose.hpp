@@ -35,11 +35,19 @@ void forget_object(const void* object);
 void forget_block(const void* block);
 
 // Guards one part of the wrapper's state, across fork too.
-enum class Part : uint8_t { Ledger, Drivers, Queues, Confirmations };
+enum class Part : uint8_t { Ledger, Drivers, Queues, Extended, Confirmations };
 std::unique_lock<std::mutex> lock(Part part);
 
 // Inline verbs go through the context's own table.
 void divert_operations(ibv_context* context);
 ibv_context_ops driver_of(ibv_context* context);
+struct Extensions {
+  decltype(verbs_context::query_port) query_port;
+  decltype(verbs_context::create_qp_ex) create_qp_ex;
+  decltype(verbs_context::create_cq_ex) create_cq_ex;
+};
+Extensions extensions_of(ibv_context* context);
+// What the table's ibv_post_send does.
+int post_send_for(const void* caller, ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused);
 
 }  // namespace wrapper

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "faults/wrapper/control.hpp"
+#include "faults/wrapper/extended.hpp"
 #include "faults/wrapper/interpose.hpp"
 #include "faults/wrapper/strict.hpp"
 
@@ -17,8 +18,7 @@ constinit std::atomic<void (*)(const ibv_send_wr&)> inspect_request = nullptr;
 
 struct Driver {
   ibv_context_ops operations;
-  decltype(verbs_context::query_port) query_port;
-  decltype(verbs_context::create_qp_ex) create_qp_ex;
+  Extensions extensions;
 };
 
 std::map<ibv_context*, Driver>& drivers() {
@@ -38,12 +38,7 @@ int refuse(Request* list, Request** refused) {
 }
 
 int on_post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
-  if (call_fails("ibv_post_send", CALLER) || refuses_posts) return refuse(list, refused);
-  for (const ibv_send_wr* each = list; each != nullptr; each = each->next) {
-    if ((each->send_flags & IBV_SEND_SIGNALED) != 0) ++signalled;
-    if (const auto inspect = inspect_request.load()) inspect(*each);
-  }
-  return strict::post_send(qp, list, refused);
+  return post_send_for(CALLER, qp, list, refused);
 }
 
 int on_post_recv(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** refused) {
@@ -67,20 +62,22 @@ int on_req_notify_cq(ibv_cq* cq, int solicited_only) {
 
 int on_query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, size_t size) {
   if (call_fails("ibv_query_port", CALLER)) return ENOMEM;
-  return whole_driver_of(context).query_port(context, port, attributes, size);
-}
-
-// The only way to a QP with the ibv_wr_* calls.
-ibv_qp* on_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
-  if (strict::profile() == nullptr || !is_plugin(CALLER)) {
-    return whole_driver_of(context).create_qp_ex(context, wanted);
-  }
-  if (strict::profile()->has_wr_calls) breach("strict mode has no model of ibv_wr_* yet");
-  errno = EOPNOTSUPP;
-  return nullptr;
+  return extensions_of(context).query_port(context, port, attributes, size);
 }
 
 }  // namespace
+
+int post_send_for(const void* caller, ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
+  if (call_fails("ibv_post_send", caller) || refuses_posts) return refuse(list, refused);
+  for (const ibv_send_wr* each = list; each != nullptr; each = each->next) {
+    if ((each->send_flags & IBV_SEND_SIGNALED) != 0) ++signalled;
+    if (const auto inspect = inspect_request.load()) inspect(*each);
+    extended::check_plain_post(qp, *each);
+  }
+  return strict::post_send(qp, list, refused);
+}
+
+Extensions extensions_of(ibv_context* context) { return whole_driver_of(context).extensions; }
 
 void show_requests(void (*inspect)(const ibv_send_wr&)) { inspect_request = inspect; }
 
@@ -95,16 +92,17 @@ uint64_t armings_refused() { return refusals; }
 ibv_context_ops driver_of(ibv_context* context) { return whole_driver_of(context).operations; }
 
 void divert_operations(ibv_context* context) {
-  verbs_context* extended = verbs_get_ctx(context);
+  verbs_context* table = verbs_get_ctx(context);
   const auto held = lock(Part::Drivers);
-  drivers()[context] = {context->ops, extended->query_port, extended->create_qp_ex};
+  drivers()[context] = {context->ops,
+                        {table->query_port, table->create_qp_ex, table->create_cq_ex}};
   context->ops.post_send = on_post_send;
   context->ops.post_recv = on_post_recv;
   context->ops.post_srq_recv = on_post_srq_recv;
   context->ops.req_notify_cq = on_req_notify_cq;
   if (strict::profile() != nullptr) context->ops.poll_cq = strict::poll;
-  if (extended->query_port != nullptr) extended->query_port = on_query_port;
-  if (extended->create_qp_ex != nullptr) extended->create_qp_ex = on_create_qp_ex;
+  if (table->query_port != nullptr) table->query_port = on_query_port;
+  if (strict::profile() != nullptr) extended::install(*table);
 }
 
 }  // namespace wrapper

@@ -211,6 +211,12 @@ bool allows(const ibv_qp_cap& wanted) {
              static_cast<uint32_t>(profile()->parts);
 }
 
+// One spare entry lets an overrun be seen.
+int real_entries(int entries) {
+  constexpr int kLargestOnSoftRoce = 32767;
+  return entries < kLargestOnSoftRoce ? entries + 1 : entries;
+}
+
 void add_cq(ibv_cq* cq, int entries) {
   const auto held = lock(Part::Queues);
   model().cqs[cq] = {.size = static_cast<size_t>(entries)};

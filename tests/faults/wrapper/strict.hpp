@@ -24,6 +24,8 @@ const Profile* profile();
 void shrink(ibv_device_attr& limits);
 bool allows(const ibv_qp_cap& wanted);
 
+// What to ask of the device for a CQ of so many entries.
+int real_entries(int entries);
 void add_cq(ibv_cq* cq, int entries);
 void add_srq(ibv_srq* srq, const ibv_srq_attr& wanted);
 void add_qp(ibv_qp* qp, const ibv_qp_cap& wanted);

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "faults/wrapper/control.hpp"
+#include "faults/wrapper/extended.hpp"
 #include "faults/wrapper/interpose.hpp"
 #include "faults/wrapper/overload.hpp"
 #include "faults/wrapper/strict.hpp"
@@ -120,7 +121,8 @@ EXPORTED int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
 EXPORTED ibv_pd* ibv_alloc_pd(ibv_context* context) { return CREATE(VERB(ibv_alloc_pd), context); }
 
 EXPORTED int ibv_dealloc_pd(ibv_pd* pd) {
-  return destroy(__func__, CALLER, VERB(ibv_dealloc_pd), pd);
+  forget_object(pd);
+  return extended::dealloc_parent(pd) ? 0 : destroy(__func__, CALLER, VERB(ibv_dealloc_pd), pd);
 }
 
 // The parentheses keep a macro of the same name away.
@@ -157,10 +159,8 @@ EXPORTED int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 
 EXPORTED ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* owner,
                                ibv_comp_channel* channel, int vector) {
-  constexpr int kLargestOnSoftRoce = 32767;
   const bool is_strict = is_strict_for(CALLER);
-  // One spare entry lets an overrun be seen.
-  const int real_entries = is_strict && entries < kLargestOnSoftRoce ? entries + 1 : entries;
+  const int real_entries = is_strict ? strict::real_entries(entries) : entries;
   ibv_cq* cq = CREATE(VERB(ibv_create_cq), context, real_entries, owner, channel, vector);
   if (cq != nullptr && is_strict) strict::add_cq(cq, entries);
   return cq;
@@ -168,6 +168,7 @@ EXPORTED ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* owner,
 
 EXPORTED int ibv_destroy_cq(ibv_cq* cq) {
   strict::remove_cq(cq);
+  extended::remove_user(cq);
   return destroy(__func__, CALLER, VERB(ibv_destroy_cq), cq);
 }
 
@@ -177,6 +178,7 @@ EXPORTED ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
   const ibv_srq_attr exact = wanted->attr;
   ibv_srq* srq = CREATE(VERB(ibv_create_srq), pd, wanted);
   if (srq != nullptr && is_strict) strict::add_srq(srq, wanted->attr = exact);
+  if (srq != nullptr) extended::add_user(srq, pd);
   return srq;
 }
 
@@ -186,6 +188,7 @@ EXPORTED int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
 
 EXPORTED int ibv_destroy_srq(ibv_srq* srq) {
   strict::remove_srq(srq);
+  extended::remove_user(srq);
   return destroy(__func__, CALLER, VERB(ibv_destroy_srq), srq);
 }
 
@@ -195,6 +198,7 @@ EXPORTED ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
   if (is_strict && !strict::allows(exact)) return refused_with(EINVAL);
   ibv_qp* qp = CREATE(VERB(ibv_create_qp), pd, wanted);
   if (qp != nullptr && is_strict) strict::add_qp(qp, wanted->cap = exact);
+  if (qp != nullptr) extended::add_user(qp, pd);
   return qp;
 }
 
@@ -212,6 +216,7 @@ EXPORTED int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 
 EXPORTED int ibv_destroy_qp(ibv_qp* qp) {
   forget_object(qp);
+  extended::remove_user(qp);
   return expect_released(strict::destroy_qp(qp, VERB(ibv_destroy_qp)), __func__, CALLER);
 }
 }

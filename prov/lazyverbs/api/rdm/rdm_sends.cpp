@@ -21,7 +21,7 @@ class RdmSends : RdmCalls {
   [[gnu::always_inline]] static ssize_t inject(fid_ep* ep, const void* buf, size_t size,
                                                uint64_t data, fi_addr_t dest,
                                                uint64_t tag) noexcept {
-    return BiasedLock::run_locked<lock_of, try_from<0>>(ep, buf, size, data, dest, tag);
+    return BiasedLock::run_locked<lock_of, try_small<>>(ep, buf, size, data, dest, tag);
   }
 
   // The calls that take an iovec. An untagged message has the tag 0.
@@ -49,49 +49,36 @@ class RdmSends : RdmCalls {
                                                     void* context) {
     if (!of(ep).has_plain_sends_) [[unlikely]]
       return send_with_defaults(ep, buf, size, data, dest, tag, context);
-    return try_from<0>(ep, buf, size, data, dest, tag, context);
+    return try_small(ep, buf, size, data, dest, tag, context);
   }
 
-  // Tries one of ShortQueues, and leaves the rest to a tail call. An inject has no `context`.
-  template <size_t Index, class... Context>
-  [[gnu::always_inline]] static ssize_t try_from(fid_ep* ep, const void* buf, size_t size,
-                                                 uint64_t data, fi_addr_t dest, uint64_t tag,
-                                                 Context... context) {
-    constexpr uint64_t kFlags = sizeof...(context) != 0 ? FI_COMPLETION : kInjectOnly;
-    Worker& worker = of(ep).worker();
-    if (Peer* peer = worker.peers().known(dest)) [[likely]] {
-      const ssize_t result = try_send_short<std::tuple_element_t<Index, ShortQueues>>(
-          worker.sender(), *peer, buf, size, {tag, data, Kind}, context_of(context...), kFlags);
-      if (result != kNotShort) [[likely]]
-        return result;
-    }
-    return try_after<Index>(ep, buf, size, data, dest, tag, context...);
+  // An inject has no `context`.
+  template <class... Context>
+  [[gnu::always_inline]] static ssize_t try_small(fid_ep* ep, const void* buf, size_t size,
+                                                  uint64_t data, fi_addr_t dest, uint64_t tag,
+                                                  Context... context) {
+    constexpr bool kIsInject = sizeof...(context) == 0;
+    const ssize_t result = try_any<false, kSmallSend>(
+        of(ep), of(ep).worker().peers().known(dest), buf, size, {tag, data, Kind},
+        context_of(context...), kIsInject ? kInjectOnly : FI_COMPLETION);
+    if (result != kNotShort) [[likely]]
+      return result;
+    return send_with_defaults(ep, buf, size, data, dest, tag, context...);
   }
 
-  template <size_t Index, class... Context>
-  [[gnu::noinline]] static ssize_t try_after(fid_ep* ep, const void* buf, size_t size,
-                                             uint64_t data, fi_addr_t dest, uint64_t tag,
-                                             Context... context) noexcept {
-    if constexpr (Index + 1 != std::tuple_size_v<ShortQueues>) {
-      return try_from<Index + 1>(ep, buf, size, data, dest, tag, context...);
-    } else {
-      const iovec part{const_cast<void*>(buf), size};
-      return send_general(of(ep), {&part, nullptr, 1, dest, tag, 0, context_of(context...), data},
-                          sizeof...(context) != 0 ? of(ep).transmit_flags() : kInjectOnly);
-    }
-  }
-
+  template <class... Context>
   [[gnu::noinline]] static ssize_t send_with_defaults(fid_ep* ep, const void* buf, size_t size,
                                                       uint64_t data, fi_addr_t dest, uint64_t tag,
-                                                      void* context) noexcept {
+                                                      Context... context) noexcept {
     RdmEndpoint& self = of(ep);
+    const uint64_t flags = sizeof...(context) == 0 ? kInjectOnly : self.transmit_flags();
     const ssize_t result =
         try_any<false>(self, self.worker().peers().known(dest), buf, size, {tag, data, Kind},
-                       context, self.transmit_flags() & ~FI_MORE);
+                       context_of(context...), flags & ~FI_MORE);
     if (result != kNotShort) return result;
     const iovec part{const_cast<void*>(buf), size};
-    return send_general(self, {&part, nullptr, 1, dest, tag, 0, context, data},
-                        self.transmit_flags());
+    return send_general(self, {&part, nullptr, 1, dest, tag, 0, context_of(context...), data},
+                        flags);
   }
 
   template <bool InBatch>
@@ -106,14 +93,14 @@ class RdmSends : RdmCalls {
     return result;
   }
 
-  template <bool InBatch>
+  template <bool InBatch, size_t Most = SIZE_MAX>
   [[gnu::always_inline]] static ssize_t try_any(RdmEndpoint& self, Peer* peer, const void* buf,
                                                 size_t size, const Envelope envelope, void* context,
                                                 uint64_t flags) {
     if (peer == nullptr) return kNotShort;
     return try_short_queues([&]<class Queue>() __attribute__((always_inline)) {
-      return try_send_short<Queue, InBatch>(self.worker().sender(), *peer, buf, size, envelope,
-                                            context, flags);
+      return try_send_short<Queue, InBatch, Most>(self.worker().sender(), *peer, buf, size,
+                                                  envelope, context, flags);
     });
   }
 

@@ -32,6 +32,7 @@ int Iface::open_queues() {
   if (!created) return created.error();
   queues_ = created.take();
   cq_ = queues_->cq().get();
+  poll_cq_ = queues_->cq().poll_call();
   params_.events.on_iface_opened();
   return 0;
 }

@@ -19,7 +19,7 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
   bool connect(Route& route, bool is_last) override;
 
   bool is_open() const override { return cq_ != nullptr; }
-  int poll() override { return ibv_poll_cq(cq_, kBatch, wcs_.data()); }
+  int poll() override { return poll_cq_(cq_, kBatch, wcs_.data()); }
   template <class Events>
   void dispatch(int count, Events& events);
   unsigned polls_to_drain() const override {
@@ -49,6 +49,7 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
   void dispatch_unusual(const ibv_wc& wc, Qp* qp);
 
   ibv_cq* cq_ = nullptr;
+  PollCq poll_cq_ = nullptr;
   const uint64_t incarnation_;
   uint64_t attempts_ = 0;
   std::unique_ptr<SharedQueues> queues_;

@@ -15,6 +15,7 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, RemoteMemory remote = {}) {
 Qp::Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle, uint32_t posted)
     : queues_(queues),
       staging_(queues.staging()),
+      calls_(&queues.inline_calls(handle)),
       ep_(ep),
       route_(route),
       receives_(queues.shared_receives()),
@@ -37,7 +38,9 @@ Result<std::unique_ptr<Qp>> Qp::create(SharedQueues& queues, Ep& ep, Route& rout
                                        .srq = queues.srq(),
                                        .sends = depth,
                                        .receives = shared ? 0 : SharedQueues::kOwnReceiveDepth,
-                                       .receive_parts = shared ? 0U : 1U});
+                                       .send_parts = queues.gathers() ? 2U : 1U,
+                                       .receive_parts = shared ? 0U : 1U,
+                                       .thread_domain = queues.thread_domain()});
   if (!handle) return handle.failure();
   std::unique_ptr<Qp> qp(new Qp(queues, ep, route, wake, handle.take(), posted));
   queues.qps().insert(qp->handle().number(), *qp);
@@ -56,17 +59,27 @@ Result<std::unique_ptr<Qp>> Qp::create(SharedQueues& queues, Ep& ep, Route& rout
 
 int Qp::send(Bytes header, IoSlice payload, Completion comp, unsigned flags) {
   const size_t size = header.size() + payload.size;
-  if (size - 1 >= handle().inline_limit()) {
-    ibv_send_wr request = request_for(IBV_WR_SEND);
-    request.send_flags = flags;
-    // To some adapters, a part of no bytes means 2 GiB.
-    return size == 0 ? sends().post(request, flags, comp)
-                     : sends().post_copy(request, header, payload, comp);
-  }
+  if (size - 1 >= handle().inline_limit()) return send_large(header, payload, comp, flags);
   copy_bytes(staging_.packet.data(), header.data(), header.size());
   payload.copy_to(staging_.packet.data() + header.size());
   staging_.part.length = static_cast<uint32_t>(size);
   return sends().post(staging_.request, flags | IBV_SEND_INLINE, comp);
+}
+
+// Or one of no bytes.
+int Qp::send_large(Bytes header, IoSlice payload, Completion comp, unsigned flags) {
+  ibv_send_wr request = request_for(IBV_WR_SEND);
+  request.send_flags = flags;
+  // To some adapters, a part of no bytes means 2 GiB.
+  if (header.empty() && payload.size == 0) return sends().post(request, flags, comp);
+  if (payload.desc != nullptr && payload.size != 0 && queues_.gathers() && sends().has_room()) {
+    const Bytes run = payload.list->run_at(payload.offset, payload.size);
+    auto memh = run.size() == payload.size
+                    ? queues_.mr_cache().reg_if_reused(queues_.pd(), run, payload.desc)
+                    : std::nullopt;
+    if (memh) return sends().post_gather(request, header, run, memh->take(), comp);
+  }
+  return sends().post_copy(request, header, payload, comp);
 }
 
 int Qp::get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) {

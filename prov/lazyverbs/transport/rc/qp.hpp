@@ -15,7 +15,6 @@ class Qp : public ShortQueue, Immovable {
   static constexpr size_t kMaxShort = QueuePair::kMaxInline;
   static constexpr bool kCompletesAtOnce = false;
   static constexpr bool kBatches = true;
-  static constexpr bool kPuts = true;
 
   // `wake` fires for the QP's asynchronous events. `posted` is for its SendQueue.
   static Result<std::unique_ptr<Qp>> create(SharedQueues& queues, Ep& ep, Route& route, Timer& wake,
@@ -44,18 +43,20 @@ class Qp : public ShortQueue, Immovable {
     staging.part.length = static_cast<uint32_t>(size);
     sends().take_slot(staging.request, IBV_SEND_INLINE, comp);
     return sends().posted_as(staging.request,
-                             ibv_post_send(handle().get(), &staging.request, &staging.refused));
+                             calls_->send(handle().get(), &staging.request, &staging.refused));
   }
   template <class Pack>
   [[gnu::always_inline]] void add_to_batch(size_t size, Completion comp, Pack pack) {
     Batch::Entry& entry = queues_.tx_resources().batch->add(handle().get());
-    entry.part = {reinterpret_cast<uintptr_t>(entry.bytes.data()), static_cast<uint32_t>(size), 0};
-    entry.request.sg_list = &entry.part;
+    entry.parts[0] = {reinterpret_cast<uintptr_t>(entry.bytes.data()), static_cast<uint32_t>(size),
+                      0};
+    entry.request.sg_list = entry.parts.data();
     entry.request.num_sge = 1;
     entry.request.opcode = IBV_WR_SEND;
     sends().take_slot(entry.request, IBV_SEND_INLINE, comp);
     pack(entry.bytes.data());
   }
+  bool has_put_room(size_t size) { return has_short_room(size, true); }
   // Straight from the caller's buffer.
   [[nodiscard, gnu::always_inline]] int put_short(Bytes from, RemoteMemory to, Completion comp) {
     SharedQueues::Staging& staging = staging_;
@@ -63,7 +64,8 @@ class Qp : public ShortQueue, Immovable {
     staging.written_part.length = static_cast<uint32_t>(from.size());
     staging.write.wr.rdma = {to.address, static_cast<uint32_t>(to.key)};
     sends().take_slot(staging.write, IBV_SEND_INLINE, comp);
-    return sends().post_in_slot(staging.write);
+    return sends().posted_as(staging.write,
+                             calls_->write(handle().get(), &staging.write, &staging.refused));
   }
 
   void note_use() { last_use_ = queues_.next_use(); }
@@ -91,6 +93,7 @@ class Qp : public ShortQueue, Immovable {
  private:
   Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle, uint32_t posted);
 
+  int send_large(Bytes header, IoSlice payload, Completion comp, unsigned flags);
   int post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion comp);
 
   bool flowing_ = false;
@@ -98,6 +101,7 @@ class Qp : public ShortQueue, Immovable {
   uint32_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;
+  const SharedQueues::InlineCalls* calls_;
   Ep& ep_;
   Route& route_;
   ReceiveQueue* receives_;

@@ -19,6 +19,7 @@ uint32_t as_count(int limit) { return static_cast<uint32_t>(std::max(limit, 0));
 SharedQueues::SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries)
     : params_(params),
       pd_(std::move(pd)),
+      thread_domain_(ThreadDomain::create(pd_)),
       tx_resources_(pd_, send_entries),
       send_entries_(send_entries),
       low_water_timer_(params.executor,
@@ -69,7 +70,7 @@ int SharedQueues::create_srq() {
       std::min({static_cast<uint32_t>(std::min(settings().max_receive_buffers, affordable)),
                 as_count(limits.max_srq_wr), room});
   ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {receive_entries_, 1, 0}};
-  srq_ = {pd_, ibv_create_srq(pd_.get(), &wanted)};
+  srq_ = {pd_, ibv_create_srq(thread_domain_ ? thread_domain_->pd() : pd_.get(), &wanted)};
   if (!srq_) return report_refusal(pd_.context().name(), "a shared receive queue", errno);
   shared_receives_.emplace(pd_, srq_.get(), kRefillBatch);
   if (const int error = shared_receives_->add_buffers(kInitialReceiveBuffers)) return error;
@@ -81,7 +82,7 @@ int SharedQueues::create_srq() {
 
 int SharedQueues::create_cq() {
   const bool waitable = params_.is_waited_for();
-  auto cq = VerbsCq::create(pd_, cq_entries(), waitable);
+  auto cq = VerbsCq::create(pd_, cq_entries(), waitable, thread_domain());
   if (!cq) return cq.error();
   cq_ = cq.take();
   if (!params_.automatic_progress) {

@@ -31,10 +31,20 @@ class SharedQueues : Immovable {
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;
   };
 
+  // What posts them.
+  struct InlineCalls {
+    PostSend send;
+    PostSend write;
+  };
+
   static Result<std::unique_ptr<SharedQueues>> create(const IfaceParams& params);
   ~SharedQueues();
 
   const PdRef& pd() const { return pd_; }
+  // Null if the device gives none.
+  const ThreadDomain* thread_domain() const { return thread_domain_ ? &*thread_domain_ : nullptr; }
+  // Whether a request can have two parts.
+  bool gathers() const { return pd_.context().limits().max_sge >= 2; }
   const VerbsCq& cq() const { return cq_; }
   uint32_t cq_entries() const { return send_entries_ + receive_entries_; }
   size_t max_transfer() const { return max_transfer_; }
@@ -42,6 +52,10 @@ class SharedQueues : Immovable {
   ReceiveQueue* shared_receives() { return shared_receives_ ? &*shared_receives_ : nullptr; }
   TxResources& tx_resources() { return tx_resources_; }
   Staging& staging() { return staging_; }
+  const InlineCalls& inline_calls(const QueuePair& qp) const {
+    return qp.is_extended() ? kExtendedCalls : plain_calls_;
+  }
+  MrCache& mr_cache() const { return params_.mr_cache; }
   QpTable<Qp>& qps() { return qps_; }
 
   // Between these two, what is posted waits to go to the device in one call.
@@ -66,6 +80,8 @@ class SharedQueues : Immovable {
   void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
 
  private:
+  static constexpr InlineCalls kExtendedCalls{post_inline_send, post_inline_write};
+
   SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries);
   int create_srq();
   int create_cq();
@@ -76,8 +92,11 @@ class SharedQueues : Immovable {
 
   const IfaceParams& params_;
   PdRef pd_;
+  std::optional<ThreadDomain> thread_domain_;
   QpTable<Qp> qps_;
   Staging staging_{};
+  const InlineCalls plain_calls_{pd_.context().verbs()->ops.post_send,
+                                 pd_.context().verbs()->ops.post_send};
   TxResources tx_resources_;
   uint64_t uses_ = 0;
   std::unique_ptr<Batch> batch_;

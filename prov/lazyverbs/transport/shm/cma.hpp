@@ -13,8 +13,6 @@ namespace lazyverbs::shm {
 // leaves the usual check, that the reader is the same user. Without Yama it fails, to no harm.
 inline void allow_cma() { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); }
 
-// Copies from another process. Nothing in the provider writes to one: a stopped writer could
-// otherwise touch a buffer long after its owner has closed the endpoint.
 [[nodiscard]] inline int cma_read(pid_t process, uint64_t address, MutableBytes into) {
   while (!into.empty()) {
     const iovec local{into.data(), into.size()};

@@ -27,14 +27,14 @@ class Doorbell {
   }
 
   // For its owner.
-  bool is_rung() const { return page_->rung.load(std::memory_order_relaxed) != 0; }
+  uint64_t rung() const { return page_->rung.load(std::memory_order_relaxed); }
   uint64_t take() const { return page_->rung.exchange(0); }
   bool is_armed() const { return page_->armed.load(std::memory_order_relaxed) != 0; }
   // Makes the event quiet until the next ring. Poll afterwards.
   void arm() {
     clear_event(event_);
     page_->armed.store(++armings_);
-    // Keeps the relaxed load in is_rung() from passing that store.
+    // Keeps the relaxed load in rung() from passing that store.
     page_->rung.fetch_or(0);
   }
 

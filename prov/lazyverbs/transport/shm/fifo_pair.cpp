@@ -1,8 +1,7 @@
 #include "transport/shm/fifo_pair.hpp"
 
-#include "transport/shm/cma.hpp"
 #include "transport/shm/poller.hpp"
-#include "util/settings.hpp"
+#include "util/log.hpp"
 
 namespace lazyverbs::shm {
 namespace {
@@ -26,32 +25,23 @@ FifoPair::FifoPair(Poller& poller, Owner& owner, Route& route, Parts parts)
       peer_doorbell_(std::move(parts.peer_doorbell)),
       own_bit_(parts.own_bit),
       peer_bit_(parts.peer_bit),
-      peer_process_(parts.peer_process) {
+      peer_process_(parts.peer_process),
+      pool_(poller.pending_pool()),
+      shared_copy_(own_ctl().offer, peer_process_) {
   poller_.add(*this);
   poller_.reserve(segment_.ring_size());
 }
 
 FifoPair::~FifoPair() {
   close();
+  while (!pending_.empty()) drop_oldest_pending();
   poller_.remove(*this);
   poller_.release(segment_.ring_size());
 }
 
 void FifoPair::open() {
-  std::byte sample{};
-  const int error = settings().cross_process_copy && peer_process_ > 0
-                        ? cma_read(peer_process_, peer_ctl_.own_address, {&sample, 1})
-                        : -FI_EPERM;
-  can_cma_ = could_cma_ = error == 0;
-  error == 0 ? own_ctl().can_cma.store(1) : stop_cma(error);
+  start_cma();
   is_open_ = is_short_ = true;
-}
-
-void FifoPair::stop_cma(int error) {
-  LV_INFO(EP_CTRL, "cannot read the memory of %s (%s), so large messages are copied twice",
-          route_.address.text().c_str(), describe(error));
-  can_cma_ = false;
-  own_ctl().can_cma = 0;
 }
 
 void FifoPair::close() {
@@ -67,7 +57,7 @@ bool FifoPair::may_post() {
     owner_.on_broken(-FI_ECONNRESET, false);
     return false;
   }
-  return pending_.size() < kMaxPending;
+  return pending_count_ < kMaxPending;
 }
 
 bool FifoPair::make_room(size_t size) {
@@ -141,8 +131,7 @@ void FifoPair::send_backlog() {
 bool FifoPair::may_put(size_t size) {
   // Answers go first, so that a stream of records cannot starve them.
   send_backlog();
-  return may_post() && backlog_.empty() &&
-         peer_ctl_.deferring.load(std::memory_order_relaxed) == 0 && make_room(size);
+  return may_post() && backlog_.empty() && !peer_is_deferring() && make_room(size);
 }
 
 bool FifoPair::send(Bytes header, IoSlice payload, Completion comp) {
@@ -153,10 +142,18 @@ bool FifoPair::send(Bytes header, IoSlice payload, Completion comp) {
   return true;
 }
 
-void FifoPair::add_pending(const Pending& pending) {
-  pending_.push_back(pending);
-  is_short_ = false;
+FifoPair::Pending& FifoPair::add_pending(const Pending& contents) {
+  if (!pool_.reserve()) throw std::bad_alloc();
+  Pending& pending = take_pending(contents.comp, contents.step);
+  // It is the last of its list, so no link is lost.
+  pending = contents;
   note_completions();
+  return pending;
+}
+
+void FifoPair::drop_oldest_pending() {
+  pool_.give_back(pending_.pop_front());
+  --pending_count_;
 }
 
 void FifoPair::note_completions() {
@@ -168,7 +165,7 @@ void FifoPair::deliver_completions(IfaceEvents& events) {
   while (!pending_.empty() && pending_.front().step == Pending::Step::Done) {
     const Completion comp = pending_.front().comp;
     if (pending_.front().is_cma_packet) cma_bytes_ -= pending_.front().source.size();
-    pending_.pop_front();
+    drop_oldest_pending();
     if (comp.tracked()) events.on_completion(route_, comp, 0, 0);
   }
   is_short_ = is_open_ && pending_.empty();
@@ -177,11 +174,14 @@ void FifoPair::deliver_completions(IfaceEvents& events) {
 
 void FifoPair::fail_pending(IfaceEvents& events, int error) {
   deliver_completions(events);
-  const uint64_t refused = peer_ctl_.refused.load() - answers_ - 1;
-  const Pending* culprit = refused < asked_.size() ? asked_[refused] : nullptr;
-  asked_.clear();
+  const Pending* culprit = nullptr;
+  for (uint64_t number = answers_ + 1; !asked_.empty(); ++number) {
+    const Pending& asked = asked_.pop_front();
+    if (number == peer_ctl_.refused.load()) culprit = &asked;
+  }
   if (copies_) copies_->transfers.clear();
-  for (; !pending_.empty(); pending_.pop_front()) {
+  queued_reads_ = 0;
+  for (; !pending_.empty(); drop_oldest_pending()) {
     const Pending& pending = pending_.front();
     if (pending.comp.flags == 0) continue;
     events.on_completion(route_, pending.comp, &pending == culprit ? -FI_EACCES : error, 0);

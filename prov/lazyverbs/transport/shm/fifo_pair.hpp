@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <new>
 #include <vector>
 
 #include "transport/iface.hpp"
@@ -8,6 +9,7 @@
 #include "transport/shm/segment.hpp"
 #include "util/list.hpp"
 #include "util/liveness_word.hpp"
+#include "util/pool.hpp"
 
 namespace lazyverbs::shm {
 
@@ -26,8 +28,8 @@ struct Access {
 };
 
 // The traffic of one connection: packets, and reads and writes of regions. The target's own CPU
-// checks and serves those, in order with the packets. fifo_pair_rma.cpp has that part, and
-// fifo_pair_copy.cpp what happens when a copy across processes fails.
+// checks and serves those, in order with the packets. fifo_pair_rma.cpp has that part,
+// fifo_pair_cma.cpp the copies across processes, and fifo_pair_fallback.cpp what takes their place.
 //
 // The posting calls give false if there is no room, or if the FIFO pair has failed.
 class FifoPair final : public Cma,
@@ -39,7 +41,6 @@ class FifoPair final : public Cma,
   static constexpr size_t kMaxShort = kMinPacketHeader + kMaxPacketPayload;
   static constexpr bool kCompletesAtOnce = true;
   static constexpr bool kBatches = false;
-  static constexpr bool kPuts = false;
   static constexpr int kBatch = 16;
 
   class Owner {
@@ -51,6 +52,30 @@ class FifoPair final : public Cma,
 
    protected:
     ~Owner() = default;
+  };
+
+  // Something posted whose completion is still to be delivered.
+  struct Pending {
+    enum class Step : uint8_t {
+      Done,
+      Writing,
+      Reading,
+      Checking,
+      Queued,
+      Copying,
+      Rechecking,
+      Faulted
+    };
+    Completion comp;
+    Step step = Step::Done;
+    // Whether `source` counts against kMaxCmaBytes.
+    bool is_cma_packet = false;
+    // What the peer is to copy from us.
+    AddressRange source{};
+    MutableBytes into{};
+    RemoteMemory from{};
+    Pending* next = nullptr;
+    Pending* next_asked = nullptr;
   };
 
   struct Parts {
@@ -82,6 +107,20 @@ class FifoPair final : public Cma,
     return 0;
   }
 
+  bool has_put_room(size_t size) const {
+    return writer_.fits(sizeof(Access) + size) && is_open_ && pending_count_ < kMaxPending &&
+           pool_.has_spare() && backlog_.empty() && !peer_is_deferring() && !peer_is_gone();
+  }
+  [[gnu::always_inline]] int put_short(Bytes from, RemoteMemory to, Completion comp) {
+    asked_.push_back(take_pending(comp, Pending::Step::Writing));
+    std::byte* const body = writer_.body();
+    new (body) Access{to, from.size(), 0};
+    copy_bytes(body + sizeof(Access), from.data(), from.size());
+    publish(body, sizeof(Access) + from.size(), RecordKind::Write);
+    wait_for_peer();
+    return 0;
+  }
+
   [[nodiscard]] bool send(Bytes header, IoSlice payload, Completion comp);
   // With `direct`, the bytes are copied across processes; without, they go through the ring.
   [[nodiscard]] bool get(MutableBytes into, bool direct, RemoteMemory from, Completion comp);
@@ -110,10 +149,12 @@ class FifoPair final : public Cma,
   // Handles a batch of records. True if there may be more.
   template <class Events>
   bool read_records(Events& events);
-  // A doorbell may also mean that the peer has made room.
+  // A doorbell may also mean that the peer has made room, or that we have more to copy.
   void on_doorbell() {
     if (wants_room_) [[unlikely]]
       look_for_room();
+    if (queued_reads_ != 0) [[unlikely]]
+      continue_reading();
   }
   // For Ep::notify_on_progress().
   void notify_on_progress() { wants_progress_ = true; }
@@ -133,17 +174,8 @@ class FifoPair final : public Cma,
   // This bounds what is on its way when the peer throttles us.
   static constexpr size_t kMaxCmaBytes = size_t{1} << 20;
 
-  // Something posted whose completion is still to be delivered.
-  struct Pending {
-    enum class Step : uint8_t { Done, Writing, Reading, Checking, Copying, Rechecking, Faulted };
-    Completion comp;
-    Step step = Step::Done;
-    MutableBytes into{};
-    RemoteMemory from{};
-    // What the peer is to copy from us, and whether that counts against kMaxCmaBytes.
-    AddressRange source{};
-    bool is_cma_packet = false;
-  };
+  // The target of an RMA write may watch its last byte, so only messages are copied by both sides.
+  enum class Copier : uint8_t { Reader, Both };
   struct CopiedRecord {
     RecordKind kind;
     std::vector<std::byte> body;
@@ -168,8 +200,23 @@ class FifoPair final : public Cma,
     size_t deferred_bytes = 0;
   };
 
-  bool peer_is_gone() const {
+  [[gnu::always_inline]] bool peer_is_gone() const {
     return peer_ctl_.closed.load(std::memory_order_relaxed) != 0 || peer_liveness_.has_stopped();
+  }
+  bool peer_is_deferring() const {
+    return peer_ctl_.deferring.load(std::memory_order_relaxed) != 0;
+  }
+  // The pool must have a spare record. A read's fields are left as they were.
+  [[gnu::always_inline]] Pending& take_pending(Completion comp, Pending::Step step) {
+    Pending& pending = pool_.take();
+    pending.comp = comp;
+    pending.step = step;
+    pending.is_cma_packet = false;
+    pending.source = {};
+    pending_.push_back(pending);
+    ++pending_count_;
+    is_short_ = false;
+    return pending;
   }
   [[gnu::always_inline]] void publish(std::byte* body, size_t size, RecordKind kind) {
     writer_.publish(body, kind, size);
@@ -185,22 +232,32 @@ class FifoPair final : public Cma,
   void send_backlog();
   void look_for_room();
   void report_progress() noexcept;
-  void add_pending(const Pending& pending);
+  Pending& add_pending(const Pending& contents);
+  void drop_oldest_pending();
   void note_completions();
   void release_room();
   void refuse_record();
 
-  bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
+  void start_cma();
   void stop_cma(int error);
-  int try_cma(uint64_t address, MutableBytes into);
+  void continue_reading() noexcept;
+  int try_cma(uint64_t address, MutableBytes into, Copier copier);
+  int copy_together(uint64_t address, MutableBytes into);
+  bool may_offer();
+  void on_copy_offered();
+  bool has_given(AddressRange range) const;
   int on_cma_failed(int error, size_t size);
+
+  bool request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending);
   void on_other_record(RecordWord word) noexcept;
   // Those that give a bool give false if the peer broke the protocol.
   bool on_record(RecordKind kind, Bytes body);
+  bool on_write(Bytes body);
   bool on_request(RecordKind kind, Bytes body);
   void on_fetch(const Access& access, MutableBytes target);
   void refuse_request();
   void on_cma_packet(Bytes packet);
+  bool on_served(uint32_t count);
   bool on_answer(const Bytes* contents);
   void check_region_again(Pending& read, bool is_whole);
   void answer_served() noexcept;
@@ -220,6 +277,9 @@ class FifoPair final : public Cma,
   bool is_open_ = false;
   bool can_cma_ = false;
   bool could_cma_ = false;
+  // Whether we take the peer's offers to write, and make our own.
+  bool can_write_ = false;
+  bool can_offer_ = false;
   bool wants_room_ = false;
   bool wants_progress_ = false;
   FifoCtl& peer_ctl_;
@@ -241,9 +301,13 @@ class FifoPair final : public Cma,
   const unsigned peer_bit_;
   const pid_t peer_process_;
 
-  std::deque<Pending> pending_;
+  Pool<Pending>& pool_;
+  Fifo<Pending> pending_;
+  size_t pending_count_ = 0;
   // Those with a request out, in the order of the requests.
-  std::deque<Pending*> asked_;
+  Fifo<Pending, &Pending::next_asked> asked_;
+  size_t queued_reads_ = 0;
+  SharedCopy shared_copy_;
   // Records of our own that found no room.
   std::deque<CopiedRecord> backlog_;
   std::unique_ptr<Copies> copies_;
@@ -266,7 +330,7 @@ template <class Events>
       on_other_record(word);
     }
     // A writer that is ahead of us needs the room now, not after the batch.
-    if (reader_.position() >= release_at_) [[unlikely]]
+    if (reader_.has_passed(release_at_)) [[unlikely]]
       release_room();
     if (--left == 0) break;
   }

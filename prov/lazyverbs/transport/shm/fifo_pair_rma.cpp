@@ -1,8 +1,6 @@
 // Both sides of a FifoPair's reads and writes.
 #include <new>
 
-#include "mr/memory_map.hpp"
-#include "transport/shm/cma.hpp"
 #include "transport/shm/fifo_pair.hpp"
 #include "transport/shm/poller.hpp"
 #include "util/log.hpp"
@@ -11,29 +9,10 @@ namespace lazyverbs::shm {
 
 bool FifoPair::request(RecordKind kind, Bytes header, IoSlice bytes, const Pending& pending) {
   if (!may_put(header.size() + bytes.size)) return false;
-  add_pending(pending);
-  try {
-    asked_.push_back(&pending_.back());
-  } catch (const std::bad_alloc&) {
-    pending_.back() = {};
-    note_completions();
-    throw;
-  }
+  asked_.push_back(add_pending(pending));
   if (pending.step == Pending::Step::Checking) ++checking_;
   put_record(kind, header, bytes);
   wait_for_peer();
-  return true;
-}
-
-bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion comp) {
-  const Pending pending{.comp = comp,
-                        .step = Pending::Step::Writing,
-                        .source = AddressRange::of(payload),
-                        .is_cma_packet = true};
-  if (cma_bytes_ + payload.size() > kMaxCmaBytes ||
-      !request(RecordKind::CmaPacket, packet, {}, pending))
-    return false;
-  cma_bytes_ += payload.size();
   return true;
 }
 
@@ -43,17 +22,7 @@ bool FifoPair::get(MutableBytes into, bool direct, RemoteMemory from, Completion
   if (!direct && checking_ != 0) return false;
   return request(direct ? RecordKind::Check : RecordKind::Read,
                  bytes_of(Access{from, into.size(), 0}), {},
-                 {comp, direct ? Checking : Reading, into, from});
-}
-
-bool FifoPair::get_exposed(MutableBytes into, uint64_t address, Completion comp) {
-  using enum Pending::Step;
-  if (!may_post()) return false;
-  const int error = read_cma(address, into);
-  if (error != 0 && error != -FI_EPERM) return false;
-  add_pending({comp, error == 0 ? Done : Copying, into});
-  if (error != 0) begin_copy({address, into.size(), &pending_.back()});
-  return true;
+                 {.comp = comp, .step = direct ? Checking : Reading, .into = into, .from = from});
 }
 
 bool FifoPair::put(IoSlice from, bool direct, RemoteMemory to, Completion comp) {
@@ -64,44 +33,15 @@ bool FifoPair::put(IoSlice from, bool direct, RemoteMemory to, Completion comp) 
   return request(RecordKind::Fetch, bytes_of(Access{to, from.size, source}), {}, pending);
 }
 
-// A peer that has closed may be using its buffers again, and a dead one's number may be another's.
-int FifoPair::try_cma(uint64_t address, MutableBytes into) {
-  // We never offered to, and a seccomp filter might end the process for trying.
-  if (!could_cma_) return -FI_EACCES;
-  if (peer_is_gone()) return -FI_ECONNRESET;
-  if (!can_cma_ && !into.empty()) return -FI_EPERM;
-  const int error = cma_read(peer_process_, address, into);
-#ifndef __SANITIZE_THREAD__  // It knows no fences.
-  std::atomic_thread_fence(std::memory_order_acquire);
-#endif
-  if (peer_is_gone()) return -FI_ECONNRESET;
-  if (error == 0) return 0;
-  // The kernel will not copy from some kinds of memory that their owner can read.
-  if (error == -EFAULT) return is_accessible(AddressRange::of(into), true) ? -FI_EPERM : error;
-  stop_cma(error);
-  return -FI_EPERM;
-}
-
-int FifoPair::read_cma(uint64_t address, MutableBytes into) {
-  const int error = try_cma(address, into);
-  return error == 0 || error == -FI_EPERM ? error : on_cma_failed(error, into.size());
-}
-
-// Gives the error with which the connection ends.
-int FifoPair::on_cma_failed(int error, size_t size) {
-  if (error != -FI_ECONNRESET) {
-    LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion",
-            size, route_.address.text().c_str(), describe(error));
-    error = -FI_EIO;
-  }
-  owner_.on_broken(error, false);
-  return error;
-}
-
 void FifoPair::on_other_record(RecordWord word) noexcept try {
   if (word.size() > kMaxPacket) return refuse_record();
   const Bytes body = reader_.take(word.size());
   const RecordKind kind = word.kind();
+  if (kind == RecordKind::Write && !is_deferring()) [[likely]] {
+    if (!on_write(body)) refuse_record();
+    return;
+  }
+  if (kind == RecordKind::CopyOffered) return on_copy_offered();
   const bool asks_for_copy =
       kind == RecordKind::CopyRequest || kind == RecordKind::RegionCopyRequest;
   const bool is_sound = asks_for_copy                  ? on_copy_request(kind, body)
@@ -133,27 +73,40 @@ bool FifoPair::on_record(RecordKind kind, Bytes body) {
     case RecordKind::Served:
       if (body.size() != sizeof count) return false;
       std::memcpy(&count, body.data(), sizeof count);
-      while (count != 0 && on_answer(nullptr)) --count;
-      return count == 0;
+      return on_served(count);
+    case RecordKind::Write:
+      return on_write(body);
     default:
       return on_request(kind, body);
   }
 }
 
+bool FifoPair::on_write(Bytes body) {
+  Access access{};
+  if (body.size() < sizeof access) return false;
+  std::memcpy(&access, body.data(), sizeof access);
+  if (body.size() - sizeof access != access.size) return false;
+  ++requests_seen_;
+  if (const auto target = poller_.mr_map().resolve(access.target.key, access.target.address,
+                                                   access.size, FI_REMOTE_WRITE)) {
+    copy_bytes(target->data(), body.data() + sizeof access, access.size);
+    ++served_;
+  } else {
+    refuse_request();
+  }
+  return true;
+}
+
 bool FifoPair::on_request(RecordKind kind, Bytes body) {
   using enum RecordKind;
   Access access{};
-  if (kind > Check || body.size() < sizeof access || backlog_.size() > 4 * kMaxPending)
+  if (kind > Check || body.size() != sizeof access || backlog_.size() > 4 * kMaxPending)
     return false;
   std::memcpy(&access, body.data(), sizeof access);
-  body = body.subspan(sizeof access);
-  if (body.size() != (kind == Write ? access.size : 0) ||
-      (kind == Read && access.size > kMaxPacketPayload)) {
-    return false;
-  }
+  if (kind == Read && access.size > kMaxPacketPayload) return false;
 
   ++requests_seen_;
-  const uint64_t needed = kind == Write || kind == Fetch ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+  const uint64_t needed = kind == Fetch ? FI_REMOTE_WRITE : FI_REMOTE_READ;
   const auto target =
       poller_.mr_map().resolve(access.target.key, access.target.address, access.size, needed);
   if (!target) {
@@ -164,7 +117,6 @@ bool FifoPair::on_request(RecordKind kind, Bytes body) {
   } else if (kind == Fetch) {
     on_fetch(access, *target);
   } else {
-    copy_bytes(target->data(), body.data(), body.size());
     ++served_;
   }
   return true;
@@ -178,12 +130,13 @@ void FifoPair::refuse_request() {
 }
 
 void FifoPair::on_fetch(const Access& access, MutableBytes target) {
-  const int error = read_cma(access.source, target);
+  const int error = try_cma(access.source, target, Copier::Reader);
   if (error == 0) {
     ++served_;
   } else if (error == -FI_EPERM) {
     begin_copy({.address = access.source, .size = access.size, .fetched_to = access.target});
   } else {
+    on_cma_failed(error, target.size());
     stop_reading();
   }
 }
@@ -202,10 +155,23 @@ void FifoPair::answer_served() noexcept try {
   owner_.on_broken(-FI_ENOMEM, true);
 }
 
+bool FifoPair::on_served(uint32_t count) {
+  for (; count != 0; --count) {
+    if (!asked_.empty() && asked_.front().step == Pending::Step::Writing) [[likely]] {
+      asked_.pop_front().step = Pending::Step::Done;
+      ++answers_;
+    } else if (!on_answer(nullptr)) {
+      break;
+    }
+  }
+  note_completions();
+  return count == 0;
+}
+
 bool FifoPair::on_answer(const Bytes* contents) {
   using enum Pending::Step;
   if (asked_.empty()) return false;
-  Pending& pending = *asked_.front();
+  Pending& pending = asked_.front();
   if (contents != nullptr ? pending.step != Reading || contents->size() != pending.into.size()
                           : pending.step == Reading) {
     return false;
@@ -219,8 +185,9 @@ bool FifoPair::on_answer(const Bytes* contents) {
     if (contents != nullptr) copy_bytes(pending.into.data(), contents->data(), contents->size());
     pending.step = Done;
     note_completions();
-  } else if (const int error =
-                 is_copying() ? -FI_EPERM : try_cma(pending.from.address, pending.into);
+  } else if (const int error = is_copying()
+                                   ? -FI_EPERM
+                                   : try_cma(pending.from.address, pending.into, Copier::Reader);
              error == -FI_EPERM) {
     // Behind any that come through the ring already, since reads keep their order.
     pending.step = Copying;
@@ -238,7 +205,7 @@ void FifoPair::check_region_again(Pending& read, bool is_whole) {
   using enum Pending::Step;
   --checking_;
   read.step = is_whole ? Rechecking : Faulted;
-  asked_.push_back(&read);
+  asked_.push_back(read);
   put_or_backlog(RecordKind::Check, bytes_of(Access{read.from, read.into.size(), 0}));
   wait_for_peer();
 }

@@ -24,7 +24,15 @@ class Iface final : public lazyverbs::Iface {
   bool connect(Route& route, bool is_last) override;
 
   bool is_open() const override { return poller_.is_open(); }
-  int poll() override { return poller_.has_events() ? 1 : 0; }
+  bool may_have_events() const override { return poller_.has_events(); }
+  int poll() override {
+    if (poller_.has_events()) [[unlikely]] {
+      // Keeps the compiler from computing the result, which takes an empty poll longer.
+      asm("");
+      return 1;
+    }
+    return 0;
+  }
   template <class Events>
   [[gnu::always_inline]] void dispatch(int /*count*/, Events& events) {
     poller_.dispatch(events);

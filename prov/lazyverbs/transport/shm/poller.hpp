@@ -28,6 +28,7 @@ class Poller : Immovable {
   const MrMap& mr_map() const { return params_.mr_map; }
   IfaceEvents& events() const { return params_.events; }
 
+  Pool<FifoPair::Pending>& pending_pool() { return pending_pool_; }
   unsigned next_bit() { return next_bit_++ % Doorbell::kBits; }
   uint32_t affordable_ring_size() const { return Segment::affordable_ring_size(ring_bytes_); }
   // A ring counts from when its size is proposed to the peer.
@@ -36,7 +37,7 @@ class Poller : Immovable {
   void add(FifoPair& fifos) { pairs_[fifos.own_bit()].push_back(fifos); }
   void remove(FifoPair& fifos);
 
-  bool has_events() const { return polled_reader_->has_record() || doorbell_.is_rung(); }
+  bool has_events() const { return polled_reader_->has_record() || doorbell_.rung() != 0; }
   // A template, so that the user's handlers are inlined.
   template <class Events>
   void dispatch(Events& events);
@@ -74,6 +75,7 @@ class Poller : Immovable {
   std::array<List<FifoPair, OnBit>, Doorbell::kBits> pairs_;
   unsigned next_bit_ = 0;
   size_t ring_bytes_ = 0;
+  Pool<FifoPair::Pending> pending_pool_;
   Fd doorbell_file_;
   std::optional<Timer> second_look_;
   std::unique_ptr<FdHandler> automatic_progress_;
@@ -85,7 +87,7 @@ template <class Events>
     streak_ = 0;
     polled_->read_records(events);
   }
-  if (doorbell_.is_rung()) answer_doorbell(events);
+  if (doorbell_.rung() != 0) answer_doorbell(events);
 }
 
 template <class Events>

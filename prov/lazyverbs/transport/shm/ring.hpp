@@ -30,6 +30,8 @@ enum class RecordKind : uint8_t {
   CopyRequest = 8,
   CopyData = 9,
   RegionCopyRequest = 10,
+  // Empty: the CopyOffer of the side that sends this is open. It too passes all others.
+  CopyOffered = 11,
 };
 
 inline constexpr uint32_t kLine = 64;
@@ -123,22 +125,24 @@ class RingReader {
   // One that never has a record.
   constexpr RingReader() = default;
   RingReader(const std::byte* memory, uint32_t size)
-      : next_(reinterpret_cast<const SharedWord*>(memory)), memory_(memory), mask_(size - 1) {}
+      : next_(reinterpret_cast<const SharedWord*>(memory)), memory_(memory), mask_(size - kLine) {}
 
   // The writer may change the memory at any time, so use the copy that this gives.
   RecordWord peek() const { return {next_->load(std::memory_order_acquire)}; }
-  bool begins_record(RecordWord word) const { return word.stamp() == stamp_; }
+  bool begins_record(RecordWord word) const {
+    return word.stamp() == static_cast<uint32_t>(stamp_);
+  }
   bool has_record() const { return begins_record(peek()); }
 
   // Steps over a record of at most kMaxPacket bytes. They last until position() is made known.
   Bytes take(size_t size) {
     const std::byte* body = reinterpret_cast<const std::byte*>(next_) + kRecordHeader;
-    position_ += span_of(size);
-    stamp_ = RecordWord::stamp_for(position_);
-    next_ = reinterpret_cast<const SharedWord*>(memory_ + (position_ & mask_));
+    stamp_ += span_of(size);
+    next_ = reinterpret_cast<const SharedWord*>(memory_ + (stamp_ & mask_));
     return {body, size};
   }
-  uint64_t position() const { return position_; }
+  uint64_t position() const { return stamp_ - RecordWord::stamp_for(0); }
+  bool has_passed(uint64_t position) const { return stamp_ > position; }
   void stop() { next_ = &kNoRecord; }
   bool is_stopped() const { return next_ == &kNoRecord; }
 
@@ -146,8 +150,8 @@ class RingReader {
   static constexpr SharedWord kNoRecord = 0;
 
   const SharedWord* next_ = &kNoRecord;
-  uint32_t stamp_ = RecordWord::stamp_for(0);
-  uint64_t position_ = 0;
+  // The next record's stamp, with the position's upper bits.
+  uint64_t stamp_ = RecordWord::stamp_for(0);
   const std::byte* memory_ = nullptr;
   uint64_t mask_ = 0;
 };

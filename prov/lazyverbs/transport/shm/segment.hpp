@@ -1,11 +1,12 @@
 #pragma once
 
 #include "transport/shm/ring.hpp"
+#include "transport/shm/shared_copy.hpp"
 #include "util/shared_file.hpp"
 
 namespace lazyverbs::shm {
 
-// What one end of a connection shows the other. Each half has a pair of cache lines to itself,
+// What one end of a connection shows the other. Each part has a pair of cache lines to itself,
 // because processors fetch them in pairs.
 struct FifoCtl {
   // Read for every record, and seldom written.
@@ -23,11 +24,15 @@ struct FifoCtl {
   // It keeps records in its own memory until the copies that it asked for have come, and wants no
   // more.
   std::atomic<uint32_t> deferring;
+  // Its process id, as it knows it, while it takes offers to write.
+  std::atomic<pid_t> writer;
 
   // The position up to which it has read.
   alignas(2 * kLine) SharedWord read;
   // The peer wants its doorbell rung when that moves.
   std::atomic<uint32_t> room_wanted;
+
+  alignas(2 * kLine) CopyOffer offer;
 };
 
 // The memory of one connection: a page with both FifoCtls, the acceptor's first, and then the ring

@@ -45,7 +45,6 @@ void FifoPair::request_copies() {
   if (is_copying()) wait_for_peer();
 }
 
-// The process may have just made its memory private, so the peer gets only what it was given.
 bool FifoPair::on_copy_request(RecordKind kind, Bytes body) {
   Access access{};
   if (body.size() != sizeof access || backlog_.size() > 4 * kMaxPending) return false;
@@ -53,14 +52,10 @@ bool FifoPair::on_copy_request(RecordKind kind, Bytes body) {
   const auto [address, key] = access.target;
   const AddressRange range{address, address + access.size};
   if (access.size == 0 || access.size > kMaxPacketPayload || range.end < range.begin) return false;
-  const auto names_range = [&](const Pending& each) {
-    return each.step != Pending::Step::Done && each.source.contains(range);
-  };
   const bool is_given =
       kind == RecordKind::RegionCopyRequest
           ? poller_.mr_map().resolve(key, address, access.size, FI_REMOTE_READ).has_value()
-          : std::ranges::any_of(pending_, names_range) ||
-                poller_.events().has_exposed(route_, range);
+          : has_given(range);
   const bool is_there = is_given && is_mapped(range);
   put_or_backlog(RecordKind::CopyData,
                  {reinterpret_cast<const std::byte*>(address), is_there ? access.size : 0});
