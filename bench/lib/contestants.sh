@@ -32,7 +32,7 @@ select_contestant() {
     # One device, like the others. rc is rc_verbs, or a faster driver where the adapter has one.
     ucx) export UCX_TLS=${UCX_TLS:-rc} UCX_MAX_RNDV_RAILS=${UCX_MAX_RNDV_RAILS:-1} ;;
     local-ucx | mpi-ucx) export UCX_TLS=sm ;;
-    bare-verbs | mpi-sm | mpi-shm) ;;
+    bare-verbs | mpi-sm) ;;
     *) die "no contestant '$1'" ;;
   esac
 }

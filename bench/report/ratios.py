@@ -9,7 +9,7 @@ HIGHER_IS_BETTER = ("bandwidth_MBps", "messages_per_s")
 # Ours, and the peers whose best figure it is divided by.
 RIVALS = (
     ("local-lazyverbs", ("local-shm", "local-ucx")),
-    ("mpi-lazyverbs", ("mpi-sm", "mpi-shm", "mpi-ucx")),
+    ("mpi-lazyverbs", ("mpi-sm", "mpi-ucx")),
     ("lazyverbs", ("rxm",)),
     ("lazyverbs", ("rxm-srx",)),
     ("lazyverbs", ("lnx",)),

@@ -152,9 +152,9 @@ Test(strict, a_thread_domain_brings_queues_without_locks_and_the_extended_calls)
   require_device();
   const wrapper::ExtendedUse use = use_of_extended_calls();
   // A QP and an SRQ at each end.
-  CHECK_GE(use.queues_without_lock, 4);
-  CHECK_GE(use.requests, 30);
-  CHECK_GE(use.completions, 80);
+  CHECK_LE(4, use.queues_without_lock);
+  CHECK_LE(30, use.requests);
+  CHECK_LE(80, use.completions);
   CHECK_EQ(use.send_queue_bytes, 32 << 10);
 }
 

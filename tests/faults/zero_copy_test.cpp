@@ -1,6 +1,7 @@
 // An eager message from a registered buffer goes to the device without a copy.
 #include <criterion/criterion.h>
 #include <infiniband/verbs.h>
+#include <sys/mman.h>
 #include <span>
 
 #include "faults/wrapper/control.hpp"
@@ -17,12 +18,14 @@ std::atomic<size_t> bytes_in_place = 0;
 
 class RegisteredSends {
  public:
-  explicit RegisteredSends(size_t size = 256 * kKiB)
-      : bytes_(pattern(1, size)),
-        pair_({.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY}) {
+  // Only with RMA does the application promise to keep a region's pages.
+  explicit RegisteredSends(uint64_t caps = FI_RMA)
+      : bytes_(pattern(1, 256 * kKiB)),
+        pair_({.caps = FI_MSG | FI_TAGGED | caps,
+               .mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY}) {
     pair_.flush();
     region_begin = reinterpret_cast<uintptr_t>(bytes_.data());
-    region_end = region_begin + size;
+    region_end = region_begin + bytes_.size();
     wrapper::show_requests([](const ibv_send_wr& request) {
       for (const ibv_sge& part : std::span(request.sg_list, static_cast<size_t>(request.num_sge))) {
         if (part.addr >= region_begin && part.addr < region_end) bytes_in_place += part.length;
@@ -36,6 +39,12 @@ class RegisteredSends {
     CHECK_EQ(fi_mr_reg(pair_.a.domain.get(), bytes_.data(), bytes_.size(), FI_SEND, 0, 0, 0,
                        region_.out(), nullptr),
              0);
+  }
+
+  void replace_pages() {
+    char* page = &bytes_[64 * kKiB - region_begin % (64 * kKiB)];
+    CHECK_EQ(madvise(page, 128 * kKiB, MADV_DONTNEED), 0);
+    pattern(2, 128 * kKiB).copy(page, 128 * kKiB);
   }
 
   // Gives how many of the bytes the device took from the buffer itself.
@@ -75,6 +84,16 @@ Test(zero_copy, any_part_of_a_region_that_is_used_again_goes_in_place) {
   }
   CHECK_EQ(wrapper::calls_counted(), 0);
   CHECK_EQ(sends.send(0, 8 * kKiB, FI_INJECT), 0);
+}
+
+Test(zero_copy, a_region_without_fi_mr_allocated_goes_in_place_until_its_pages_change) {
+  require_device();
+  RegisteredSends sends(0);
+  sends.send(0, 64 * kKiB);
+  sends.send(0, 64 * kKiB);
+  CHECK_EQ(sends.send(5, 20000), 20000);
+  sends.replace_pages();
+  CHECK_EQ(sends.send(64 * kKiB, 20000), 0);
 }
 
 Test(zero_copy, a_region_that_is_made_for_one_message_is_not_pinned) {

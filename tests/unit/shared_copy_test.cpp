@@ -2,6 +2,7 @@
 #include "transport/shm/shared_copy.hpp"
 
 #include <criterion/criterion.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -26,7 +27,7 @@ using namespace support;
 
 namespace {
 
-constexpr size_t kSize = 64 * kKiB;
+constexpr size_t kSize = size_t{64} << 10;
 
 // A child that claims every offer, and calls `between` before it writes.
 class Sender : public Process {
@@ -35,13 +36,19 @@ class Sender : public Process {
     define_settings();
     CHECK(static_cast<void*>(shared_) != MAP_FAILED);
     allow_cma();
+    // A test keeps root's capabilities in reserve, and /proc hides the calls of such a process.
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    __user_cap_data_struct sets[2] = {};
+    CHECK_EQ(syscall(SYS_capget, &header, sets), 0);
+    for (auto& half : sets) half.permitted = half.effective;
+    CHECK_EQ(syscall(SYS_capset, &header, sets), 0);
     const pid_t parent = getpid();
     pid_ = fork();
     if (pid_ != 0) return;
     become_child_of(parent);
     for (CopyOffer& offer = shared_->offer;; std::this_thread::yield()) {
       const auto bytes = offer.wanted();
-      if (!bytes || !offer.claim(*bytes)) continue;
+      if (!bytes || !offer.claim(*bytes, getpid())) continue;
       between(*this);
       CHECK_EQ(offer.write(parent, *bytes), 0);
       ++shared_->writes;
@@ -131,7 +138,7 @@ Test(shared_copy, a_claim_of_an_earlier_offer_is_void) {
   const AddressRange earlier = offer.wanted().value_or(AddressRange());
   CHECK_EQ(copy.finish(), -FI_EAGAIN);
   CHECK(!copy.offer(8192, bytes_in(into)).empty());
-  CHECK(!offer.claim(earlier));
+  CHECK(!offer.claim(earlier, getpid()));
   CHECK_EQ(copy.finish(), -FI_EAGAIN);
 }
 
@@ -155,7 +162,8 @@ Test(shared_copy, a_sender_that_a_tracer_holds_at_the_start_of_its_call_writes_n
     if (ptrace(PTRACE_SEIZE, sender.pid(), 0, PTRACE_O_TRACESYSGOOD) != 0) skip("needs ptrace");
     sender.resume();
     const std::string file = "/proc/" + std::to_string(sender.pid()) + "/syscall";
-    for (;;) {
+    for (int stops = 0;; ++stops) {
+      CHECK_LE(stops, 100);
       CHECK_EQ(waitpid(sender.pid(), nullptr, 0), sender.pid());
       if (read_file(file).starts_with(std::to_string(SYS_process_vm_writev) + ' ')) return;
       CHECK_EQ(ptrace(PTRACE_SYSCALL, sender.pid(), 0, 0), 0);

@@ -66,13 +66,13 @@ int Mr::enrol(const iovec& range, uint64_t access) {
   key = direct ? 0 : region_key::make(0, 0);
   base_ = reinterpret_cast<uintptr_t>(range.iov_base);
   const bool is_for_device = direct || (access & kRemoteAccess) != 0;
-  const bool is_for_cache =
-      !direct && domain_->has_allocated_regions() && !domain_->port().node_local;
+  const bool is_for_cache = !direct && !domain_->port().node_local;
   if (range.iov_len == 0 || !(is_for_device || is_for_cache)) return 0;
   const BiasedLock::Guard guard(domain_->lock());
   if (is_for_cache) {
     const Bytes bytes(static_cast<const std::byte*>(range.iov_base), range.iov_len);
-    mem_desc = const_cast<void*>(domain_->mr_cache().add_region(AddressRange::of(bytes)));
+    mem_desc = const_cast<void*>(
+        domain_->mr_cache().add_region(AddressRange::of(bytes), domain_->has_allocated_regions()));
     is_described_ = true;
   }
   if (!is_for_device) return 0;

@@ -20,9 +20,8 @@ struct AtomicArrays {
 // `Self` has:
 //   uint64_t transmit_flags(), and uint64_t for_transmit(uint64_t flags)
 //   ssize_t post_rma(const fi_msg_rma&, uint64_t flags), with FI_READ or FI_WRITE among the flags
-//   ssize_t post_atomic(AtomicKind, const fi_msg_atomic&, AtomicArrays compare, result, uint64_t
-//   flags) int check_atomic(AtomicKind, fi_datatype, fi_op, size_t* count)
-// and perhaps try_put_short, which a plain write is offered to first.
+//   ssize_t post_atomic(AtomicKind, const fi_msg_atomic&, AtomicArrays compare, result, flags)
+//   int check_atomic(AtomicKind, fi_datatype, fi_op, size_t* count)
 template <class Self>
 class OneSidedCalls {
  public:
@@ -97,28 +96,12 @@ class OneSidedCalls {
 
   static Self& of(fid_ep* ep) { return static_cast<Self&>(*ep); }
 
-  [[gnu::always_inline]] static ssize_t write(fid_ep* ep, Buffer buf, uint64_t data, fi_addr_t peer,
-                                              fi_rma_iov remote, void* context,
-                                              uint64_t flags) noexcept {
-    if constexpr (requires { &Self::try_put_short; }) {
-      if (of(ep).try_put_short({static_cast<const std::byte*>(buf.base), buf.size}, peer,
-                               {remote.addr, remote.key}, context, flags)) {
-        return 0;
-      }
-    }
-    return write_general(ep, buf.base, buf.size, buf.desc, peer, remote.addr, remote.key, context,
-                         data, flags);
-  }
-
-  // Apart, and with scalars, so that the short path builds nothing in memory for it.
-  [[gnu::noinline]] static ssize_t write_general(fid_ep* ep, const void* buf, size_t size,
-                                                 void* desc, fi_addr_t peer, uint64_t address,
-                                                 uint64_t key, void* context, uint64_t data,
-                                                 uint64_t flags) noexcept {
-    const iovec part{const_cast<void*>(buf), size};
-    const fi_rma_iov remote{address, size, key};
+  static ssize_t write(fid_ep* ep, Buffer buf, uint64_t data, fi_addr_t peer, fi_rma_iov remote,
+                       void* context, uint64_t flags) noexcept {
+    const iovec part{const_cast<void*>(buf.base), buf.size};
     return guarded([&] {
-      return of(ep).post_rma({&part, &desc, 1, peer, &remote, 1, context, data}, flags | FI_WRITE);
+      return of(ep).post_rma({&part, &buf.desc, 1, peer, &remote, 1, context, data},
+                             flags | FI_WRITE);
     });
   }
 

@@ -16,7 +16,7 @@ void CompletionQueue::note_arrival() {
 void CompletionQueue::stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data,
                             uint64_t tag, fi_addr_t source) noexcept {
   if (ring_.make_room()) {
-    ring_.push_back({{context, flags, size, buffer, data, tag}, source});
+    ring_.push_back() = {{context, flags, size, buffer, data, tag}, source, 0};
   } else {
     overrun_ = true;
   }
@@ -25,14 +25,15 @@ void CompletionQueue::stage(void* context, uint64_t flags, size_t size, void* bu
 
 void CompletionQueue::push_error(const CqError& failure) noexcept {
   if (errors_.make_room()) {
-    errors_.push_back({failure, ring_.tail()});
+    errors_.push_back() = {failure, ring_.tail()};
   } else {
     overrun_ = true;
   }
   note_arrival();
 }
 
-ssize_t CompletionQueue::dispatch_into_array(int found) noexcept {
+ssize_t CompletionQueue::fill_array(int found) noexcept {
+  if (found == 0) return read_staged(array_, array_entries_, nullptr);
   direct_ = array_;
   direct_end_ = array_ + array_entries_ * entry_size_;
   driven().dispatch(found);

@@ -61,7 +61,9 @@ class CompletionQueue : public Sink {
   [[gnu::always_inline]] void push_sent(void* context, uint64_t flags) {
     if (!ring_.has_room()) [[unlikely]]
       return stage(context, flags, 0, nullptr, 0, 0, kNoSource);
-    ring_.push_back({{context, flags, 0, nullptr, 0, 0}, kNoSource});
+    Staged& staged = ring_.push_back();
+    staged.entry = {context, flags, 0, nullptr, 0, 0};
+    staged.source = kNoSource;
     quiet_ = false;
     waiter().notify();
   }
@@ -69,15 +71,13 @@ class CompletionQueue : public Sink {
 
   // As fi_cq_read.
   [[gnu::always_inline]] ssize_t read(void* entries, size_t count) noexcept {
-    if (!quiet_) [[unlikely]]
-      return read_staged(entries, count, nullptr);
     // Kept in the object, since registers would have to be saved around the call.
     array_ = static_cast<std::byte*>(entries);
     array_entries_ = count;
-    const int found = driven().poll();
-    if (found == 0) [[likely]]
-      return -FI_EAGAIN;
-    return dispatch_into_array(found);
+    int found = 0;
+    if (quiet_ && (found = driven().poll()) == 0) [[likely]]
+      return -FI_EAGAIN;  // NOLINT(bugprone-assignment-in-if-condition)
+    return fill_array(found);
   }
   // As fi_cq_readfrom.
   ssize_t read_staged(void* entries, size_t count, fi_addr_t* sources) noexcept;
@@ -92,6 +92,8 @@ class CompletionQueue : public Sink {
   struct Staged {
     CqEntry entry;
     fi_addr_t source;
+    // A size of 64 makes its index a shift.
+    uint64_t unused;
   };
   struct StagedError {
     CqError failure;
@@ -103,7 +105,8 @@ class CompletionQueue : public Sink {
   void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
              fi_addr_t source) noexcept;
   void note_arrival();
-  ssize_t dispatch_into_array(int found) noexcept;
+  // `found` is what the poll gave, or zero if there was none since entries are staged.
+  ssize_t fill_array(int found) noexcept;
   ssize_t take_staged(void* entries, size_t count, fi_addr_t* sources);
   void note_departure() { quiet_ = ring_.empty() && errors_.empty() && !overrun_; }
 

@@ -35,7 +35,8 @@ class GrowingRing {
   }
   bool has_room() const { return size() < capacity_; }
   [[nodiscard]] bool make_room() noexcept { return has_room() || grow(); }
-  void push_back(const T& item) { items_.get()[tail_++ & (capacity_ - 1)] = item; }
+  // Gives the new item, for the caller to fill in.
+  T& push_back() { return items_.get()[tail_++ & (capacity_ - 1)]; }
 
   [[nodiscard]] bool reserve(size_t count) noexcept {
     if (count <= reserved_) return true;

@@ -37,8 +37,8 @@ MrCache::MrCache(const Executor& executor, MemMonitor& monitor)
       last_region_(random_word() >> 2),
       sweep_(executor, [this] { sweep(); }) {}
 
-MrDesc MrCache::add_region(AddressRange range) {
-  regions_[++last_region_] = {range};
+MrDesc MrCache::add_region(AddressRange range, bool is_allocated) {
+  regions_[++last_region_] = {range, is_allocated};
   return reinterpret_cast<MrDesc>(last_region_);
 }
 
@@ -51,7 +51,9 @@ void MrCache::remove_region(MrDesc desc) {
 
 uintptr_t MrCache::region_of(MrDesc desc, AddressRange range) {
   const auto found = regions_.find(reinterpret_cast<uintptr_t>(desc));
-  if (found == regions_.end() || !found->second.range.contains(range)) return 0;
+  if (found == regions_.end() || !found->second.is_allocated ||
+      !found->second.range.contains(range))
+    return 0;
   if (const uint64_t forks = MemMonitor::harmful_forks();
       std::exchange(forks_seen_, forks) != forks) {
     counts_.invalidations += drop_if([](const Entry&) { return true; });
@@ -98,21 +100,26 @@ Result<MemHandle> MrCache::reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrD
 }
 
 std::optional<MemHandle> MrCache::reg_if_reused(const PdRef& pd, Bytes bytes, MrDesc desc) {
-  const uintptr_t id = region_of(desc, AddressRange::of(bytes));
-  if (id == 0) return std::nullopt;
-  Region& region = regions_.at(id);
-  if (find({id, RegFor::Sending}, AddressRange::of(bytes)) == nullptr) {
+  const AddressRange range = AddressRange::of(bytes);
+  const auto found = regions_.find(reinterpret_cast<uintptr_t>(desc));
+  if (found == regions_.end()) return std::nullopt;
+  Region& region = found->second;
+  if (region.is_refused || !region.range.contains(range)) return std::nullopt;
+  const Group group{region_of(desc, range), RegFor::Sending};
+  if (group.region == 0 && !forget_changed()) return std::nullopt;
+  if (find(group, range) == nullptr) {
     // A region that is made for one message would cost a registration each time.
     region.copied += bytes.size();
-    if (region.is_refused || region.copied <= settings().eager_limit ||
-        bytes_ + region.range.size() > limit_ || entries_.size() == kMaxEntries) {
+    if (region.copied <= settings().eager_limit || bytes_ + region.range.size() > limit_ ||
+        entries_.size() == kMaxEntries) {
       return std::nullopt;
     }
     region.copied = 0;
     bytes = {reinterpret_cast<const std::byte*>(region.range.begin), region.range.size()};
   }
   auto memh = reg(pd, bytes, RegFor::Sending, desc);
-  region.is_refused = !memh;
+  // Memory that cannot be watched is not kept.
+  region.is_refused = !memh || find(group, range) == nullptr;
   return memh ? std::optional(memh.take()) : std::nullopt;
 }
 

@@ -37,9 +37,9 @@ class MrCache : Immovable {
   bool drop_idle();
   const Counts& counts() const { return counts_; }
 
-  // For memory whose pages the application promises to keep until it is removed. Transfers that
-  // bring the descriptor are cached without the kernel's help.
-  MrDesc add_region(AddressRange range);
+  // With `is_allocated`, the application promises to keep the pages until the region is removed.
+  // Transfers that bring the descriptor are then cached without the kernel's help.
+  MrDesc add_region(AddressRange range, bool is_allocated);
   void remove_region(MrDesc desc);
 
  private:
@@ -66,6 +66,7 @@ class MrCache : Immovable {
 
   struct Region {
     AddressRange range;
+    bool is_allocated = false;
     // What reg_if_reused() has left to be copied since it last tried to register.
     size_t copied = 0;
     bool is_refused = false;

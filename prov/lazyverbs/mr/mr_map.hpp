@@ -19,10 +19,13 @@ namespace lazyverbs {
 // convenience only: the target enforces everything again.
 namespace region_key {
 
-constexpr uint64_t make(uint32_t device_key, uint64_t access) {
-  const uint64_t known = uint64_t{device_key} | uint64_t{(access & FI_REMOTE_READ) != 0} << 32 |
-                         uint64_t{(access & FI_REMOTE_WRITE) != 0} << 33;
+constexpr uint64_t with_check(uint64_t known) {
   return known | ((known + 1) * 0x9e3779b97f4a7c15) >> 35 << 34;
+}
+
+constexpr uint64_t make(uint32_t device_key, uint64_t access) {
+  return with_check(uint64_t{device_key} | uint64_t{(access & FI_REMOTE_READ) != 0} << 32 |
+                    uint64_t{(access & FI_REMOTE_WRITE) != 0} << 33);
 }
 
 constexpr uint64_t access_of(uint64_t key) {
@@ -30,7 +33,7 @@ constexpr uint64_t access_of(uint64_t key) {
 }
 
 constexpr bool allows(uint64_t key, uint64_t access) {
-  return (access & ~access_of(key)) == 0 && key == make(static_cast<uint32_t>(key), access_of(key));
+  return (access & ~access_of(key)) == 0 && key == with_check(key << 30 >> 30);
 }
 
 }  // namespace region_key

@@ -13,23 +13,19 @@ inline constexpr uint64_t kWaitsForPeer = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLE
 // code of a std::optional here.
 inline constexpr ssize_t kNotShort = 1;
 
-// Up to this size a short send copies its payload without a call, and so saves few registers.
-inline constexpr size_t kSmallSend = 256;
-
-// The test for every short send and put. Null unless the peer's transport is that of `Queue`, and
-// takes `size` bytes with `extra` before them.
+// The test for every short send and put: whether the peer's `short_queue` is a `Queue`, and takes
+// `size` bytes with `extra` before them.
 template <class Queue>
-[[gnu::always_inline]] inline Queue* short_queue(const Peer& peer, size_t size, size_t extra) {
+[[gnu::always_inline]] inline bool takes_short(const Peer& peer, size_t size, size_t extra) {
   const size_t limit = peer.short_limits[Queue::kTransport];
-  if (size >= limit || size + extra >= limit) return nullptr;
-  return static_cast<Queue*>(peer.short_queue);
+  return size < limit && size + extra < limit;
 }
 
 // Gives a libfabric result, or kNotShort. If the device refuses, the caller's next try takes the
 // general path, which meets the same refusal and deals with it.
-//
-// Its callers pass constants where they can, and the branches on those fold away.
-template <class Queue, bool InBatch, size_t Most>
+// Its callers pass constants where they can, and the branches on those fold away. With `OnlySmall`
+// it takes only packets that need few registers and no call to be copied.
+template <class Queue, bool InBatch, bool OnlySmall>
 [[gnu::always_inline]] inline ssize_t try_send_short(Sender& sender, Peer& peer,
                                                      const void* payload, size_t size,
                                                      const Envelope envelope, void* context,
@@ -46,8 +42,10 @@ template <class Queue, bool InBatch, size_t Most>
   const uint64_t entry = envelope.send_entry_flags() | (flags & FI_COMPLETION);
   const Completion comp = wants_ack ? Completion() : Completion::uncounted(context, entry);
   const size_t extra = (envelope.flags & FI_REMOTE_CQ_DATA) != 0 ? sizeof envelope.data : 0;
-  Queue* const queue = short_queue<Queue>(peer, size, extra);
-  if (queue == nullptr || (Most < Queue::kMaxShort && size > Most) ||
+  constexpr size_t kMost = OnlySmall ? Queue::kMaxSmall : Queue::kMaxShort;
+  if (!takes_short<Queue>(peer, size, extra)) return kNotShort;
+  auto* const queue = static_cast<Queue*>(peer.short_queue);
+  if ((kMost < Queue::kMaxShort && size > kMost - sizeof(Header) - extra) ||
       !queue->has_short_room(sizeof(Header) + extra + size, comp.tracked())) {
     return kNotShort;
   }
@@ -61,7 +59,7 @@ template <class Queue, bool InBatch, size_t Most>
     // A copy, because taking a member's address would keep the whole message out of registers.
     if (const uint64_t data = envelope.data; extra != 0)
       std::memcpy(packet + sizeof header, &data, extra);
-    copy_up_to<std::min(Most, Queue::kMaxShort)>(packet + sizeof header + extra, payload, size);
+    copy_up_to<kMost>(packet + sizeof header + extra, payload, size);
   };
   // Counted first, so that nothing is kept across the device's call.
   sender.traffic.add(Queue::kTransport, Protocol::Eager, size);
@@ -83,10 +81,10 @@ template <class Queue>
 [[gnu::always_inline]] inline ssize_t try_put_short(Sender& sender, Peer& peer, Bytes from,
                                                     RemoteMemory to, void* context,
                                                     uint64_t flags) {
-  Queue* const queue = short_queue<Queue>(peer, from.size(), 0);
-  if (queue == nullptr || from.empty() || !queue->has_put_room(from.size()) ||
-      peer.has_rma_aside() || peer.follows_atomic ||
-      (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
+  if (!takes_short<Queue>(peer, from.size(), 0)) return kNotShort;
+  auto* const queue = static_cast<Queue*>(peer.short_queue);
+  if (from.empty() || !queue->has_put_room(from.size()) || peer.has_rma_aside() ||
+      peer.follows_atomic || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
       !region_key::allows(to.key, FI_REMOTE_WRITE)) {
     return kNotShort;
   }
@@ -95,7 +93,7 @@ template <class Queue>
                           sender.reporter.completion_for(
                               context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION))) == 0
              ? 0
-             : kNotShort;
+             : -FI_EAGAIN;
 }
 
 // Calls `attempt` with each of ShortQueues as its template argument, until one gives a result.

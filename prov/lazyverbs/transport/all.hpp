@@ -14,6 +14,7 @@ using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
 
 // What Ep::short_path() may give, in the order in which a send asks. Each has, inline:
 //   kTransport, kMaxShort          its TransportId, and the most that max_packet can be
+//   kMaxSmall                      the largest packet that is worth code of its own
 //   has_short_room(size, tracked)  whether a packet can go now
 //   send_short(size, comp, pack)
 //                                  has `pack` write the packet and posts it; 0, or else not sent

@@ -36,7 +36,8 @@ struct ShortPath {
 // Cross-memory attach: the two sides of an Ep read each other's memory without registering it.
 class Cma {
  public:
-  virtual bool peer_can_cma() const = 0;
+  // Whether the peer can read a message of this size from us, and that beats sending its bytes.
+  virtual bool suits_cma(size_t size) const = 0;
   // Sends a packet that names `payload`. It is complete when the peer has dealt with the packet.
   [[nodiscard]] virtual bool send_cma(Bytes packet, Bytes payload, Completion comp) = 0;
   // Gives -FI_EPERM if the system forbids it. With any other error, the Ep has failed.

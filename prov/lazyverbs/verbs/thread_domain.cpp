@@ -42,7 +42,7 @@ int post_inline_write(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** /*refused*
   });
 }
 
-int poll_extended(ibv_cq* cq, int room, ibv_wc* completions) {
+int poll_extended(ibv_cq* cq, int room, ibv_wc* completions) noexcept {
   auto* extended = reinterpret_cast<ibv_cq_ex*>(cq);
   ibv_poll_cq_attr no_options{};
   // A poll that could not start must not be ended.

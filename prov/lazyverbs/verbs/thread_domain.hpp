@@ -26,7 +26,7 @@ class ThreadDomain {
 };
 
 using PostSend = int (*)(ibv_qp*, ibv_send_wr*, ibv_send_wr**);
-using PollCq = int (*)(ibv_cq*, int, ibv_wc*);
+using PollCq = int (*)(ibv_cq*, int, ibv_wc*) noexcept;
 
 // As ibv_post_send, for an extended QP and a single inline request of one part.
 int post_inline_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused);
@@ -34,6 +34,6 @@ int post_inline_write(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused);
 
 // As ibv_poll_cq, for an extended CQ with kPolledFields. It fills in those, the id and the status.
 inline constexpr uint64_t kPolledFields = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_QP_NUM;
-int poll_extended(ibv_cq* cq, int room, ibv_wc* completions);
+int poll_extended(ibv_cq* cq, int room, ibv_wc* completions) noexcept;
 
 }  // namespace lazyverbs

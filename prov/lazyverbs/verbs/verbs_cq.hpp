@@ -13,7 +13,10 @@ class VerbsCq {
                                 const ThreadDomain* thread_domain = nullptr);
 
   ibv_cq* get() const { return cq_.get(); }
-  PollCq poll_call() const { return is_extended_ ? poll_extended : cq_->context->ops.poll_cq; }
+  // A driver throws nothing, and saying so lets a poll end in a tail call.
+  PollCq poll_call() const {
+    return is_extended_ ? poll_extended : reinterpret_cast<PollCq>(cq_->context->ops.poll_cq);
+  }
   // -1 if it cannot be waited for.
   int descriptor() const { return channel_ ? channel_->fd : -1; }
   // Makes the descriptor quiet until the next completion. Poll afterwards. False if the device

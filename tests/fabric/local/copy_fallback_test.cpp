@@ -15,7 +15,7 @@ using namespace onesided;
 
 namespace {
 
-constexpr size_t kCmaSize = 20000;
+constexpr size_t kCmaSize = 40000;
 constexpr size_t kSeveralPieces = (2 * kMiB) + 5;
 
 void start_with_copying() {

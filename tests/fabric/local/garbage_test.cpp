@@ -93,7 +93,7 @@ Test(shm_garbage, a_bad_record_is_the_last_that_is_read) {
       {"a borrowing larger than a record", Record::CopyRequest, pack(victim.request(0, 8193))},
       {"half a borrowing", Record::CopyRequest, eight.substr(0, 16)},
       {"bytes that nobody borrowed", Record::CopyData, "12345678"},
-      {"an unknown kind", Record{11}, eight},
+      {"an unknown kind", Record{12}, eight},
       {"the last kind", Record{255}, eight},
       {"a write too large", Record::Write, eight, kLargestRecord + 1},
       {"half a request", Record::Write, eight.substr(0, 16)},

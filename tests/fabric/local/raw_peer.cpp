@@ -28,7 +28,7 @@ size_t segment_size(size_t ring_size) {
   return static_cast<size_t>(getpagesize()) + (2 * ring_size);
 }
 
-RawPeer::RawPeer(Node& node) {
+RawPeer::RawPeer(Node& node, bool is_readable) {
   const Address name = name_holder_.bind();
   index_ = node.insert(name);
   socket_.connect(node.name());
@@ -38,6 +38,7 @@ RawPeer::RawPeer(Node& node) {
   CHECK_EQ(reply_.msg.ring_size, kRingSize);
   doorbell_ = map_file(files().at(1), kWord);
   segment_ = map_file(files().at(2), segment_size());
+  if (is_readable) own_ctl().own_address = reinterpret_cast<uintptr_t>(segment_);
   socket_.send(pack(ConnMsg{.kind = MsgKind::Confirm}), liveness_and_doorbell());
   CHECK_EQ(socket_.receive().value_or(ReceivedMsg()).msg.kind, MsgKind::Ready);
 

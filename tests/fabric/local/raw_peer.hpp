@@ -8,7 +8,8 @@ namespace local {
 // A peer that connects to a node properly, and then writes whatever a test tells it to.
 class RawPeer {
  public:
-  explicit RawPeer(support::Node& node);
+  // If it `is_readable`, the node finds that it can copy from the peer's memory.
+  explicit RawPeer(support::Node& node, bool is_readable = false);
   RawPeer(const RawPeer&) = delete;
   RawPeer& operator=(const RawPeer&) = delete;
   ~RawPeer();

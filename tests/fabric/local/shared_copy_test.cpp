@@ -1,4 +1,5 @@
-// A sender that polls writes part of a large message itself, and small ones pass between the pieces.
+// A sender that polls writes part of a large message itself, and small ones pass between the
+// pieces.
 #include <criterion/criterion.h>
 #include <unistd.h>
 
@@ -45,8 +46,10 @@ uint64_t address_of_next_message(RawPeer& peer) {
 void send_every_size(void (*prepare_sender)()) {
   allow_copying();
   std::vector<Message> series;
-  for (const size_t size : {16 * kKiB, kSize + 1, 256 * kKiB + 1, kMiB - 1, 3 * kMiB + 7}) {
-    for (size_t shift = 0; shift < 6; ++shift) series.push_back({.size = size, .misalignment = shift});
+  for (const size_t size :
+       {20 * kKiB, 33 * kKiB, kSize + 1, 256 * kKiB + 1, kMiB - 1, 3 * kMiB + 7}) {
+    for (size_t shift = 0; shift < 6; ++shift)
+      series.push_back({.size = size, .misalignment = shift});
   }
   PeerProcess sender([&](Channel& parent) {
     prepare_sender();
@@ -86,7 +89,7 @@ Test(shm_shared_copy, is_not_even_tried_when_it_is_off) {
   allow_copying();
   set_setting("FI_LAZYVERBS_SHARED_COPY", "0");
   Node node;
-  RawPeer peer(node);
+  RawPeer peer(node, true);
   peer.own_ctl().can_cma = 1;
   const Send send(node, peer.index(), {.size = kSize});
   CHECK_EQ(ask_to_write(node, peer, address_of_next_message(peer), kSize), "");
@@ -96,7 +99,7 @@ Test(shm_shared_copy, is_not_even_tried_when_it_is_off) {
 Test(shm_shared_copy, a_sender_writes_only_bytes_that_it_is_sending) {
   allow_copying();
   Node node;
-  RawPeer peer(node);
+  RawPeer peer(node, true);
   peer.own_ctl().can_cma = 1;
   const Send send(node, peer.index(), {.size = kSize});
   const uint64_t address = address_of_next_message(peer);
@@ -112,7 +115,7 @@ Test(shm_shared_copy, a_sender_writes_only_bytes_that_it_is_sending) {
 Test(shm_shared_copy, a_receiver_offers_a_part_and_copies_it_itself_if_nobody_does) {
   allow_copying();
   Node node;
-  RawPeer peer(node);
+  RawPeer peer(node, true);
   peer.own_ctl().writer = getpid();
   const Message message{.size = kSize};
   const std::string bytes = pattern(message.seed, kSize);
@@ -138,7 +141,8 @@ Test(shm_shared_copy, a_poll_copies_one_piece_so_a_small_message_passes) {
   pair.b.rx().poll();
   CHECK(small.has_completed());
   const std::string_view arrived(static_cast<const char*>(large.buffer().start()), 16 * kMiB);
-  CHECK(arrived.substr(2 * kMiB, 64) != pattern(first.message().seed, 16 * kMiB).substr(2 * kMiB, 64));
+  CHECK(arrived.substr(3 * kMiB, 64) !=
+        pattern(first.message().seed, 16 * kMiB).substr(3 * kMiB, 64));
   small.expect(second);
   large.expect(first);
 }

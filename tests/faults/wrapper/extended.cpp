@@ -41,12 +41,16 @@ struct Objects {
   bool has_run_out = false;
 };
 
+Objects& objects() {
+  static auto* all = new Objects;
+  return *all;
+}
+
 // Gives what `visit` does. References to a map's elements stay valid without the lock.
 template <class Visit>
 decltype(auto) with_objects(Visit visit) {
-  static auto* objects = new Objects;
   const auto held = lock(Part::Extended);
-  return visit(*objects);
+  return visit(objects());
 }
 
 Builder& builder_of(ibv_qp_ex* qp, bool is_started) {

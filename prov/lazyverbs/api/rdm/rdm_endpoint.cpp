@@ -95,6 +95,8 @@ int RdmEndpoint::on_enable() {
   };
   static auto tagged_calls = make_table<fi_ops_tagged>(fill);
   static auto untagged_calls = make_table<fi_ops_msg>(fill);
+  static auto rma_calls = with_short_writes(*rma);
+  rma = &rma_calls;
   tagged = &tagged_calls;
   msg = &untagged_calls;
   return 0;

@@ -24,6 +24,7 @@ class RdmEndpoint final : public Endpoint {
  private:
   friend class RdmCalls;
   friend class RdmReceives;
+  friend class RdmWrites;
   template <uint64_t>
   friend class RdmSends;
   friend class OneSidedCalls<RdmEndpoint>;
@@ -47,9 +48,9 @@ class RdmEndpoint final : public Endpoint {
   static void add_receives(fi_ops_tagged& table);
   static void add_receives(fi_ops_msg& table);
   void install_one_sided_calls();
-  inline bool try_put_short(Bytes from, fi_addr_t target, RemoteMemory to, void* context,
-                            uint64_t flags) noexcept;
+  static fi_ops_rma with_short_writes(fi_ops_rma table);
   ssize_t post_rma(const fi_msg_rma& message, uint64_t flags);
+  ssize_t post_rma_locked(const fi_msg_rma& message, uint64_t flags);
   ssize_t post_atomic(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
                       AtomicArrays result, uint64_t flags);
   int check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count);
@@ -96,6 +97,7 @@ class RdmCalls {
     return desc != nullptr && size > kMaxPacketPayload;
   }
 
+  static void* context_of(void* context = nullptr) { return context; }
   static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
   static BiasedLock& lock_of(fid_ep* ep) { return of(ep).lock(); }
 };

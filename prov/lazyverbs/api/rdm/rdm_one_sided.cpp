@@ -26,15 +26,55 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
 
 }  // namespace
 
-[[gnu::always_inline]] inline bool RdmEndpoint::try_put_short(Bytes from, fi_addr_t target,
-                                                              RemoteMemory to, void* context,
-                                                              uint64_t flags) noexcept {
-  const BiasedLock::FastGuard guard(lock());
-  Peer* peer = worker_ ? worker().peers().known(target) : nullptr;
-  const auto attempt = [&]<class Queue>() __attribute__((always_inline)) {
-    return lazyverbs::try_put_short<Queue>(worker().sender(), *peer, from, to, context, flags);
+// fi_write and fi_inject_write, which try the short path inline as a send does.
+class RdmWrites : RdmCalls {
+ public:
+  // An inject has no `context`.
+  template <class... Context>
+  [[gnu::always_inline]] static ssize_t write(fid_ep* ep, const void* buf, size_t size, void* desc,
+                                              fi_addr_t target, uint64_t address, uint64_t key,
+                                              Context... context) {
+    constexpr bool kIsInject = sizeof...(context) == 0;
+    Worker& worker = of(ep).worker();
+    Peer* peer = worker.peers().known(target);
+    const auto attempt = [&]<class Queue>() __attribute__((always_inline)) {
+      return try_put_short<Queue>(
+          worker.sender(), *peer, {static_cast<const std::byte*>(buf), size}, {address, key},
+          context_of(context...), kIsInject ? kInjectOnly : of(ep).transmit_flags());
+    };
+    const ssize_t result = peer != nullptr ? try_short_queues(attempt) : kNotShort;
+    if (result != kNotShort) [[likely]]
+      return result;
+    return write_general(ep, buf, size, desc, target, address, key, context...);
+  }
+
+ private:
+  template <class... Context>
+  [[gnu::noinline]] static ssize_t write_general(fid_ep* ep, const void* buf, size_t size,
+                                                 void* desc, fi_addr_t target, uint64_t address,
+                                                 uint64_t key, Context... context) noexcept {
+    const iovec part{const_cast<void*>(buf), size};
+    const fi_rma_iov remote{address, size, key};
+    const uint64_t flags = sizeof...(context) == 0 ? kInjectOnly : of(ep).transmit_flags();
+    return guarded([&] {
+      return of(ep).post_rma_locked(
+          {&part, &desc, 1, target, &remote, 1, context_of(context...), 0}, flags | FI_WRITE);
+    });
+  }
+};
+
+fi_ops_rma RdmEndpoint::with_short_writes(fi_ops_rma table) {
+  table.write = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t target,
+                   uint64_t address, uint64_t key, void* context) {
+    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<void*>>(
+        ep, buf, size, desc, target, address, key, context);
   };
-  return peer != nullptr && try_short_queues(attempt) == 0;
+  table.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t target, uint64_t address,
+                    uint64_t key) {
+    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<>>(ep, buf, size, nullptr,
+                                                                         target, address, key);
+  };
+  return table;
 }
 
 void RdmEndpoint::install_one_sided_calls() {
@@ -44,6 +84,10 @@ void RdmEndpoint::install_one_sided_calls() {
 
 ssize_t RdmEndpoint::post_rma(const fi_msg_rma& message, uint64_t flags) {
   const BiasedLock::FastGuard guard(lock());
+  return post_rma_locked(message, flags);
+}
+
+ssize_t RdmEndpoint::post_rma_locked(const fi_msg_rma& message, uint64_t flags) {
   if ((flags & ~kOneSidedFlags) != 0) return refused(refuse_flags(flags & ~kOneSidedFlags));
   if ((flags & FI_READ) != 0) flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
   IoVec local;

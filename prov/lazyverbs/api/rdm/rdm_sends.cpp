@@ -42,8 +42,6 @@ class RdmSends : RdmCalls {
   }
 
  private:
-  static void* context_of(void* context = nullptr) { return context; }
-
   [[gnu::always_inline]] static ssize_t send_locked(fid_ep* ep, const void* buf, size_t size,
                                                     uint64_t data, fi_addr_t dest, uint64_t tag,
                                                     void* context) {
@@ -58,9 +56,9 @@ class RdmSends : RdmCalls {
                                                   uint64_t data, fi_addr_t dest, uint64_t tag,
                                                   Context... context) {
     constexpr bool kIsInject = sizeof...(context) == 0;
-    const ssize_t result = try_any<false, kSmallSend>(
-        of(ep), of(ep).worker().peers().known(dest), buf, size, {tag, data, Kind},
-        context_of(context...), kIsInject ? kInjectOnly : FI_COMPLETION);
+    const ssize_t result = try_any<false, true>(of(ep), of(ep).worker().peers().known(dest), buf,
+                                                size, {tag, data, Kind}, context_of(context...),
+                                                kIsInject ? kInjectOnly : FI_COMPLETION);
     if (result != kNotShort) [[likely]]
       return result;
     return send_with_defaults(ep, buf, size, data, dest, tag, context...);
@@ -93,14 +91,14 @@ class RdmSends : RdmCalls {
     return result;
   }
 
-  template <bool InBatch, size_t Most = SIZE_MAX>
+  template <bool InBatch, bool OnlySmall = false>
   [[gnu::always_inline]] static ssize_t try_any(RdmEndpoint& self, Peer* peer, const void* buf,
                                                 size_t size, const Envelope envelope, void* context,
                                                 uint64_t flags) {
     if (peer == nullptr) return kNotShort;
     return try_short_queues([&]<class Queue>() __attribute__((always_inline)) {
-      return try_send_short<Queue, InBatch, Most>(self.worker().sender(), *peer, buf, size,
-                                                  envelope, context, flags);
+      return try_send_short<Queue, InBatch, OnlySmall>(self.worker().sender(), *peer, buf, size,
+                                                       envelope, context, flags);
     });
   }
 

@@ -14,8 +14,7 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, RemoteMemory remote = {}) {
 
 Qp::Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle, uint32_t posted)
     : queues_(queues),
-      staging_(queues.staging()),
-      calls_(&queues.inline_calls(handle)),
+      staging_(queues.staging_for(handle)),
       ep_(ep),
       route_(route),
       receives_(queues.shared_receives()),

@@ -13,6 +13,7 @@ class Qp : public ShortQueue, Immovable {
  public:
   static constexpr TransportId kTransport = FI_LAZYVERBS_LINK_VERBS;
   static constexpr size_t kMaxShort = QueuePair::kMaxInline;
+  static constexpr size_t kMaxSmall = kMaxShort;
   static constexpr bool kCompletesAtOnce = false;
   static constexpr bool kBatches = true;
 
@@ -43,7 +44,7 @@ class Qp : public ShortQueue, Immovable {
     staging.part.length = static_cast<uint32_t>(size);
     sends().take_slot(staging.request, IBV_SEND_INLINE, comp);
     return sends().posted_as(staging.request,
-                             calls_->send(handle().get(), &staging.request, &staging.refused));
+                             staging.post_send(handle().get(), &staging.request, &staging.refused));
   }
   template <class Pack>
   [[gnu::always_inline]] void add_to_batch(size_t size, Completion comp, Pack pack) {
@@ -65,7 +66,7 @@ class Qp : public ShortQueue, Immovable {
     staging.write.wr.rdma = {to.address, static_cast<uint32_t>(to.key)};
     sends().take_slot(staging.write, IBV_SEND_INLINE, comp);
     return sends().posted_as(staging.write,
-                             calls_->write(handle().get(), &staging.write, &staging.refused));
+                             staging.post_write(handle().get(), &staging.write, &staging.refused));
   }
 
   void note_use() { last_use_ = queues_.next_use(); }
@@ -101,7 +102,6 @@ class Qp : public ShortQueue, Immovable {
   uint32_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;
-  const SharedQueues::InlineCalls* calls_;
   Ep& ep_;
   Route& route_;
   ReceiveQueue* receives_;

@@ -16,23 +16,27 @@ uint32_t as_count(int limit) { return static_cast<uint32_t>(std::max(limit, 0));
 
 }  // namespace
 
+SharedQueues::Staging::Staging(PostSend for_sends, PostSend for_writes)
+    : post_send(for_sends), post_write(for_writes) {
+  part.addr = reinterpret_cast<uintptr_t>(packet.data());
+  request.sg_list = &part;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_SEND;
+  write.sg_list = &written_part;
+  write.num_sge = 1;
+  write.opcode = IBV_WR_RDMA_WRITE;
+}
+
 SharedQueues::SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries)
     : params_(params),
       pd_(std::move(pd)),
       thread_domain_(ThreadDomain::create(pd_)),
+      staging_(pd_.context().verbs()->ops.post_send, pd_.context().verbs()->ops.post_send),
       tx_resources_(pd_, send_entries),
       send_entries_(send_entries),
       low_water_timer_(params.executor,
                        [this] { srq_&& pd_.context().has_events() ? on_low_water() : look_in(); }),
-      rearm_timer_(params.executor, [this] { progress_automatically(); }) {
-  staging_.part.addr = reinterpret_cast<uintptr_t>(staging_.packet.data());
-  staging_.request.sg_list = &staging_.part;
-  staging_.request.num_sge = 1;
-  staging_.request.opcode = IBV_WR_SEND;
-  staging_.write.sg_list = &staging_.written_part;
-  staging_.write.num_sge = 1;
-  staging_.write.opcode = IBV_WR_RDMA_WRITE;
-}
+      rearm_timer_(params.executor, [this] { progress_automatically(); }) {}
 
 SharedQueues::~SharedQueues() {
   if (cq_.descriptor() >= 0) params_.reporter.unwatch(cq_.descriptor());

@@ -20,21 +20,18 @@ class SharedQueues : Immovable {
   // For each QP, on a device without shared receive queues.
   static constexpr uint32_t kOwnReceiveDepth = 16;
 
-  // The work requests for inline packets and writes, built once.
-  struct Staging {
-    ibv_send_wr write;
-    ibv_sge written_part;
-    ibv_send_wr request;
-    ibv_sge part;
+  // The work requests for inline packets and writes, built once, and the calls that post them.
+  struct Staging : Immovable {
+    Staging(PostSend for_sends, PostSend for_writes);
+    const PostSend post_send;
+    const PostSend post_write;
+    ibv_send_wr write{};
+    ibv_sge written_part{};
+    ibv_send_wr request{};
+    ibv_sge part{};
     // Written by the device, and never read.
-    ibv_send_wr* refused;
-    alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet;
-  };
-
-  // What posts them.
-  struct InlineCalls {
-    PostSend send;
-    PostSend write;
+    ibv_send_wr* refused = nullptr;
+    alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet{};
   };
 
   static Result<std::unique_ptr<SharedQueues>> create(const IfaceParams& params);
@@ -51,9 +48,8 @@ class SharedQueues : Immovable {
   ibv_srq* srq() const { return srq_.get(); }
   ReceiveQueue* shared_receives() { return shared_receives_ ? &*shared_receives_ : nullptr; }
   TxResources& tx_resources() { return tx_resources_; }
-  Staging& staging() { return staging_; }
-  const InlineCalls& inline_calls(const QueuePair& qp) const {
-    return qp.is_extended() ? kExtendedCalls : plain_calls_;
+  Staging& staging_for(const QueuePair& qp) {
+    return qp.is_extended() ? extended_staging_ : staging_;
   }
   MrCache& mr_cache() const { return params_.mr_cache; }
   QpTable<Qp>& qps() { return qps_; }
@@ -80,8 +76,6 @@ class SharedQueues : Immovable {
   void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
 
  private:
-  static constexpr InlineCalls kExtendedCalls{post_inline_send, post_inline_write};
-
   SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries);
   int create_srq();
   int create_cq();
@@ -94,9 +88,8 @@ class SharedQueues : Immovable {
   PdRef pd_;
   std::optional<ThreadDomain> thread_domain_;
   QpTable<Qp> qps_;
-  Staging staging_{};
-  const InlineCalls plain_calls_{pd_.context().verbs()->ops.post_send,
-                                 pd_.context().verbs()->ops.post_send};
+  Staging staging_;
+  Staging extended_staging_{post_inline_send, post_inline_write};
   TxResources tx_resources_;
   uint64_t uses_ = 0;
   std::unique_ptr<Batch> batch_;

@@ -51,6 +51,16 @@ void FifoPair::close() {
 
 void FifoPair::ring_peer() const noexcept { peer_doorbell_.ring(peer_bit_); }
 
+// Where two sides take turns, the next packet is likely as large as the last, and its lines can be
+// taken while the peer has its turn. A stream would only be slowed, and a peer that is one of many
+// may not hear from us before they have left our cache.
+void FifoPair::prepare_next_reply(size_t span) noexcept {
+  if (std::exchange(replied_at_, reader_.position()) != reader_.position() &&
+      peer_ctl_.polling.load(std::memory_order_relaxed) != 0) {
+    writer_.prepare_payload(span);
+  }
+}
+
 bool FifoPair::may_post() {
   if (!is_open_) return false;
   if (peer_is_gone()) {
@@ -139,6 +149,7 @@ bool FifoPair::send(Bytes header, IoSlice payload, Completion comp) {
   // Behind a request, even a packet that nobody tracks can still be dropped.
   if (comp.tracked() || (comp.flags != 0 && !pending_.empty())) add_pending({comp});
   put_record(RecordKind::Packet, header, payload);
+  if (payload.size != 0) sent_span_ += span_of(header.size() + payload.size);
   return true;
 }
 
@@ -169,6 +180,7 @@ void FifoPair::deliver_completions(IfaceEvents& events) {
     if (comp.tracked()) events.on_completion(route_, comp, 0, 0);
   }
   is_short_ = is_open_ && pending_.empty();
+  if (sent_span_ != 0) prepare_next_reply(std::exchange(sent_span_, 0));
   report_progress();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unistd.h>
 #include <deque>
 #include <new>
 #include <vector>
@@ -39,6 +40,7 @@ class FifoPair final : public Cma,
  public:
   static constexpr TransportId kTransport = FI_LAZYVERBS_LINK_SHM;
   static constexpr size_t kMaxShort = kMinPacketHeader + kMaxPacketPayload;
+  static constexpr size_t kMaxSmall = kOneLine;
   static constexpr bool kCompletesAtOnce = true;
   static constexpr bool kBatches = false;
   static constexpr int kBatch = 16;
@@ -104,6 +106,7 @@ class FifoPair final : public Cma,
     std::byte* const body = writer_.body();
     pack(body);
     publish(body, size, RecordKind::Packet);
+    if (size > kOneLine) prepare_next_reply(span_of(size));
     return 0;
   }
 
@@ -127,9 +130,8 @@ class FifoPair final : public Cma,
   [[nodiscard]] bool put(IoSlice from, bool direct, RemoteMemory to, Completion comp);
   [[nodiscard]] bool get_exposed(MutableBytes into, uint64_t address, Completion comp);
 
-  bool peer_can_cma() const override {
-    return peer_ctl_.can_cma.load(std::memory_order_relaxed) != 0;
-  }
+  bool suits_cma(size_t size) const override;
+  bool peer_can_cma() const { return peer_ctl_.can_cma.load(std::memory_order_relaxed) != 0; }
   bool send_cma(Bytes packet, Bytes payload, Completion comp) override;
   int read_cma(uint64_t address, MutableBytes into) override;
   void request_copy(uint64_t address, size_t size) override { begin_copy({address, size}); }
@@ -223,6 +225,7 @@ class FifoPair final : public Cma,
     if (peer_ctl_.polling.load(std::memory_order_relaxed) == 0) ring_peer();
   }
   [[gnu::noinline]] void ring_peer() const noexcept;
+  [[gnu::noinline]] void prepare_next_reply(size_t span) noexcept;
   bool may_post();
   bool may_put(size_t size);
   bool make_room(size_t size);
@@ -289,6 +292,9 @@ class FifoPair final : public Cma,
   size_t packet_bound_ = kMaxPacket + 1;
   // The reader's position at which the peer is next told of it.
   uint64_t release_at_;
+  // Its position at our last packet of several lines, and what send() has put in the ring since.
+  uint64_t replied_at_ = 0;
+  size_t sent_span_ = 0;
   // Requests that we have served and not yet answered.
   uint32_t served_ = 0;
   Route& route_;
@@ -300,6 +306,7 @@ class FifoPair final : public Cma,
   const unsigned own_bit_;
   const unsigned peer_bit_;
   const pid_t peer_process_;
+  const pid_t own_process_ = getpid();
 
   Pool<Pending>& pool_;
   Fifo<Pending> pending_;
@@ -320,8 +327,13 @@ class FifoPair final : public Cma,
 
 template <class Events>
 [[gnu::always_inline]] inline bool FifoPair::read_records(Events& events) {
-  // A reply often follows, and this takes about as long as getting to it.
-  writer_.prepare();
+  // A reply often follows, and taking its line lasts about as long as getting to it. Behind a
+  // longer
+  // record, the peer's polling would take the line back first.
+  constexpr size_t kSoonAnswered = kOneLine + 2 * kLine;
+  const size_t first_size = reader_.peek().size();
+  if (first_size > kOneLine) reader_.prefetch(first_size);
+  if (first_size <= kSoonAnswered) writer_.prepare();
   int left = kBatch;
   for (RecordWord word = reader_.peek(); reader_.begins_record(word); word = reader_.peek()) {
     if (word.packet_size() < packet_bound_) [[likely]] {

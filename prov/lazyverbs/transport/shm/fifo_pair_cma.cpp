@@ -6,7 +6,22 @@
 #include "util/log.hpp"
 #include "util/settings.hpp"
 
+#include <sys/syscall.h>
+
 namespace lazyverbs::shm {
+
+namespace {
+
+// A forked child has its parent's copy, but another process id.
+pid_t own_thread(pid_t own_process) {
+  static thread_local pid_t process = 0;
+  static thread_local pid_t thread = 0;
+  if (std::exchange(process, own_process) != own_process)
+    thread = static_cast<pid_t>(syscall(SYS_gettid));
+  return thread;
+}
+
+}  // namespace
 
 void FifoPair::start_cma() {
   std::byte sample{};
@@ -17,7 +32,7 @@ void FifoPair::start_cma() {
   can_cma_ = could_cma_ = true;
   own_ctl().can_cma = 1;
   can_write_ = settings().shared_copy;
-  if (can_write_) own_ctl().writer = getpid();
+  if (can_write_) own_ctl().writer = own_process_;
   can_offer_ = settings().shared_copy && SharedCopy::can_watch_senders();
 }
 
@@ -26,6 +41,14 @@ void FifoPair::stop_cma(int error) {
           route_.address.text().c_str(), describe(error));
   can_cma_ = false;
   own_ctl().can_cma = 0;
+}
+
+// Two copies that overlap beat a system call up to where the two sides can share that. But a small
+// ring would make the sender wait for room.
+bool FifoPair::suits_cma(size_t size) const {
+  const bool ring_is_large = segment_.ring_size() >= 4 * SharedCopy::kSmallest;
+  return (ring_is_large ? size > SharedCopy::kSmallest : size >= 2 * kMaxPacketPayload) &&
+         peer_can_cma();
 }
 
 bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion comp) {
@@ -82,8 +105,8 @@ int FifoPair::try_cma(uint64_t address, MutableBytes into, Copier copier) {
   if (!could_cma_) return -FI_EACCES;
   if (peer_is_gone()) return -FI_ECONNRESET;
   if (!can_cma_ && !into.empty()) return -FI_EPERM;
-  const int error =
-      copier == Copier::Both ? copy_together(address, into) : cma_read(peer_process_, address, into);
+  const int error = copier == Copier::Both ? copy_together(address, into)
+                                           : cma_read(peer_process_, address, into);
 #ifndef __SANITIZE_THREAD__  // It knows no fences.
   std::atomic_thread_fence(std::memory_order_acquire);
 #endif
@@ -131,7 +154,7 @@ void FifoPair::on_copy_offered() {
   CopyOffer& offer = peer_ctl_.offer;
   const std::optional<AddressRange> bytes = offer.wanted();
   if (!bytes || !can_write_ || !is_open_ || !has_given(*bytes) || peer_is_gone() ||
-      !offer.claim(*bytes)) {
+      !offer.claim(*bytes, own_thread(own_process_))) {
     return;
   }
   // The receiver copies whatever is left, and reports what is wrong with it.

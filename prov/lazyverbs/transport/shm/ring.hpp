@@ -5,6 +5,7 @@
 // kMaxRecordSpan bytes past the ring's end, so no record wraps.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -37,7 +38,12 @@ enum class RecordKind : uint8_t {
 inline constexpr uint32_t kLine = 64;
 inline constexpr uint32_t kRecordHeader = 8;
 
-constexpr size_t span_of(size_t size) {
+// The largest body of a record of one line.
+inline constexpr size_t kOneLine = kLine - kRecordHeader;
+
+[[gnu::always_inline]] constexpr size_t span_of(size_t size) {
+  // Where the compiler knows that, the rest of a small record's arithmetic folds away.
+  if (__builtin_constant_p(size <= kOneLine) && size <= kOneLine) return kLine;
   return (kRecordHeader + size + kLine - 1) & ~size_t{kLine - 1};
 }
 
@@ -88,6 +94,14 @@ class RingWriter {
     __builtin_prefetch(body(), 1);
 #endif
   }
+  // The same for the lines after that one. It takes stores, since some processors drop a prefetch
+  // of
+  // a line that they share.
+  void prepare_payload(size_t span) const {
+    const uint64_t end = std::min(position_ + std::min(span, 4 * kMaxRecordSpan), limit_);
+    for (uint64_t at = position_ + kLine; at < end; at += kLine)
+      *static_cast<volatile std::byte*>(memory_ + (at & mask_)) = {};
+  }
   // After fits(): fill body(), then publish it.
   std::byte* body() const { return memory_ + (position_ & mask_) + kRecordHeader; }
   [[gnu::always_inline]] void publish(std::byte* body, RecordKind kind, size_t size) {
@@ -101,7 +115,7 @@ class RingWriter {
         following.store(0, std::memory_order_relaxed);
       }
     }
-    if (size > kLine - kRecordHeader) payload_until_ = next + mask_;
+    if (size > kOneLine) payload_until_ = next + mask_;
     word_before(body).store(RecordWord::of(position, kind, size).bits, std::memory_order_release);
   }
 
@@ -134,6 +148,14 @@ class RingReader {
   }
   bool has_record() const { return begins_record(peek()); }
 
+  // Asks for the next record's first lines all at once. From the last, so that the processor does
+  // not
+  // guess at more, and take from the writer the lines that it has prepared.
+  void prefetch(size_t size) const {
+    constexpr size_t kMostPrefetched = 1024;
+    for (size_t at = std::min(span_of(size), kMostPrefetched) - kLine; at != 0; at -= kLine)
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + at);
+  }
   // Steps over a record of at most kMaxPacket bytes. They last until position() is made known.
   Bytes take(size_t size) {
     const std::byte* body = reinterpret_cast<const std::byte*>(next_) + kRecordHeader;

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <string>
+#include <utility>
 
 #include "util/files.hpp"
 #include "util/result.hpp"
@@ -17,12 +18,16 @@ namespace {
 
 static_assert(sizeof(CopyOffer::Target) == sizeof(iovec) && offsetof(iovec, iov_base) == 0);
 
-// A sender that is this much later than the receiver has probably lost its processor.
-constexpr auto kPatience = std::chrono::microseconds(200);
 constexpr unsigned kLongestPause = 63;
-constexpr unsigned kPauseAfterWaiting = 1023;
 
-pid_t own_thread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+// A sender that is this much later than the receiver has probably lost its processor.
+std::chrono::nanoseconds patience_for(size_t size) {
+  return std::chrono::nanoseconds(200000 + size);
+}
+// Waiting for it may take a time slice, so it is then left alone for about ten.
+unsigned pause_after_waiting(size_t size) {
+  return static_cast<unsigned>((size_t{128} << 20) / size);
+}
 
 // True only if the thread is surely not within process_vm_writev. A stop takes effect only on the
 // way into or out of the kernel. A thread that runs shows no call, and may be in any.
@@ -48,8 +53,7 @@ std::optional<AddressRange> CopyOffer::wanted() const {
   return bytes;
 }
 
-bool CopyOffer::claim(AddressRange bytes) {
-  pid_t thread = own_thread();
+bool CopyOffer::claim(AddressRange bytes, pid_t thread) {
   if (pid_t open = kOpen; !state.compare_exchange_strong(open, thread)) return false;
   // It may be a later offer than the one that was looked at.
   if (source.load() == bytes.begin && targets[0].size.load() == bytes.size()) return true;
@@ -86,6 +90,7 @@ MutableBytes SharedCopy::offer(uint64_t address, MutableBytes into) {
   const auto base = reinterpret_cast<uintptr_t>(into.data());
   const size_t kept = ((base + into.size() / kShares * (kShares - share_)) & ~uintptr_t{63}) - base;
   const MutableBytes part = into.subspan(kept);
+  offered_ = part.size();
   constexpr auto kRelaxed = std::memory_order_relaxed;
   offer_.source.store(address + kept, kRelaxed);
   offer_.targets[0].base.store(base + kept, kRelaxed);
@@ -103,7 +108,7 @@ int SharedCopy::finish() noexcept {
   if (!was_early && offer_.state.compare_exchange_strong(thread, CopyOffer::kNone))
     return back_off(0);
   if (!was_early) {
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    const auto deadline = std::chrono::steady_clock::now() + patience_for(offered_);
     for (;;) {
       const bool has_left = thread <= 0 || offer_.state.load(std::memory_order_acquire) != thread;
       if (offer_.is_written.load(std::memory_order_acquire) != 0) break;
@@ -122,13 +127,18 @@ int SharedCopy::revoke(pid_t thread) noexcept {
   is_revoked_ = true;
   offer_.targets[1].size.store(0);
   offer_.targets[0].size.store(0);
-  const auto deadline = std::chrono::steady_clock::now() + settings().connect_timeout;
+  // In steps, so that a job that is suspended as a whole does not find its time up.
+  constexpr std::chrono::nanoseconds kLongestStep = std::chrono::milliseconds(100);
+  std::chrono::nanoseconds left = settings().connect_timeout;
+  auto before = std::chrono::steady_clock::now();
   while (offer_.is_written.load() == 0 && offer_.state.load() == thread &&
          !is_outside_write(sender_, thread)) {
-    if (std::chrono::steady_clock::now() > deadline) return -FI_ETIMEDOUT;
+    const auto now = std::chrono::steady_clock::now();
+    left -= std::min<std::chrono::nanoseconds>(now - std::exchange(before, now), kLongestStep);
+    if (left.count() < 0) return -FI_ETIMEDOUT;
     sched_yield();
   }
-  return back_off(kPauseAfterWaiting);
+  return back_off(pause_after_waiting(offered_));
 }
 
 int SharedCopy::back_off(unsigned least) {

@@ -32,7 +32,7 @@ struct CopyOffer {
 
   // The sender's side. If it may give the bytes that are wanted, it claims them and then writes.
   std::optional<AddressRange> wanted() const;
-  [[nodiscard]] bool claim(AddressRange bytes);
+  [[nodiscard]] bool claim(AddressRange bytes, pid_t thread);
   [[nodiscard]] int write(pid_t receiver, AddressRange bytes);
 };
 
@@ -40,8 +40,8 @@ struct CopyOffer {
 class SharedCopy {
  public:
   // Below the first, asking costs more than it saves. The second bounds how long a poll takes.
-  static constexpr size_t kSmallest = size_t{16} << 10;
-  static constexpr size_t kLargest = size_t{256} << 10;
+  static constexpr size_t kSmallest = size_t{32} << 10;
+  static constexpr size_t kLargest = size_t{1} << 20;
 
   SharedCopy(CopyOffer& offer, pid_t sender) : offer_(offer), sender_(sender) {}
 
@@ -64,6 +64,7 @@ class SharedCopy {
   const pid_t sender_;
   // The sender's, of kShares.
   unsigned share_ = kShares / 2;
+  size_t offered_ = 0;
   // The copies to make alone before asking again: now, and after the next failure.
   unsigned pause_ = 0;
   unsigned next_pause_ = 0;
