@@ -14,6 +14,8 @@ struct fi_info* rdm_find_offers(uint64_t caps, enum fi_threading threading, uint
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   hints->tx_attr->op_flags = send_flags;
+  // FI_PROVIDER=lnx would hide the providers that it links.
+  if (getenv("FI_LNX_PROV_LINKS")) hints->fabric_attr->prov_name = strdup("lnx");
   CALL(fi_getinfo, FI_VERSION(1, 17), NULL, NULL, 0, hints, &offers);
   fi_freeinfo(hints);
 

@@ -59,6 +59,8 @@ add_path bare-verbs probe_verbs bare-verbs ping_pong write
 add_path lazyverbs probe_tagged lazyverbs ping_pong write thread_safe more matching crowd
 add_path delivery probe_tagged lazyverbs delivery
 add_path rxm probe_tagged rxm ping_pong write thread_safe
+add_path lnx probe_tagged lnx ping_pong
+add_path lnx-shm probe_tagged lnx-shm local ping_pong
 add_path ucx probe_ucx ucx ping_pong write thread_safe
 add_path msg-lazyverbs probe_msg lazyverbs
 add_path msg-verbs probe_msg verbs

@@ -22,10 +22,13 @@ select_contestant() {
     rxm) select_provider 'verbs;ofi_rxm' ;;
     rxm-srx) select_provider 'verbs;ofi_rxm' && export FI_OFI_RXM_USE_SRX=1 ;;
     verbs) select_provider verbs ;;
-    lnx)
-      select_provider 'verbs;ofi_rxm'
+    lnx | lnx-shm)
+      select_provider 'verbs;ofi_rxm' && unset FI_PROVIDER
       # Both ends may be on one machine, and are to use the device all the same.
-      export FI_PROVIDER=lnx FI_LNX_PROV_LINKS='shm+verbs;ofi_rxm' FI_LNX_DISABLE_SHM=1
+      [[ $1 == lnx-shm ]] || export FI_LNX_DISABLE_SHM=1
+      # It links at most 16 domains, and rxm offers each device several times.
+      local devices=(/sys/class/infiniband/*)
+      export FI_LNX_PROV_LINKS=${FI_LNX_PROV_LINKS:-shm+verbs;ofi_rxm:${devices[0]##*/}}
       use_libfabric2
       ;;
     local-shm) select_provider shm && use_libfabric2 ;;

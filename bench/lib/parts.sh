@@ -4,8 +4,10 @@
 
 KIB=1024 MIB=$((1024 * 1024))
 FEW_TESTS=("latency=8,$((64 * KIB))" rate=8 "bandwidth=$((64 * KIB)),$MIB" "loaded=$MIB")
-SIZES=8,64,512,$((4 * KIB)),$((16 * KIB)),$((64 * KIB)),$((256 * KIB)),$MIB,$((4 * MIB))
+LARGE_SIZES=$((64 * KIB)),$((256 * KIB)),$MIB,$((4 * MIB))
+SIZES=8,64,256,$KIB,$((4 * KIB)),$((16 * KIB)),$LARGE_SIZES
 ALL_TESTS=("latency=$SIZES" rate=8 "bandwidth=${SIZES#8,}" "loaded=$((4 * MIB))")
+LOCAL_TESTS=({fresh,used,busy}="$((64 * KIB)),$MIB")
 EMULATED_TESTS=("latency=8,$((4 * KIB)),$((64 * KIB))" rate=8
   "bandwidth=$((4 * KIB)),$((64 * KIB)),$((256 * KIB)),$MIB,$((4 * MIB))" "loaded=$((4 * MIB))")
 
@@ -18,16 +20,16 @@ note_machine() {
 note_emulation() { note 'Soft-RoCE in the guest: times over the device are mostly emulation.'; }
 
 measure_local() {
-  local tests=("${ALL_TESTS[@]}")
+  local tests=("${ALL_TESTS[@]}" "${LOCAL_TESTS[@]}")
   [[ -z $quick ]] || tests=("${FEW_TESTS[@]}")
   note_machine
-  "$checkout/bench/timed/run-timed" --tree "$tree" --runs "${runs:-25}" --milliseconds 40 \
-    local-lazyverbs,local-shm,local-ucx,mpi-lazyverbs,mpi-sm "${tests[@]}"
+  "$checkout/bench/timed/run-timed" --tree "$tree" --runs "${runs:-25}" --milliseconds 20 \
+    local-lazyverbs,local-shm,local-ucx,mpi-lazyverbs,mpi-sm,mpi-ucx "${tests[@]}"
 }
 
 measure_verbs() {
   local run=("$checkout/bench/timed/run-timed" --tree "$tree") tests=("${ALL_TESTS[@]}")
-  local contestants=lazyverbs,rxm,ucx,bare-verbs
+  local contestants=lazyverbs,rxm,rxm-srx,lnx,ucx,bare-verbs
   if [[ -n $hosts ]]; then
     note "Between the hosts $hosts."
     run+=(--runs "${runs:-5}" --hosts "$hosts")
@@ -57,7 +59,7 @@ count_instructions() {
 
 measure_instructions() {
   local status=0 paths=lazyverbs,bare-verbs,ucx
-  [[ -n $quick ]] || paths+=,rxm
+  [[ -n $quick ]] || paths+=,rxm,lnx,lnx-shm
   count_instructions local-lazyverbs,local-shm,local-ucx || status=$?
   count_instructions "$paths" && return "$status"
 }
@@ -76,7 +78,8 @@ measure_scale() {
     note 'rxm runs with at most 50 peers, and 16 all to all: more of its endpoints do not fit.'
   fi
   "${run[@]}" {local-lazyverbs,local-shm}:node="$ranks" || status=$?
-  on_rdma_device "${run[@]}" {lazyverbs,rxm}:av="$addresses" bare-verbs:bare=250 \
-    lazyverbs:star="$peers" rxm:star="$rxm_peers" lazyverbs:all-to-all="$all" \
-    lazyverbs-capped:all-to-all="$capped" rxm:all-to-all="$rxm_all" && return "$status"
+  on_rdma_device "${run[@]}" {lazyverbs,rxm,rxm-srx}:av="$addresses" bare-verbs:bare=250 \
+    lazyverbs:star="$peers" rxm:star="$rxm_peers" rxm-srx:star="$rxm_peers" \
+    lazyverbs:all-to-all="$all" lazyverbs-capped:all-to-all="$capped" \
+    {rxm,rxm-srx}:all-to-all="$rxm_all" && return "$status"
 }

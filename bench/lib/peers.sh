@@ -36,14 +36,14 @@ build_against() {
 
 # prepare_peer CONTESTANT PROGRAM: fails, with skip_reason set, if it cannot run here.
 prepare_peer() {
-  local sources=(timed/{channel,distance,driver,link_ucx,loops}.c)
+  local sources=(timed/{channel,distance,driver,link_ucx,loops,steps}.c)
   case $1 in
     ucx | local-ucx)
       [[ $2 != */probe_ucx ]] || sources=(counted/{path_ucx,probe}.c)
       provide_peer LAZYVERBS_UCX ucx 1.22 include/ucp/api/ucp.h &&
         build_against "$LAZYVERBS_UCX" "$2" "${CC:-cc}" "${sources[@]}" -lucp -lucs
       ;;
-    local-shm | lnx) provide_peer LAZYVERBS_LIBFABRIC2 libfabric 2.6 lib/libfabric.so.1 ;;
+    local-shm | lnx | lnx-shm) provide_peer LAZYVERBS_LIBFABRIC2 libfabric 2.6 lib/libfabric.so.1 ;;
     mpi-*)
       provide_peer LAZYVERBS_OPENMPI5 openmpi 5 bin/mpicc &&
         build_against "$LAZYVERBS_OPENMPI5" "$2" env OMPI_CC="${CC:-cc}" \

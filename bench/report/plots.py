@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
+from ratios import HIGHER_IS_BETTER, ratios_of
 from records import Part
 
 SIZE = "Message size (bytes)"
@@ -39,6 +41,44 @@ def draw(axes: Axes, part: Part, metric: str) -> None:
         axes.fill_between(points, lows, highs, color=line.get_color(), alpha=0.15)
     axes.grid(alpha=0.3)
     axes.legend()
+
+
+def draw_ratios(axes: Axes, part: Part) -> None:
+    for metric, subject, style in (("latency_us", "Ping-pong", "o-"), (BANDWIDTH[0], "Stream", ".:")):
+        for title, series in ratios_of(part, metric).items():
+            points = sorted(series)
+            power = 1 if metric in HIGHER_IS_BETTER else -1
+            is_mpi = "mpi" in title
+            axes.semilogx(
+                points,
+                [series[at].value ** power for at in points],
+                style,
+                base=2,
+                color="C1" if is_mpi else "C0",
+                label=subject + (", through Open MPI" if is_mpi else ""),
+            )
+    axes.axhline(1, color="black", linewidth=1)
+    axes.grid(alpha=0.3)
+
+
+def plot_ratios(parts: dict[str, Part], file: Path) -> None:
+    """How many times as fast as the best peer, within a node: a panel for each placement."""
+    file.unlink(missing_ok=True)
+    titles = {"local-near": "Near cores", "local": "", "local-far": "Far cores"}
+    titles["local"] = "Far cores" if "local-near" in parts else "Near cores"
+    names = [name for name in titles if name in parts]
+    if not names:
+        return
+    canvas = Canvas(figsize=(5 * len(names), 3.6), layout="constrained")
+    panels = canvas.subplots(1, len(names), sharey=True, squeeze=False)[0]
+    for name, axes in zip(names, panels):
+        axes.set(title=titles[name] if len(names) > 1 else "", xlabel=SIZE)
+        draw_ratios(axes, parts[name])
+    panels[0].set_ylabel("Times as fast as the best peer")
+    panels[0].set_ylim(bottom=0)
+    panels[0].legend(fontsize="small", loc="lower right")
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "lazyverbs"}):
+        canvas.savefig(file, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
 
 
 def plot_part(name: str, part: Part, directory: Path) -> None:

@@ -6,7 +6,7 @@ RANKS = 100_000
 RANKS_PER_NODE = 128
 REMOTE_RANKS = RANKS - RANKS_PER_NODE
 PEERS_IN_USE = (256, REMOTE_RANKS)
-CONTESTANTS = ("lazyverbs", "rxm")
+CONTESTANTS = ("lazyverbs", "rxm", "rxm-srx")
 # Below this many peers, pools that grow in steps hide the slope.
 STEADY_PEERS = 25
 

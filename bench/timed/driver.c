@@ -10,6 +10,7 @@
 #include "link.h"
 #include "loops.h"
 #include "payload.h"
+#include "steps.h"
 
 enum { MaxSize = 1 << 30, MaxTests = 256 };
 
@@ -140,12 +141,15 @@ static void run_test(struct Test test, unsigned seed) {
   // New contents, so that only the timed run can pass the check.
   payload_fill(out, test.size, seed + leads);
   struct Timing timing;
+  const bool counts_steps = leads && test.kind == Latency && !is_one_machine;
+  const struct Steps before = counts_steps ? steps_now() : (struct Steps){0};
   do {
     agree(0);
     distance_begin_run();
     timing = run_loop(test.kind, &run);
     agree(0);
   } while (!distance_end_run(test.size));
+  if (counts_steps) steps_report(before, test.size, run.repeats);
   const bool goes_both_ways = test.kind == Latency || test.kind == Fresh || test.kind == Used;
   if (goes_both_ways || leads == (test.kind == Busy)) payload_check(in, test.size, seed + !leads);
   agree(0);
