@@ -76,7 +76,7 @@ Test(zero_copy, any_part_of_a_region_that_is_used_again_goes_in_place) {
   sends.send(0, 64 * kKiB);
   sends.send(0, 64 * kKiB);
   wrapper::count_calls("ibv_reg_mr");
-  for (const uint64_t flags : {uint64_t{0}, uint64_t{FI_DELIVERY_COMPLETE}, uint64_t{FI_MORE}}) {
+  for (const uint64_t flags : {uint64_t{0}, uint64_t{FI_MORE}}) {
     for (const size_t size : {size_t{9000}, 16 * kKiB, size_t{50000}, 64 * kKiB}) {
       const Note note("size", size);
       CHECK_EQ(sends.send(size + 1, size, flags), size);
@@ -84,6 +84,7 @@ Test(zero_copy, any_part_of_a_region_that_is_used_again_goes_in_place) {
   }
   CHECK_EQ(wrapper::calls_counted(), 0);
   CHECK_EQ(sends.send(0, 8 * kKiB, FI_INJECT), 0);
+  CHECK_EQ(sends.send(0, 64 * kKiB, FI_DELIVERY_COMPLETE), 0);
 }
 
 Test(zero_copy, a_region_without_fi_mr_allocated_goes_in_place_until_its_pages_change) {

@@ -14,7 +14,6 @@
 
 #include "support/buffer.hpp"
 #include "support/files.hpp"
-#include "support/info.hpp"
 #include "support/process.hpp"
 #include "support/progress.hpp"
 #include "support/random.hpp"
@@ -91,9 +90,9 @@ void expect_no_late_write(Sender& sender, Callback<void()> hold, Callback<void()
   CHECK(!copy.offer(sender.address(), bytes_in(into)).empty());
   sender.await_claim();
   hold();
-  CHECK_EQ(copy.finish(), -FI_EAGAIN);
+  CHECK(!copy.finish());
   // A new target would get the old bytes.
-  for (int i = 0; i < 5000; ++i) CHECK(copy.offer(sender.address(), bytes_in(into)).empty());
+  for (int i = 0; i < 20000; ++i) CHECK(copy.offer(sender.address(), bytes_in(into)).empty());
   release();
   sender.await_writes(1);
   CHECK(into == std::string(kSize, 0));
@@ -111,7 +110,7 @@ Test(shared_copy, the_sender_writes_its_part_and_no_other_byte) {
   const size_t size = copy.offer(sender.address(), target).size();
   CHECK(size > kSize / 3 && size < kSize * 2 / 3);
   sender.await_writes(1);
-  CHECK_EQ(copy.finish(), 0);
+  CHECK(copy.finish());
   CHECK(into == std::string(101 + kSize - size, 0) + sender.source.substr(kSize - size) +
                     std::string(99, 0));
 }
@@ -124,7 +123,7 @@ Test(shared_copy, a_sender_that_does_not_poll_is_seldom_asked) {
   for (int i = 0; i < 6400; ++i) {
     if (copy.offer(4096, bytes_in(into)).empty()) continue;
     ++offers;
-    CHECK_EQ(copy.finish(), -FI_EAGAIN);
+    CHECK(!copy.finish());
     CHECK(!offer.wanted());
   }
   CHECK(offers >= 100 && offers <= 110);
@@ -136,10 +135,10 @@ Test(shared_copy, a_claim_of_an_earlier_offer_is_void) {
   std::string into(kSize, 0);
   copy.offer(4096, bytes_in(into));
   const AddressRange earlier = offer.wanted().value_or(AddressRange());
-  CHECK_EQ(copy.finish(), -FI_EAGAIN);
+  CHECK(!copy.finish());
   CHECK(!copy.offer(8192, bytes_in(into)).empty());
   CHECK(!offer.claim(earlier, getpid()));
-  CHECK_EQ(copy.finish(), -FI_EAGAIN);
+  CHECK(!copy.finish());
 }
 
 Test(shared_copy, a_stopped_sender_writes_nothing_afterwards) {
@@ -179,20 +178,27 @@ Test(shared_copy, a_sender_that_dies_is_not_waited_for) {
   SharedCopy copy(sender.offer(), sender.pid());
   copy.offer(sender.address(), bytes_in(into));
   sender.await_claim();
-  CHECK_EQ(copy.finish(), -FI_EAGAIN);
+  CHECK(!copy.finish());
 }
 
-Test(shared_copy, a_sender_that_runs_may_be_writing_and_is_waited_for_until_the_timeout) {
-  set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "0.3");
+Test(shared_copy, a_sender_that_runs_may_be_writing_and_is_waited_for) {
   Sender sender([](Sender& self) {
-    // Once around, so that no page fault puts it to sleep later.
     for (self.may_go_on() = true; self.may_go_on();) continue;
   });
   std::string into(kSize, 0);
   SharedCopy copy(sender.offer(), sender.pid());
   copy.offer(sender.address(), bytes_in(into));
   wait_until("the sender to spin", [&] { return sender.may_go_on().load(); });
-  CHECK_EQ(copy.finish(), -FI_ETIMEDOUT);
+  std::thread releaser([&] {
+    while (sender.offer().targets[0].size != 0) std::this_thread::yield();
+    usleep(50000);
+    sender.may_go_on() = false;
+  });
+  CHECK(!copy.finish());
+  CHECK(!sender.may_go_on());
+  releaser.join();
+  sender.await_writes(1);
+  CHECK(into == std::string(kSize, 0));
 }
 
 Test(shared_copy, no_write_is_late_wherever_the_sender_stops) {
@@ -205,7 +211,7 @@ Test(shared_copy, no_write_is_late_wherever_the_sender_stops) {
     sender.await_claim();
     for (uint64_t spins = random.below(300); spins != 0; --spins) sender.may_go_on() = false;
     CHECK_EQ(::kill(sender.pid(), SIGSTOP), 0);
-    if (copy.finish() == 0) CHECK(into.ends_with(sender.source.substr(kSize - size)));
+    if (copy.finish()) CHECK(into.ends_with(sender.source.substr(kSize - size)));
     into.assign(kSize, 0);
     sender.resume();
     wait_until("its call to end", [&] { return sender.offer().state == CopyOffer::kNone; });

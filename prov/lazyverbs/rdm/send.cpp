@@ -27,7 +27,8 @@ class EagerSend final : public TxRequest {
             bool wants_ack)
       : TxRequest(sender, peer, message.payload, copies, comp),
         envelope_(message.envelope),
-        desc_(copies ? nullptr : message.desc),
+        // An Ack is only the peer's word that the device has read the buffer.
+        desc_(copies || wants_ack ? nullptr : message.desc),
         wants_ack_(wants_ack) {}
 
   Step progress(Ep& ep) override {

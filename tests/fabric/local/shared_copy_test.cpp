@@ -126,6 +126,25 @@ Test(shm_shared_copy, a_receiver_offers_a_part_and_copies_it_itself_if_nobody_do
   CHECK_EQ(peer.nodes_ctl().offer_state.load(), 0);
 }
 
+Test(shm_shared_copy, a_fence_does_not_wait_for_the_peers_stream_to_end) {
+  allow_copying();
+  Pair pair({.caps = FI_MSG | FI_TAGGED | FI_FENCE});
+  pair.flush();
+  const Receive large(pair.b, {.size = 32 * kMiB, .tag = 1});
+  const Receive small(pair.a, {.size = 8, .tag = 2});
+  const Send stream(pair.a, pair.to_b, {.size = 32 * kMiB, .tag = 1});
+  const auto take_turns = [&] {
+    pair.b.rx().poll();
+    pair.a.tx().poll();
+  };
+  for (int i = 0; i < 3; ++i) take_turns();
+  const Send fenced(pair.b, pair.to_a, {.size = 8, .tag = 2, .call = Call::Msg, .flags = FI_FENCE});
+  while (!small.has_completed()) take_turns();
+  CHECK(!large.has_completed());
+  small.expect(fenced);
+  large.expect(stream);
+}
+
 Test(shm_shared_copy, a_poll_copies_one_piece_so_a_small_message_passes) {
   allow_copying();
   Pair pair;

@@ -39,9 +39,7 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
   bool is_reading() const override { return fifos_ && fifos_->is_reading(); }
   ShortPath short_path() const override { return {fifos_.get(), FifoPair::kMaxShort}; }
   Cma* cma() const override { return fifos_.get(); }
-  bool flush(FlushMark& /*mark*/) override {
-    return state_ != State::Connected || fifos_->is_flushed();
-  }
+  bool flush(FlushMark& mark) override { return state_ != State::Connected || fifos_->flush(mark); }
   void abort(int error) override { on_broken(error, true); }
 
  private:

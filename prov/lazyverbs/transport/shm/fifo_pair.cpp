@@ -67,7 +67,7 @@ bool FifoPair::may_post() {
     owner_.on_broken(-FI_ECONNRESET, false);
     return false;
   }
-  return pending_count_ < kMaxPending;
+  return has_pending_room();
 }
 
 bool FifoPair::make_room(size_t size) {
@@ -164,7 +164,7 @@ FifoPair::Pending& FifoPair::add_pending(const Pending& contents) {
 
 void FifoPair::drop_oldest_pending() {
   pool_.give_back(pending_.pop_front());
-  --pending_count_;
+  ++pending_dropped_;
 }
 
 void FifoPair::note_completions() {

@@ -111,7 +111,7 @@ class FifoPair final : public Cma,
   }
 
   bool has_put_room(size_t size) const {
-    return writer_.fits(sizeof(Access) + size) && is_open_ && pending_count_ < kMaxPending &&
+    return writer_.fits(sizeof(Access) + size) && is_open_ && has_pending_room() &&
            pool_.has_spare() && backlog_.empty() && !peer_is_deferring() && !peer_is_gone();
   }
   [[gnu::always_inline]] int put_short(Bytes from, RemoteMemory to, Completion comp) {
@@ -139,8 +139,12 @@ class FifoPair final : public Cma,
 
   bool can_cma() const { return can_cma_; }
 
-  // Whether the peer has all that was posted. A packet is there once it is in the ring.
-  bool is_flushed() const { return pending_.empty() && backlog_.empty(); }
+  // As Ep::flush(). A packet is at the peer once it is in the ring.
+  bool flush(FlushMark& mark) const {
+    if (!mark) mark = pending_taken_;
+    return backlog_.empty() &&
+           (pending_.empty() || static_cast<int32_t>(pending_dropped_ - *mark) >= 0);
+  }
   bool is_waiting() const;
   bool is_copying() const { return copies_ && !copies_->transfers.empty(); }
   // It changes whenever the peer reads or answers.
@@ -208,6 +212,7 @@ class FifoPair final : public Cma,
   bool peer_is_deferring() const {
     return peer_ctl_.deferring.load(std::memory_order_relaxed) != 0;
   }
+  bool has_pending_room() const { return pending_taken_ - pending_dropped_ < kMaxPending; }
   // The pool must have a spare record. A read's fields are left as they were.
   [[gnu::always_inline]] Pending& take_pending(Completion comp, Pending::Step step) {
     Pending& pending = pool_.take();
@@ -216,7 +221,7 @@ class FifoPair final : public Cma,
     pending.is_cma_packet = false;
     pending.source = {};
     pending_.push_back(pending);
-    ++pending_count_;
+    ++pending_taken_;
     is_short_ = false;
     return pending;
   }
@@ -310,7 +315,8 @@ class FifoPair final : public Cma,
 
   Pool<Pending>& pool_;
   Fifo<Pending> pending_;
-  size_t pending_count_ = 0;
+  uint32_t pending_taken_ = 0;
+  uint32_t pending_dropped_ = 0;
   // Those with a request out, in the order of the requests.
   Fifo<Pending, &Pending::next_asked> asked_;
   size_t queued_reads_ = 0;

@@ -111,7 +111,7 @@ int FifoPair::try_cma(uint64_t address, MutableBytes into, Copier copier) {
   std::atomic_thread_fence(std::memory_order_acquire);
 #endif
   if (peer_is_gone()) return -FI_ECONNRESET;
-  if (error == 0 || error == -FI_ETIMEDOUT) return error;
+  if (error == 0) return 0;
   // The kernel will not copy from some kinds of memory that their owner can read.
   if (error == -EFAULT) return is_accessible(AddressRange::of(into), true) ? -FI_EPERM : error;
   stop_cma(error);
@@ -130,13 +130,12 @@ int FifoPair::copy_together(uint64_t address, MutableBytes into) {
     answer_served();
     const size_t kept = piece.size() - offered.size();
     const int error = cma_read(peer_process_, address, piece.first(kept));
-    const int outcome = shared_copy_.finish();
-    if (outcome == -FI_ETIMEDOUT) return outcome;
+    const bool is_whole = shared_copy_.finish();
     if (error != 0) return error;
-    const size_t done = outcome == 0 ? piece.size() : kept;
+    const size_t done = is_whole ? piece.size() : kept;
     address += done;
     into = into.subspan(done);
-    if (outcome != 0) break;
+    if (!is_whole) break;
   }
   return cma_read(peer_process_, address, into);
 }
@@ -174,12 +173,7 @@ bool FifoPair::has_given(AddressRange range) const {
 
 // Gives the error with which the connection ends.
 int FifoPair::on_cma_failed(int error, size_t size) {
-  if (error == -FI_ETIMEDOUT) {
-    LV_WARN(EP_DATA,
-            "%s has not finished writing into a receive buffer after %g s, and is disconnected; "
-            "end that process before you use the buffer, or set FI_LAZYVERBS_SHARED_COPY=0",
-            route_.address.text().c_str(), settings().connect_seconds());
-  } else if (error != -FI_ECONNRESET) {
+  if (error != -FI_ECONNRESET) {
     LV_WARN(EP_DATA, "cannot copy %zu bytes from %s: %s; keep buffers mapped until completion",
             size, route_.address.text().c_str(), describe(error));
     error = -FI_EIO;

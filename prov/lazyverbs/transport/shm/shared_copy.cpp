@@ -7,9 +7,9 @@
 
 #include <chrono>
 #include <string>
-#include <utility>
 
 #include "util/files.hpp"
+#include "util/log.hpp"
 #include "util/result.hpp"
 #include "util/settings.hpp"
 
@@ -18,16 +18,14 @@ namespace {
 
 static_assert(sizeof(CopyOffer::Target) == sizeof(iovec) && offsetof(iovec, iov_base) == 0);
 
+using Clock = std::chrono::steady_clock;
+
 constexpr unsigned kLongestPause = 63;
+// A copy moves about 10 bytes in a nanosecond, so waiting then takes at most a fifth of the time.
+constexpr size_t kPausePerNanosecondWaited = 40;
 
 // A sender that is this much later than the receiver has probably lost its processor.
-std::chrono::nanoseconds patience_for(size_t size) {
-  return std::chrono::nanoseconds(200000 + size);
-}
-// Waiting for it may take a time slice, so it is then left alone for about ten.
-unsigned pause_after_waiting(size_t size) {
-  return static_cast<unsigned>((size_t{128} << 20) / size);
-}
+Clock::duration patience_for(size_t size) { return std::chrono::nanoseconds(200000 + size / 2); }
 
 // True only if the thread is surely not within process_vm_writev. A stop takes effect only on the
 // way into or out of the kernel. A thread that runs shows no call, and may be in any.
@@ -66,6 +64,8 @@ int CopyOffer::write(pid_t receiver, AddressRange bytes) {
   uint8_t yes = 1;
   const std::array<iovec, 2> parts{
       {{reinterpret_cast<void*>(bytes.begin), bytes.size()}, {&yes, sizeof yes}}};
+  // The kernel unpins the first target's pages before it writes the second, which is a full
+  // barrier.
   const auto* into = reinterpret_cast<const iovec*>(targets.data());
   const int error = process_vm_writev(receiver, parts.data(), 2, into, 2, 0) < 0 ? last_error() : 0;
   // If the receiver has seen `is_written`, its next offer may be open already.
@@ -81,16 +81,17 @@ bool SharedCopy::can_watch_senders() {
 
 MutableBytes SharedCopy::offer(uint64_t address, MutableBytes into) {
   if (pause_ != 0) {
-    --pause_;
+    pause_ -= std::min(pause_, into.size());
     return {};
   }
   if (is_revoked_ && offer_.state.load() != CopyOffer::kNone) return {};
   is_revoked_ = false;
-  // From the start of a cache line, so that the two never write the same one.
+  // From the start of a page, so that the two neither pin nor write the same one.
   const auto base = reinterpret_cast<uintptr_t>(into.data());
-  const size_t kept = ((base + into.size() / kShares * (kShares - share_)) & ~uintptr_t{63}) - base;
+  const size_t kept =
+      ((base + into.size() / kShares * (kShares - share_)) & ~uintptr_t{4095}) - base;
   const MutableBytes part = into.subspan(kept);
-  offered_ = part.size();
+  size_ = into.size();
   constexpr auto kRelaxed = std::memory_order_relaxed;
   offer_.source.store(address + kept, kRelaxed);
   offer_.targets[0].base.store(base + kept, kRelaxed);
@@ -102,49 +103,51 @@ MutableBytes SharedCopy::offer(uint64_t address, MutableBytes into) {
   return part;
 }
 
-int SharedCopy::finish() noexcept {
-  pid_t thread = CopyOffer::kOpen;
-  const bool was_early = offer_.is_written.load(std::memory_order_acquire) != 0;
-  if (!was_early && offer_.state.compare_exchange_strong(thread, CopyOffer::kNone))
-    return back_off(0);
+bool SharedCopy::finish() noexcept {
+  const auto is_written = [this] { return offer_.is_written.load(std::memory_order_acquire) != 0; };
+  const bool was_early = is_written();
   if (!was_early) {
-    const auto deadline = std::chrono::steady_clock::now() + patience_for(offered_);
-    for (;;) {
-      const bool has_left = thread <= 0 || offer_.state.load(std::memory_order_acquire) != thread;
-      if (offer_.is_written.load(std::memory_order_acquire) != 0) break;
-      if (has_left) return back_off(0);
-      if (std::chrono::steady_clock::now() > deadline) return revoke(thread);
+    pid_t thread = CopyOffer::kOpen;
+    const bool is_claimed =
+        !offer_.state.compare_exchange_strong(thread, CopyOffer::kNone) && thread > 0;
+    const Clock::time_point start = is_claimed ? Clock::now() : Clock::time_point();
+    while (is_claimed && !is_written() && offer_.state.load() == thread) {
+      if (Clock::now() - start < patience_for(size_)) continue;
+      revoke(thread);
+      const auto waited =
+          std::min<std::chrono::nanoseconds>(Clock::now() - start, std::chrono::milliseconds(25));
+      pause_ = static_cast<size_t>(waited.count()) * kPausePerNanosecondWaited;
+      return false;
+    }
+    if (!is_written()) {
+      pause_ = next_pause_ * size_;
+      next_pause_ = std::min(2 * next_pause_ + 1, kLongestPause);
+      return false;
     }
   }
   // Towards the share with which both finish together.
   share_ = std::clamp(was_early ? share_ + 1 : share_ - 1, kShares / 4, kShares * 3 / 4);
   next_pause_ = 0;
-  return 0;
+  return true;
 }
 
 // A call that begins after these stores writes nothing, so only one that has begun is waited for.
-int SharedCopy::revoke(pid_t thread) noexcept {
+// That has no deadline, since to go on would be to let it write into memory that is in use again.
+void SharedCopy::revoke(pid_t thread) noexcept {
   is_revoked_ = true;
   offer_.targets[1].size.store(0);
   offer_.targets[0].size.store(0);
-  // In steps, so that a job that is suspended as a whole does not find its time up.
-  constexpr std::chrono::nanoseconds kLongestStep = std::chrono::milliseconds(100);
-  std::chrono::nanoseconds left = settings().connect_timeout;
-  auto before = std::chrono::steady_clock::now();
+  Clock::time_point warn_at = Clock::now() + settings().connect_timeout;
   while (offer_.is_written.load() == 0 && offer_.state.load() == thread &&
          !is_outside_write(sender_, thread)) {
-    const auto now = std::chrono::steady_clock::now();
-    left -= std::min<std::chrono::nanoseconds>(now - std::exchange(before, now), kLongestStep);
-    if (left.count() < 0) return -FI_ETIMEDOUT;
     sched_yield();
+    if (Clock::now() < warn_at) continue;
+    warn_at = Clock::time_point::max();
+    LV_WARN(EP_DATA,
+            "process %d has not finished writing a message into this one after %g s, and is waited "
+            "for; let it run or end it, or set FI_LAZYVERBS_SHARED_COPY=0",
+            sender_, settings().connect_seconds());
   }
-  return back_off(pause_after_waiting(offered_));
-}
-
-int SharedCopy::back_off(unsigned least) {
-  pause_ = std::max(next_pause_, least);
-  next_pause_ = std::min(2 * next_pause_ + 1, kLongestPause);
-  return -FI_EAGAIN;
 }
 
 }  // namespace lazyverbs::shm

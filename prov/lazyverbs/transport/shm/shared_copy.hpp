@@ -50,23 +50,22 @@ class SharedCopy {
 
   // Offers the end of these bytes, and gives it. Empty if asking is not worth while now.
   MutableBytes offer(uint64_t address, MutableBytes into);
-  // After an offer: gives 0 if the sender has written its part, and -FI_EAGAIN if it never will.
-  // -FI_ETIMEDOUT means that it may still be writing.
-  [[nodiscard]] int finish() noexcept;
+  // After an offer: true if the sender has written its part. Either way it writes no more.
+  [[nodiscard]] bool finish() noexcept;
 
  private:
   static constexpr unsigned kShares = 64;
 
-  int revoke(pid_t thread) noexcept;
-  int back_off(unsigned least);
+  void revoke(pid_t thread) noexcept;
 
   CopyOffer& offer_;
   const pid_t sender_;
   // The sender's, of kShares.
   unsigned share_ = kShares / 2;
-  size_t offered_ = 0;
-  // The copies to make alone before asking again: now, and after the next failure.
-  unsigned pause_ = 0;
+  // Of the latest offer's whole copy.
+  size_t size_ = 0;
+  // The bytes to copy alone before asking again, and how many copies' worth after the next failure.
+  size_t pause_ = 0;
   unsigned next_pause_ = 0;
   // A sender that goes on with its revoked claim must find no new target there.
   bool is_revoked_ = false;
