@@ -5,27 +5,27 @@
 # The most instructions per operation that --check allows, by "PATH PHASE". Each is at most 3% above
 # the count in docs/performance.md.
 declare -A LIMITS=(
-  ['lazyverbs inject']=700
-  ['lazyverbs send']=800
-  ['lazyverbs empty_poll']=98
-  ['lazyverbs ping_pong']=904
-  ['lazyverbs more']=816
-  ['lazyverbs write']=534
-  ['lazyverbs safe_inject']=761
-  ['lazyverbs safe_send']=870
-  ['lazyverbs safe_poll']=127
-  ['delivery send']=920
+  ['lazyverbs inject']=683
+  ['lazyverbs send']=790
+  ['lazyverbs empty_poll']=82
+  ['lazyverbs ping_pong']=888
+  ['lazyverbs more']=779
+  ['lazyverbs write']=510
+  ['lazyverbs safe_inject']=739
+  ['lazyverbs safe_send']=848
+  ['lazyverbs safe_poll']=106
+  ['delivery send']=917
   ['msg-lazyverbs inject']=595
   ['msg-lazyverbs send']=698
-  ['msg-lazyverbs empty_poll']=98
-  ['local-lazyverbs inject']=341
-  ['local-lazyverbs send']=420
-  ['local-lazyverbs empty_poll']=55
-  ['local-lazyverbs ping_pong']=481
-  ['local-lazyverbs write']=1325
-  ['local-lazyverbs safe_inject']=396
-  ['local-lazyverbs safe_send']=478
-  ['local-lazyverbs safe_poll']=84
+  ['msg-lazyverbs empty_poll']=85
+  ['local-lazyverbs inject']=299
+  ['local-lazyverbs send']=360
+  ['local-lazyverbs empty_poll']=44
+  ['local-lazyverbs ping_pong']=457
+  ['local-lazyverbs write']=494
+  ['local-lazyverbs safe_inject']=355
+  ['local-lazyverbs safe_send']=419
+  ['local-lazyverbs safe_poll']=67
 )
 
 # "PATH PHASE PERCENT OTHER-PATH OTHER-PHASE": at most this share of the other count of the same run.

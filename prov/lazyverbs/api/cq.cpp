@@ -38,7 +38,7 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
     : ObjectWith(FI_CLASS_CQ, context), lock_(domain.lock()), queue_(entry_size), domain_(domain) {
   static constinit auto operations = make_table<fi_ops_cq>([](fi_ops_cq& table) {
     table.read = [](fid_cq* cq, void* entries, size_t count) {
-      return BiasedLock::run_locked<lock_of, read>(cq, entries, count);
+      return BiasedLock::run_locked<lock_of, read, true>(cq, entries, count);
     };
     table.readfrom = Entry<&Cq::read_from>::call;
     table.readerr = Entry<&Cq::read_error>::call;

@@ -46,9 +46,10 @@ class BiasedLock : Immovable {
     BiasedLock& lock_;
   };
 
-  // Runs `Call` as under a FastGuard. On the biased path it keeps no state but the first argument,
-  // and the other path is a jump with the same arguments. `LockOf` finds the lock from the first.
-  template <auto LockOf, auto Call, class First, class... Rest>
+  // Runs `Call` as under a FastGuard. The path under the mutex is a jump with the same arguments.
+  // `LockOf` finds the lock from the first. A call that keeps that argument to its end has it found
+  // again, with `KeepsFirst`, and so saves a register.
+  template <auto LockOf, auto Call, bool KeepsFirst = false, class First, class... Rest>
   [[gnu::always_inline]] static ssize_t run_locked(First first, Rest... rest) noexcept {
     BiasedLock& lock = LockOf(first);
     lock.inside_.store(true, std::memory_order_relaxed);
@@ -56,7 +57,7 @@ class BiasedLock : Immovable {
     if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]]
       return run_under_mutex<LockOf, Call>(first, rest...);
     const ssize_t result = Call(first, rest...);
-    LockOf(first).inside_.store(false, std::memory_order_release);
+    (KeepsFirst ? LockOf(first) : lock).inside_.store(false, std::memory_order_release);
     return result;
   }
 

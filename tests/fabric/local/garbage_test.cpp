@@ -93,7 +93,7 @@ Test(shm_garbage, a_bad_record_is_the_last_that_is_read) {
       {"a borrowing larger than a record", Record::CopyRequest, pack(victim.request(0, 8193))},
       {"half a borrowing", Record::CopyRequest, eight.substr(0, 16)},
       {"bytes that nobody borrowed", Record::CopyData, "12345678"},
-      {"an unknown kind", Record{12}, eight},
+      {"an unknown kind", Record{13}, eight},
       {"the last kind", Record{255}, eight},
       {"a write too large", Record::Write, eight, kLargestRecord + 1},
       {"half a request", Record::Write, eight.substr(0, 16)},
@@ -128,7 +128,7 @@ Test(shm_garbage, random_records) {
     for (int i = 0; i < 4; ++i) {
       constexpr size_t kSizes[] = {0, sizeof(uint32_t), sizeof(RmaRecord), 200};
       const std::string body = pattern(random.next(), kSizes[random.below(std::size(kSizes))]);
-      peer.put(static_cast<Record>(random.below(13)), body,
+      peer.put(static_cast<Record>(random.below(14)), body,
                random.one_in(4) ? random.below(2 * kLargestRecord) : body.size());
     }
     // They may all be harmless. The node reads them before it lets go.

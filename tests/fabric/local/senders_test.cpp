@@ -161,6 +161,23 @@ Test(shm_senders, a_stopped_receiver_holds_up_only_its_own_messages) {
   receiver.meet();
 }
 
+// Such a writer clears lines ahead of its records, and pads runs of two lines.
+Test(shm_senders, two_that_take_turns_lose_nothing_over_many_laps_of_their_rings) {
+  require_shared_memory();
+  Pair pair;
+  for (int run = 0; run < 60; ++run) {
+    for (const size_t size :
+         {size_t{8}, size_t{64}, size_t{8}, size_t{100}, size_t{3000}, size_t{20000}}) {
+      for (int turn = 0; turn < (size == 8 ? 1 : 3); ++turn) {
+        const Send there(pair.a, pair.to_b, {.size = size});
+        Receive(pair.b, {.size = size}).expect(there);
+        const Send back(pair.b, pair.to_a, {.size = size});
+        Receive(pair.a, {.size = size}).expect(back);
+      }
+    }
+  }
+}
+
 Test(shm_senders, the_first_send_after_a_peers_death_fails) {
   require_shared_memory();
   const Message messages[] = {{.size = kInlineSize, .call = Call::Inject},

@@ -54,7 +54,8 @@ enum class Record : uint8_t {
   CopyRequest,
   CopyData,
   RegionCopyRequest,
-  CopyOffered
+  CopyOffered,
+  Padding
 };
 
 constexpr size_t kLargestRecord = 128 + 8192;

@@ -19,7 +19,7 @@ struct Protocol {
 
 constexpr Protocol kInline{"inline", Way::Message, 16};
 constexpr Protocol kEager{"eager", Way::Message, 3000};
-constexpr Protocol kStream{"eager in several packets", Way::Message, 30000};
+constexpr Protocol kStream{"eager in several packets", Way::Message, 40000};
 constexpr Protocol kRendezvous{"rendezvous", Way::Message, 70000};
 constexpr Protocol kPieces{"rendezvous in pieces", Way::Message, kLargestMessage};
 constexpr Protocol kSmallRma{"small RMA", Way::Rma, 1000};

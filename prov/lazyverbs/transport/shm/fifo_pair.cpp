@@ -55,10 +55,16 @@ void FifoPair::ring_peer() const noexcept { peer_doorbell_.ring(peer_bit_); }
 // taken while the peer has its turn. A stream would only be slowed, and a peer that is one of many
 // may not hear from us before they have left our cache.
 void FifoPair::prepare_next_reply(size_t span) noexcept {
-  if (std::exchange(replied_at_, reader_.position()) != reader_.position() &&
-      peer_ctl_.polling.load(std::memory_order_relaxed) != 0) {
-    writer_.prepare_payload(span);
+  if (std::exchange(replied_at_, reader_.position()) == reader_.position() ||
+      peer_ctl_.polling.load(std::memory_order_relaxed) == 0) {
+    return;
   }
+  // Processors fetch lines in pairs, so a run of records of two lines is moved onto those.
+  const uint64_t position = writer_.position();
+  const bool is_run = std::exchange(reply_end_, position) == position - span;
+  if (is_run && span == 2 * kLine && position % span != 0 && writer_.fits(0))
+    put_record(RecordKind::Padding, {}, {});
+  writer_.prepare_payload(span);
 }
 
 bool FifoPair::may_post() {

@@ -297,8 +297,10 @@ class FifoPair final : public Cma,
   size_t packet_bound_ = kMaxPacket + 1;
   // The reader's position at which the peer is next told of it.
   uint64_t release_at_;
-  // Its position at our last packet of several lines, and what send() has put in the ring since.
+  // The reader's and the writer's position after our last reply of several lines.
   uint64_t replied_at_ = 0;
+  uint64_t reply_end_ = 0;
+  // What send() has put in the ring since the last completion.
   size_t sent_span_ = 0;
   // Requests that we have served and not yet answered.
   uint32_t served_ = 0;

@@ -41,6 +41,7 @@ void FifoPair::on_other_record(RecordWord word) noexcept try {
     if (!on_write(body)) refuse_record();
     return;
   }
+  if (kind == RecordKind::Padding) return;
   if (kind == RecordKind::CopyOffered) return on_copy_offered();
   const bool asks_for_copy =
       kind == RecordKind::CopyRequest || kind == RecordKind::RegionCopyRequest;

@@ -33,6 +33,8 @@ enum class RecordKind : uint8_t {
   RegionCopyRequest = 10,
   // Empty: the CopyOffer of the side that sends this is open. It too passes all others.
   CopyOffered = 11,
+  // Empty, and ignored.
+  Padding = 12,
 };
 
 inline constexpr uint32_t kLine = 64;
@@ -78,6 +80,7 @@ class RingWriter {
       : memory_(memory), mask_(size - 1), limit_(capacity()) {}
 
   bool fits(size_t size) const { return position_ + span_of(size) <= limit_; }
+  uint64_t position() const { return position_; }
   // Learns how far the reader has come. False if it cannot have.
   [[nodiscard]] bool free_up_to(uint64_t read) {
     if (read > position_ || read + capacity() < limit_) return false;
