@@ -20,6 +20,18 @@ Bytes bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
+// From about 2 KiB, glibc copies with `rep movsb`. On AMD's processors that takes a fifth longer
+// than its vector loop for a packet that passes between cores.
+[[gnu::noinline]] inline void copy_in_pieces(std::byte* out, const std::byte* in,
+                                             size_t size) noexcept {
+  constexpr size_t kLargestInPieces = 16 << 10;
+  size_t piece = size <= kLargestInPieces ? 2048 : size;
+  // Or the compiler would use that instruction itself.
+  asm("" : "+r"(piece));
+  for (; size > piece; out += piece, in += piece, size -= piece) std::memcpy(out, in, piece);
+  std::memcpy(out, in, size);
+}
+
 // memcpy without the call for the sizes where it would dominate. Null is fine with size zero.
 inline void copy_bytes(void* to, const void* from, size_t size) {
   auto* out = static_cast<std::byte*>(to);
@@ -27,8 +39,10 @@ inline void copy_bytes(void* to, const void* from, size_t size) {
   if (size - 8 <= 8) {
     std::memcpy(out, in, 8);
     std::memcpy(out + size - 8, in + size - 8, 8);
-  } else if (size != 0) {
+  } else if (size - 1 < 2048) {
     std::memcpy(out, in, size);
+  } else if (size != 0) {
+    copy_in_pieces(out, in, size);
   }
 }
 
@@ -121,7 +135,7 @@ class IoVec {
   void write(size_t offset, Bytes in) const {
     while (!in.empty() && offset < size_) {
       const MutableBytes run = run_at(offset, in.size());
-      std::memcpy(run.data(), in.data(), run.size());
+      copy_in_pieces(run.data(), in.data(), run.size());
       offset += run.size();
       in = in.subspan(run.size());
     }
@@ -144,7 +158,11 @@ struct IoSlice {
   static IoSlice all_of(const IoVec& list) { return {&list, 0, list.size()}; }
 
   void copy_to(std::byte* out) const {
-    if (size != 0) list->read(offset, {out, size});
+    for (size_t done = 0; done < size;) {
+      const MutableBytes run = list->run_at(offset + done, size - done);
+      copy_in_pieces(out + done, run.data(), run.size());
+      done += run.size();
+    }
   }
 };
 
