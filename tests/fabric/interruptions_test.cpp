@@ -140,7 +140,7 @@ Test(shm_interruptions, no_other_call_is_a_cancellation_point) {
       // Only now, because libfabric's own providers have some in fi_getinfo.
       pthread_cancel(pthread_self());
       Region region(pair.b, kRendezvousSize);
-      for (const size_t size : {kInlineSize, size_t{20000}, kRendezvousSize}) {
+      for (const size_t size : {kInlineSize, size_t{40000}, kRendezvousSize}) {
         const Receive receive(pair.b, {.size = size});
         const Send send(pair.a, pair.to_b, {.size = size});
         const Write write(pair.a, pair.to_b, region.piece(0, size));

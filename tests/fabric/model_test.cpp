@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kSenders = 3;
 constexpr uint64_t kSteps = 1200;
 constexpr uint64_t kTags = 4;
-constexpr size_t kLargest = 20000;
+constexpr size_t kLargest = 40000;
 
 struct Sent {
   Sent(Node& node, fi_addr_t destination, fi_addr_t from, const Message& message)
