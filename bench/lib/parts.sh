@@ -76,10 +76,11 @@ measure_scale() {
   elif ! has_rdma_device || ((memory_kib < 16 * MIB)); then
     rxm_peers=1,8,25,50 rxm_all=16
     note 'rxm runs with at most 50 peers, and 16 all to all: more of its endpoints do not fit.'
+    note 'With its SRQ it runs with at most 25, since 50 fail on Soft-RoCE.'
   fi
   "${run[@]}" {local-lazyverbs,local-shm}:node="$ranks" || status=$?
   on_rdma_device "${run[@]}" {lazyverbs,rxm,rxm-srx}:av="$addresses" bare-verbs:bare=250 \
-    lazyverbs:star="$peers" rxm:star="$rxm_peers" rxm-srx:star="$rxm_peers" \
+    lazyverbs:star="$peers" rxm:star="$rxm_peers" rxm-srx:star="${rxm_peers%,50}" \
     lazyverbs:all-to-all="$all" lazyverbs-capped:all-to-all="$capped" \
     {rxm,rxm-srx}:all-to-all="$rxm_all" && return "$status"
 }

@@ -71,6 +71,8 @@ def project(scale: Part) -> Part:
             projection.remarks.append(f"{contestant} skipped: some measurements are missing")
             continue
         fixed_bytes = RANKS * last(address_bytes) + (last(shared) if shared else 0)
+        # Resident memory is counted from after fi_enable, where rxm-srx has pinned its buffers.
+        fixed_bytes += max(last(pinned) - last(resident), 0)
         for peers in PEERS_IN_USE:
             connections = peers if is_ours else peers + RANKS_PER_NODE - 1
             rank_bytes = fixed_bytes + extend(resident, connections)

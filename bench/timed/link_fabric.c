@@ -2,6 +2,10 @@
 #include "../common/rdm.h"
 #include "link.h"
 
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
 enum { PollBatch = 16 };
 
 struct Operation {
@@ -68,6 +72,8 @@ void link_receive(enum Lane lane, void* data, size_t size) {
 }
 
 void link_close(void) {
+  // libfabric 2.6's lnx crashes as it closes.
+  if (strcmp(domain.offer->fabric_attr->prov_name, "lnx") == 0) _exit(fflush(stdout) != 0);
   rdm_close_endpoint(&endpoint);
   rdm_close_domain(&domain);
   fi_freeinfo(offers);

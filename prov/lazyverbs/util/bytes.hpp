@@ -122,6 +122,7 @@ class IoVec {
             std::min(limit, part->iov_len - offset)};
   }
 
+  // `out` may overlap the buffer.
   void read(size_t offset, MutableBytes out) const {
     while (!out.empty()) {
       const MutableBytes run = run_at(offset, out.size());

@@ -40,7 +40,8 @@ class Ep final : public lazyverbs::Ep {
   bool put(IoSlice from, const MemHandle* /*memh*/, RemoteMemory to, Completion comp) override {
     if (!has_room(0)) return false;
     const MutableBytes target = reach(to, from.size, FI_REMOTE_WRITE, comp);
-    if (!target.empty()) from.copy_to(target.data());
+    // The two may overlap.
+    if (!target.empty()) from.list->read(from.offset, target);
     return true;
   }
 
