@@ -36,9 +36,9 @@ static double packets_now(void) {
 static struct Steps of_process(void) {
   struct rusage usage;
   getrusage(RUSAGE_SELF, &usage);
-  return (struct Steps){
-      .system_calls = sum_in_files("/proc/self/io", "syscr:") + sum_in_files("/proc/self/io", "syscw:"),
-      .sleeps = (double)usage.ru_nvcsw};
+  return (struct Steps){.system_calls = sum_in_files("/proc/self/io", "syscr:") +
+                                        sum_in_files("/proc/self/io", "syscw:"),
+                        .sleeps = (double)usage.ru_nvcsw};
 }
 
 struct Steps steps_now(void) {

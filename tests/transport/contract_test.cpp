@@ -270,7 +270,9 @@ Test(transport_contract, cma_copies_from_the_peer_where_it_is_offered) {
     std::string packet = pattern(2, kMinPacketHeader);
     std::string copy(kLargeSize, '\0');
     Connected pair(transport);
-    if (!pair.on_a([](Ep& ep) { return ep.cma() != nullptr && ep.cma()->suits_cma(size_t{1} << 16); })) return;
+    if (!pair.on_a(
+            [](Ep& ep) { return ep.cma() != nullptr && ep.cma()->suits_cma(size_t{1} << 16); }))
+      return;
     ++offers;
     const auto address = reinterpret_cast<uintptr_t>(payload.data());
     CHECK_EQ(pair.on_b([&](Ep& ep) { return ep.cma()->read_cma(address, bytes_in(copy)); }), 0);

@@ -75,8 +75,11 @@ class CompletionQueue : public Sink {
     array_ = static_cast<std::byte*>(entries);
     array_entries_ = count;
     int found = 0;
-    if (quiet_ && (found = driven().poll()) == 0) [[likely]]
-      return -FI_EAGAIN;  // NOLINT(bugprone-assignment-in-if-condition)
+    if (quiet_) [[likely]] {
+      found = driven().poll();
+      if (found == 0) [[likely]]
+        return -FI_EAGAIN;
+    }
     return fill_array(found);
   }
   // As fi_cq_readfrom.

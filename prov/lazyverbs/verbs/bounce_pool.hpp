@@ -40,9 +40,8 @@ class BouncePool : Immovable {
   // `have_none`, since stopped peers never give theirs back.
   Result<BounceBuffer*> take(bool have_none) {
     if (in_use_ >= most_ - most_ / 4 && !have_none) return Failure{-FI_EAGAIN};
-    if (spare_ == nullptr) {
-      if (const int error = replenish()) return Failure{error};
-    }
+    const int error = spare_ == nullptr ? replenish() : 0;
+    if (spare_ == nullptr) return Failure{error};
     ++in_use_;
     return std::exchange(spare_, spare_->next_spare);
   }
