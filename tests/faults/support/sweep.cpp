@@ -39,6 +39,11 @@ void sweep_the_rest(SharedState& shared) {
     run_once(sweep, shared.fault, nth, audit);
     shared.tally += shared.fault.has_struck ? 1 : 0;
   }
+  // Timing changes the number of points, so a small share may all lie past the end of their runs.
+  if (shared.tally == 0 && only == 0 && shared.args.number == 0) {
+    run_once(sweep, shared.fault, 1, audit);
+    shared.tally += shared.fault.has_struck ? 1 : 0;
+  }
   // What a fault has spoiled for the whole process shows here.
   run_once(sweep, shared.fault, 0, audit);
   if (is_full_run()) audit.expect_no_trace();
