@@ -100,10 +100,16 @@ struct Gauge {
 
 class Gauges {
  public:
-  void sample(pid_t peer) {
-    const size_t values[] = {wrapper::held_heap_bytes(), pinned_bytes(),
-                             open_descriptors(),         count_shared_mappings(),
-                             resident_bytes(getpid()),   resident_bytes(peer)};
+  void sample(pid_t peer, size_t msg_connections) {
+    // A fabric keeps the handles of its last 1,024 connection requests, of about 128 bytes each.
+    const size_t heap =
+        wrapper::held_heap_bytes() - (128 * std::min<size_t>(msg_connections, 1024));
+    const size_t values[] = {heap,
+                             pinned_bytes(),
+                             open_descriptors(),
+                             count_shared_mappings(),
+                             resident_bytes(getpid()),
+                             resident_bytes(peer)};
     for (size_t i = 0; i < std::size(values); ++i) all_[i].samples.push_back(values[i]);
   }
   [[nodiscard]] size_t samples() const { return all_[0].samples.size(); }
@@ -155,7 +161,7 @@ void soak(ForkServer& fork_server, double seconds, uint64_t wanted_cycles) {
     mortal.tend(random, true);
     wait_until("traffic", [&] { return node.completed != before; });
     if (gauges.samples() < kSamples && is_due(gauges.samples(), kSamples)) {
-      gauges.sample(steady.process().pid());
+      gauges.sample(steady.process().pid(), msg ? cycles / 2 : 0);
     }
     if (cycles == wanted_cycles || !is_due(cycles, wanted_cycles)) continue;
     ++cycles % 2 == 0 && msg ? CHECK(msg->connection.attempt()) : visit(steady.process(), random);
@@ -166,7 +172,7 @@ void soak(ForkServer& fork_server, double seconds, uint64_t wanted_cycles) {
     mortal.kill_and_restart();
     ++kills;
   }
-  wait_until("the last errands",
+  wait_until("the last round trips",
              [&] { return !steady.tend(random, false) && !mortal.tend(random, false); });
   CHECK_EQ(node.completed, node.posted);
   report_count("completions in the soak", node.completed);
