@@ -88,7 +88,7 @@ Test(cache, empties_at_rest_without_a_call_and_at_once_on_closing) {
   CHECK_EQ(transfers.stale_roles(pages), "");
   transfers.pair.a.endpoint.close();
   transfers.pair.b.endpoint.close();
-  // The courier's region is still open.
+  // The region of the transfers is still open.
   CHECK_EQ(pinned_bytes(), kPagesSize);
 }
 
