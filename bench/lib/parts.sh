@@ -7,7 +7,7 @@ FEW_TESTS=("latency=8,$((64 * KIB))" rate=8 "bandwidth=$((64 * KIB)),$MIB" "load
 LARGE_SIZES=$((64 * KIB)),$((256 * KIB)),$MIB,$((4 * MIB))
 SIZES=8,64,256,$KIB,$((4 * KIB)),$((16 * KIB)),$LARGE_SIZES
 ALL_TESTS=("latency=$SIZES" rate=8 "bandwidth=${SIZES#8,}" "loaded=$((4 * MIB))")
-LOCAL_TESTS=({fresh,used,busy}="$((64 * KIB)),$MIB")
+LOCAL_TESTS=({fresh,used,busy}"=$((64 * KIB)),$MIB")
 EMULATED_TESTS=("latency=8,$((4 * KIB)),$((64 * KIB))" rate=8
   "bandwidth=$((4 * KIB)),$((64 * KIB)),$((256 * KIB)),$MIB,$((4 * MIB))" "loaded=$((4 * MIB))")
 
