@@ -15,6 +15,7 @@ EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE README.md autogen.sh docs pro
 dist_man_MANS = man/fi_lazyverbs.7 man/lazyverbs-doctor.1
 
 include prov/lazyverbs/Makefile.include
+include prov/rxm_alias/Makefile.include
 include tools/doctor/Makefile.include
 include packaging/Makefile.include
 include examples/Makefile.include

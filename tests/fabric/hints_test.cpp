@@ -2,8 +2,10 @@
 #include <criterion/criterion.h>
 #include <rdma/fi_errno.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "support/address.hpp"
 #include "support/callback.hpp"
@@ -139,4 +141,23 @@ Test(hints, unmet_give_no_data_and_a_reason) {
                   {.node = "203.0.113.1", .flags = FI_SOURCE | FI_NUMERICHOST});
   refusals.expect("malformed node", [](fi_info& /*hints*/) {},
                   {.node = "not an address", .flags = FI_NUMERICHOST});
+}
+
+Test(hints, an_unmet_hint_is_a_warning_if_the_query_names_lazyverbs_and_gets_nothing) {
+  require_link();
+  set_setting("FI_PROVIDER", "^verbs");
+  capture_log(FI_LOG_WARN);
+  const Info hints = make_hints(FI_EP_UNSPEC);
+  // Only RDM has it, which is no reason to warn of the others.
+  hints->caps = FI_TAGGED;
+  get_info(hints);
+  CHECK_EQ(take_log(), "");
+
+  hints->tx_attr->inject_size = 1U << 30U;
+  CHECK_EQ(get_info_status(hints), -FI_ENODATA);
+  CHECK(take_log().find("FI_EP_RDM has no inject_size of 1073741824") != std::string::npos);
+
+  std::free(std::exchange(hints->fabric_attr->prov_name, nullptr));
+  CHECK_EQ(get_info_status(hints), -FI_ENODATA);
+  CHECK_EQ(take_log(), "");
 }

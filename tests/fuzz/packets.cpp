@@ -100,6 +100,21 @@ class Program {
         static_cast<uint8_t>(operation.kind), operation.op, operation.datatype, segments});
   }
 
+  fi_rma_iov range_of_region() {
+    const uint64_t key = input_.one_in(4) ? Rig::kReadOnlyKey : Rig::kOpenKey;
+    return {rig_.region_address(key) + input_.mostly<uint64_t>(input_.take()),
+            input_.mostly(input_.below(32)), input_.mostly(key)};
+  }
+
+  Rkey rkey() {
+    return {.region = {0, input_.mostly(UINT64_MAX)},
+            .extent = {input_.mostly<uint64_t>(0), input_.one_in(2) ? input_.size() : UINT64_MAX},
+            .handle = input_.mostly<uint64_t>(1),
+            .access = input_.mostly<uint16_t>(FI_REMOTE_READ | FI_REMOTE_WRITE),
+            .counted = input_.one_in(2) ? uint16_t{UINT16_MAX} : uint16_t{0},
+            .flags = input_.one_in(2)};
+  }
+
   // Fills in the body, and gives the id that makes sense.
   uint32_t compose(Header& header) {
     const FakeEp& ep = rig_.ep(peer_);
@@ -124,6 +139,19 @@ class Program {
         return ep.sender_id;
       case PacketType::Atomic:
         return append_atomic();
+      case PacketType::RkeyRequest:
+        append(RkeyRequestBody{range_of_region(), {}});
+        return input_.take();
+      case PacketType::Rkey:
+        if (!input_.one_in(8)) append(rkey());
+        return ep.lookup_id;
+      case PacketType::Write:
+      case PacketType::Read: {
+        const fi_rma_iov range = range_of_region();
+        append(range);
+        append_filler(header.type == PacketType::Write ? range.len : 0);
+        return 0;
+      }
       case PacketType::EagerFirst:
         append_filler(input_.size());
         return static_cast<uint32_t>(body_.size() + input_.size());
@@ -141,7 +169,7 @@ class Program {
 
   // Close enough to the protocol to get deep into it.
   void feed_packet() {
-    constexpr size_t kTypes = static_cast<size_t>(PacketType::Held);
+    constexpr size_t kTypes = static_cast<size_t>(PacketType::Read);
     const bool continues = rig_.peer(peer_).assembly != nullptr && !input_.one_in(4);
     Header header{.type = continues ? PacketType::EagerMiddle
                                     : static_cast<PacketType>(1 + input_.below(kTypes)),
@@ -206,8 +234,11 @@ class Program {
   void move() {
     constexpr uint64_t kWays[] = {FI_READ, FI_WRITE, FI_WRITE | FI_REMOTE_CQ_DATA};
     const uint64_t flags = kWays[input_.below(std::size(kWays))] | FI_COMPLETION;
+    using namespace region_key;
+    const uint64_t key =
+        make(1, kReadable | kWritable | (input_.one_in(2) ? kPlain | kHasRkey : 0));
     rig_.start(Kind::Plain, input_.size(), [&](Work& work) {
-      const fi_rma_iov remote[] = {{0, work.buffer.size(), Rig::kOpenKey}};
+      const fi_rma_iov remote[] = {{0, work.buffer.size(), key}};
       const bool precedes_sends = (flags & FI_WRITE) != 0 && input_.one_in(2);
       return rig_.worker().rma(peer_,
                                {in_parts(work), remote, work.context, flags, 0, precedes_sends});

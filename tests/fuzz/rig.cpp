@@ -27,6 +27,7 @@ bool FakeEp::send(Bytes header, IoSlice payload, Completion completion) {
     REQUIRE(packet->take(rts));
   }
   if (packet->header.type == PacketType::Listed) sender_id = packet->header.id;
+  if (packet->header.type == PacketType::RkeyRequest) lookup_id = packet->header.id;
   if (packet->header.type == PacketType::FlowControl) listing = packet->header.id;
   if (packet->header.type == PacketType::RndvFrag) REQUIRE(packet->take(rts.first));
   if (packet->header.type == PacketType::Cts) REQUIRE(packet->take(receiver_id));
@@ -34,6 +35,8 @@ bool FakeEp::send(Bytes header, IoSlice payload, Completion completion) {
   posted.push_back({completion});
   return true;
 }
+
+bool FakeEp::needs_rkeys() const { return rig_.is_remote(*this); }
 
 Result<MemHandle> FakeEp::reg(Bytes range, RegFor /*purpose*/, MrDesc /*desc*/) {
   REQUIRE(range.size() <= max_transfer());
@@ -75,9 +78,15 @@ Rig::Rig()
       read_only_region_(kRegionSize),
       worker_({{executor_, protection_, mr_cache_, mr_map_, connections_, liveness_,
                 bound(reporter_, queue_)},
-               addresses_}) {
-  mr_map_.insert(kOpenKey, open_region_.data(), kRegionSize);
-  mr_map_.insert(kReadOnlyKey, read_only_region_.data(), kRegionSize);
+               addresses_,
+               pins_,
+               revocations_}) {
+  const auto expose = [this](Bytes bytes, uint64_t access, uint64_t key) {
+    const AddressRange range = AddressRange::of(bytes);
+    mr_map_.insert({{range}, range.size(), access, range.begin, key, key});
+  };
+  expose(open_region_, FI_REMOTE_READ | FI_REMOTE_WRITE, kOpenKey);
+  expose(read_only_region_, FI_REMOTE_READ, kReadOnlyKey);
   for (size_t index = 0; index < kPeers; ++index) {
     addresses_.insert(Address::wildcard(AF_INET).with_port(static_cast<uint16_t>(index + 1)));
     peer(index).ep = std::make_unique<FakeEp>(*this);

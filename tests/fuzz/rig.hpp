@@ -25,7 +25,7 @@ class FakeEp final : public Ep {
     Bytes from{};
   };
 
-  explicit FakeEp(const Rig& rig) : Ep(FI_LAZYVERBS_LINK_SELF, Status::Ready), rig_(rig) {}
+  explicit FakeEp(Rig& rig) : Ep(FI_LAZYVERBS_LINK_SELF, Status::Ready), rig_(rig) {}
 
   bool send(Bytes header, IoSlice payload, Completion completion) override;
   Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) override;
@@ -33,6 +33,7 @@ class FakeEp final : public Ep {
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from,
            Completion completion) override;
   bool put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion completion) override;
+  bool needs_rkeys() const override;
   bool flush(FlushMark& /*mark*/) override { return posted.empty(); }
   void abort(int /*error*/) override { set_status(Status::Failing); }
 
@@ -43,9 +44,10 @@ class FakeEp final : public Ep {
   uint32_t sender_id = 0;
   uint32_t receiver_id = 0;
   uint32_t listing = 0;
+  uint32_t lookup_id = 0;
 
  private:
-  const Rig& rig_;
+  Rig& rig_;
 };
 
 // Each operation's buffer is freed at its completion, so that a sanitizer sees any later use.
@@ -53,8 +55,9 @@ class Rig {
  public:
   static constexpr size_t kPeers = 2;
   static constexpr size_t kRegionSize = 256;
-  static constexpr uint64_t kOpenKey = region_key::make(1, FI_REMOTE_READ | FI_REMOTE_WRITE);
-  static constexpr uint64_t kReadOnlyKey = region_key::make(2, FI_REMOTE_READ);
+  static constexpr uint64_t kOpenKey =
+      region_key::make(1, region_key::kReadable | region_key::kWritable | region_key::kPlain);
+  static constexpr uint64_t kReadOnlyKey = region_key::make(2, region_key::kReadable);
 
   enum class Kind : uint8_t { Plain, Send, MultiReceive, Claim };
   struct Work {
@@ -68,6 +71,8 @@ class Rig {
   ~Rig();
 
   Worker& worker() { return worker_; }
+  // The last peer stands for one behind an adapter.
+  [[nodiscard]] bool is_remote(const Ep& ep) { return &ep == peer(kPeers - 1).ep.get(); }
   Peer& peer(size_t index) { return *worker_.peers().at(index); }
   FakeEp& ep(size_t index) { return static_cast<FakeEp&>(*peer(index).ep); }
   [[nodiscard]] uint64_t region_address(uint64_t key) const;
@@ -113,7 +118,9 @@ class Rig {
   MrCache mr_cache_{executor_, mem_monitor_};
   ConnectionManager connections_{async_thread_};
   AddressTable addresses_;
-  MrMap mr_map_;
+  MrMap mr_map_{{}, mem_monitor_};
+  Revocations revocations_;
+  RegionPins pins_{{}, executor_, protection_, mem_monitor_, revocations_};
   CompletionQueue queue_{sizeof(CqEntry)};
   Reporter reporter_;
   Worker worker_;

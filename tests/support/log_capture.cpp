@@ -16,6 +16,7 @@ namespace {
 struct Log {
   std::mutex mutex;
   std::string text;
+  fi_log_level level = FI_LOG_INFO;
 };
 
 // Never destroyed: libfabric still logs while the process exits.
@@ -26,7 +27,7 @@ Log& the_log() {
 
 int is_enabled(const fi_provider* provider, fi_log_level level, fi_log_subsys /*subsystem*/,
                uint64_t /*flags*/) {
-  return static_cast<int>(level <= FI_LOG_INFO &&
+  return static_cast<int>(level <= the_log().level &&
                           std::strcmp(provider->name, provider_name()) == 0);
 }
 
@@ -44,7 +45,8 @@ void keep(const fi_provider* provider, fi_log_level level, fi_log_subsys subsyst
 
 }  // namespace
 
-void capture_log() {
+void capture_log(fi_log_level level) {
+  the_log().level = level;
   static fi_ops_log operations{sizeof operations, is_enabled, is_ready, keep};
   static fid_logging logging{{}, &operations};
   CHECK_EQ(fi_import_log(kApiVersion, 0, &logging), 0);

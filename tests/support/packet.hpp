@@ -38,12 +38,16 @@ enum class Type : uint8_t {
   Ats,
   Ack,
   FlowControl,
-  Written,
+  Accessed,
   Atomic,
   Result,
   EagerCma,
   Listed,
-  Held
+  Held,
+  RkeyRequest,
+  Rkey,
+  Write,
+  Read
 };
 
 constexpr uint8_t kTagged = 1;

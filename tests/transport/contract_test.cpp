@@ -211,7 +211,7 @@ Test(transport_contract, empty_accesses_need_a_region_only_where_the_ep_says_so)
     Connected pair(transport);
     pair.post([&](Ep& ep) { return ep.get({}, nullptr, {}, tracked(1)); });
     expect_successes(pair.a(), 1);
-    const bool checks = pair.on_a([](Ep& ep) { return ep.checks_empty_puts(); });
+    const bool checks = pair.on_a([](Ep& ep) { return !ep.needs_rkeys(); });
     pair.post([&](Ep& ep) { return ep.put({}, nullptr, {}, tracked(2)); });
     CHECK_EQ(pair.a().await(What::Completed, 2).back().error, checks ? -FI_EACCES : 0);
   });

@@ -65,17 +65,18 @@ std::optional<WireupEp::State> Side::state(const Address& peer) {
 
 RemoteMemory Side::expose(std::string& bytes, uint64_t access) {
   const BiasedLock::Guard guard(lock());
-  uint64_t key = mr_map_.unused_key(access);
+  const uint64_t bits = region_key::bits_for(access) | region_key::kPlain;
+  uint64_t key = mr_map_.unused_handle(bits);
   if (!protection_.port().node_local) {
-    const unsigned writes =
-        (access & FI_REMOTE_WRITE) != 0 ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0;
     auto pd = protection_.acquire();
     CHECK_EQ(pd.error(), 0);
-    auto region = register_memory(*pd, bytes.data(), bytes.size(), writes | IBV_ACCESS_REMOTE_READ);
+    auto region =
+        register_memory(*pd, bytes.data(), bytes.size(), remote_access(access | FI_REMOTE_READ));
     CHECK_EQ(region.error(), 0);
-    key = region_key::make(regions_.emplace_back(region.take())->rkey, access);
+    key = region_key::make(regions_.emplace_back(region.take())->rkey, bits);
   }
-  mr_map_.insert(key, bytes.data(), bytes.size());
+  const AddressRange range = AddressRange::of(std::as_bytes(std::span(bytes)));
+  mr_map_.insert({{range}, range.size(), access, range.begin, key, key});
   return {reinterpret_cast<uintptr_t>(bytes.data()), key};
 }
 

@@ -109,7 +109,7 @@ class Side final : public IfaceEvents, public support::Polled {
   ProtectionDomain protection_;
   MemMonitor mem_monitor_;
   std::optional<MrCache> mr_cache_;
-  MrMap mr_map_;
+  MrMap mr_map_{{}, mem_monitor_};
   std::vector<Registration> regions_;
   CompletionQueue queue_{sizeof(CqEntry)};
   Reporter reporter_;

@@ -42,12 +42,18 @@ std::optional<Offer> answer(Hints hints) {
   info.domain_attr = &domain;
   info.tx_attr = &hints.transmit;
   info.rx_attr = &hints.receive;
-  return negotiate(hints.type, hints.api, &info);
+  UnmetHints unmet;
+  return negotiate(hints.type, hints.api, &info, unmet);
 }
 
 Offer granted(const std::optional<Offer>& offer, Where where = Where::current()) {
   if (!offer) fail("the hints were refused", where);
   return *offer;
+}
+
+Offer without_hints(fi_ep_type type, uint32_t api) {
+  UnmetHints unmet;
+  return granted(negotiate(type, api, nullptr, unmet));
 }
 
 int mr_mode_for(const Hints& hints) {
@@ -65,21 +71,23 @@ Test(negotiation, asks_for_no_more_mr_mode_than_it_needs) {
   CHECK_EQ(mr_mode_for({.caps = FI_RMA}), kRemote);
   CHECK_EQ(mr_mode_for({.caps = FI_RMA, .mr_mode = ~(kBasic | kScalable)}), kRemote);
   for (const int missing : {FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY}) {
-    CHECK_EQ(mr_mode_for({.caps = FI_ATOMIC, .mr_mode = kAll & ~missing}), kRefused);
+    CHECK_EQ(mr_mode_for({.caps = FI_ATOMIC, .mr_mode = kAll & ~missing}), kRemote & ~missing);
+    CHECK_EQ(mr_mode_for({.type = FI_EP_MSG, .caps = FI_RMA, .mr_mode = kAll & ~missing}),
+             kRefused);
   }
   for (const fi_ep_type type : {FI_EP_MSG, FI_EP_DGRAM}) {
     CHECK_EQ(mr_mode_for({.type = type, .caps = FI_MSG, .mr_mode = FI_MR_LOCAL}), FI_MR_LOCAL);
     CHECK_EQ(mr_mode_for({.type = type, .caps = FI_MSG, .mr_mode = kRemote}), kRefused);
   }
   CHECK_EQ(mr_mode_for({.type = FI_EP_MSG, .caps = FI_RMA}), kAll);
-  CHECK_EQ(granted(negotiate(FI_EP_RDM, kNewApi, nullptr)).domain.mr_mode, kRemote);
+  CHECK_EQ(without_hints(FI_EP_RDM, kNewApi).domain.mr_mode, kRemote);
 }
 
 Test(negotiation, answers_the_old_mr_modes_in_their_own_terms) {
   for (const uint32_t api : {kOldApi, kNewApi}) {
     const Note note("API", api);
     CHECK_EQ(mr_mode_for({.api = api, .caps = FI_RMA, .mr_mode = kBasic}), kBasic);
-    CHECK_EQ(mr_mode_for({.api = api, .caps = FI_RMA, .mr_mode = kScalable}), kRefused);
+    CHECK_EQ(mr_mode_for({.api = api, .caps = FI_RMA, .mr_mode = kScalable}), kScalable);
     CHECK_EQ(mr_mode_for({.api = api, .caps = FI_TAGGED, .mr_mode = kScalable}), kScalable);
     CHECK_EQ(mr_mode_for({.api = api, .caps = FI_TAGGED, .mr_mode = kBasic | kAll}), kRefused);
     CHECK_EQ(granted(answer({.api = api, .mode = kLocalMr, .mr_mode = kBasic})).mode, 0);
@@ -92,8 +100,8 @@ Test(negotiation, answers_the_old_mr_modes_in_their_own_terms) {
   }
   // Zero meant "any" before 1.5, and has meant "none" since.
   CHECK_EQ(mr_mode_for({.api = kOldApi, .caps = FI_RMA, .mr_mode = 0}), kBasic);
-  CHECK_EQ(mr_mode_for({.api = kNewApi, .caps = FI_RMA, .mr_mode = 0}), kRefused);
-  const Offer unhinted = granted(negotiate(FI_EP_DGRAM, kOldApi, nullptr));
+  CHECK_EQ(mr_mode_for({.api = kNewApi, .caps = FI_RMA, .mr_mode = 0}), 0);
+  const Offer unhinted = without_hints(FI_EP_DGRAM, kOldApi);
   CHECK(unhinted.domain.mr_mode == kBasic && unhinted.mode == kLocalMr);
 }
 
@@ -130,6 +138,10 @@ Test(negotiation, narrows_caps_to_those_asked_for) {
   // With no kind named, it gives those that the mr_mode allows.
   CHECK_EQ(caps_for({.caps = FI_SOURCE, .mr_mode = 0}),
            FI_SOURCE | FI_MSG | FI_TAGGED | FI_SEND | FI_RECV);
+  CHECK_EQ(caps_for({.type = FI_EP_MSG, .mr_mode = FI_MR_LOCAL}), FI_MSG | FI_SEND | FI_RECV);
+  // It makes every key need a look-up.
+  CHECK_EQ(caps_for({}) & FI_RMA_EVENT, 0);
+  CHECK(!answer({.caps = FI_RMA | FI_WRITE | FI_RMA_EVENT}));
 
   const Offer offer = granted(answer({.caps = FI_TAGGED | FI_DIRECTED_RECV}));
   CHECK_EQ(offer.transmit.caps & ~kUnasked, FI_TAGGED | FI_SEND);

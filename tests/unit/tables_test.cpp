@@ -152,37 +152,41 @@ Test(region, keys_carry_their_access_and_show_a_flipped_bit) {
   for (int round = 0; round < 500; ++round) {
     const auto device_key = static_cast<uint32_t>(round < 2 ? 0 - uint64_t(round) : random.next());
     for (const uint64_t access : kAccesses) {
-      const uint64_t key = region_key::make(device_key, access | FI_SEND);
-      CHECK(key != FI_KEY_NOTAVAIL && key != 0);
+      const uint64_t key = region_key::make(random.next() << 32U | device_key,
+                                            region_key::bits_for(access | FI_SEND));
+      CHECK(key != FI_KEY_NOTAVAIL);
       CHECK_EQ(static_cast<uint32_t>(key), device_key);
-      CHECK_EQ(region_key::access_of(key), access);
       for (const uint64_t wanted : kAccesses) {
-        CHECK_EQ(region_key::allows(key, wanted), (wanted & ~access) == 0);
+        CHECK_EQ(region_key::has(key, region_key::bits_for(wanted)), (wanted & ~access) == 0);
       }
-      for (int bit = 0; bit < 64; ++bit) CHECK(!region_key::allows(key ^ uint64_t{1} << bit, 0));
+      for (int bit = 0; bit < 64; ++bit) CHECK(!region_key::has(key ^ uint64_t{1} << bit, 0));
     }
   }
 }
 
 Test(region, resolves_only_ranges_wholly_inside) {
-  constexpr uint64_t kKey = region_key::make(7, FI_REMOTE_READ);
+  constexpr uint64_t kKey = region_key::make(7, region_key::kReadable | region_key::kPlain);
   constexpr uint64_t kSize = 100;
-  MrMap table;
+  MemMonitor monitor;
+  MrMap table({}, monitor);
   for (const uint64_t base : {uint64_t{4096}, UINT64_MAX - kSize}) {
-    table.insert(kKey, reinterpret_cast<void*>(base), kSize);
+    const Region& region =
+        table.insert({{AddressRange{base, base + kSize}}, kSize, FI_REMOTE_READ, base, kKey, kKey});
     // From the base, or as sizes, some of these wrap around to land inside.
     const uint64_t edges[] = {0, 1, 99, 100, 101, UINT64_MAX, 0 - kSize, 0 - base, 1 - base};
     for (const uint64_t offset : edges) {
       for (const uint64_t size : edges) {
         const bool inside = offset <= kSize && size <= kSize && offset + size <= kSize;
+        CHECK_EQ(table.translate(kKey, base + offset, size, FI_REMOTE_READ).has_value(), inside);
         const auto found = table.resolve(kKey, base + offset, size, FI_REMOTE_READ);
         CHECK_EQ(found.has_value(), inside || size == 0);
         if (found && size != 0) CHECK_EQ(reinterpret_cast<uint64_t>(found->data()), base + offset);
       }
     }
     CHECK(!table.resolve(kKey, base, 1, kReadWrite));
-    CHECK(!table.resolve(region_key::make(7, kReadWrite), base, 1, FI_REMOTE_READ));
-    table.erase(kKey);
+    CHECK(
+        !table.resolve(region_key::make(7, kKey | region_key::kWritable), base, 1, FI_REMOTE_READ));
+    table.erase(region);
     CHECK(!table.resolve(kKey, base, 1, FI_REMOTE_READ));
   }
 }

@@ -62,8 +62,9 @@ Test(packet, is_written_as_specified) {
   using enum PacketType;
   int number = 0;
   for (const PacketType type :
-       {EagerOnly, EagerFirst, EagerMiddle, Rts, Cts, RndvFrag, RndvData, RndvAck, Ats, Ack,
-        FlowControl, Written, Atomic, Result, EagerCma}) {
+       {EagerOnly, EagerFirst, EagerMiddle, Rts,         Cts,      RndvFrag, RndvData,
+        RndvAck,   Ats,        Ack,         FlowControl, Accessed, Atomic,   Result,
+        EagerCma,  Listed,     Held,        RkeyRequest, Rkey,     Write,    Read}) {
     CHECK_EQ(type, ++number);
   }
 }

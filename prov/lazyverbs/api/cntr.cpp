@@ -30,6 +30,17 @@ int Cntr::open(Domain& domain, const fi_cntr_attr& attributes, fid_cntr** result
   return 0;
 }
 
+Cntr::~Cntr() {
+  if (!counts_regions_) return;
+  const BiasedLock::Guard guard(domain_->lock());
+  domain_->region_counters().remove(counter_);
+}
+
+int Cntr::count_regions() {
+  counts_regions_ = true;
+  return domain_->region_counters().add(counter_);
+}
+
 int Cntr::control(int command, void* argument) {
   // There are no default flags that a counter could have.
   if ((command == FI_GETOPSFLAG || command == FI_SETOPSFLAG) && argument != nullptr) {

@@ -9,8 +9,13 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
  public:
   static int open(Domain& domain, const fi_cntr_attr& attributes, fid_cntr** result, void* context);
 
+  ~Cntr() override;
+
   Domain& domain() const { return *domain_; }
   Counter& counter() { return counter_; }
+  // It is being bound to a region. The caller has the lock.
+  [[nodiscard]] int count_regions();
+
   int try_wait() override;
   bool has_events() override;
 
@@ -28,6 +33,7 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
 
   Use<Domain> domain_;
   Counter counter_;
+  bool counts_regions_ = false;
   // What the application last saw.
   uint64_t successes_seen_ = 0;
   uint64_t errors_seen_ = 0;

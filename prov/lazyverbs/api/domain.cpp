@@ -30,7 +30,10 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
       fabric_(fabric),
       lock_(std::make_shared<BiasedLock>(callers_for(info.domain_attr->threading))),
       protection_(fabric.runtime().devices().device(port.device), port, executor(), *this),
+      mr_map_(mr_mode_of(info), fabric.runtime().mem_monitor()),
       mr_cache_(std::make_unique<MrCache>(executor(), fabric.runtime().mem_monitor())),
+      region_pins_(std::make_unique<RegionPins>(mr_map_.mode(), executor(), protection_,
+                                                fabric.runtime().mem_monitor(), revocations_)),
       is_direct_(lazyverbs::is_direct(info)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       has_allocated_regions_((info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0),
@@ -44,7 +47,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
   const fi_domain_attr& attributes = *info.domain_attr;
   listing_.emplace(OpenObject{&fabric, port.domain_name, this, is_direct_, address_format_,
                               attributes.threading, attributes.data_progress, attributes.mr_mode,
-                              tclass_, auth_key_});
+                              mr_map_.mode(), tclass_, auth_key_});
 }
 
 Domain::~Domain() {
@@ -52,6 +55,7 @@ Domain::~Domain() {
   if (events_) events_->forget(&fid);
   const BiasedLock::Guard guard(*lock_);
   mr_cache_.reset();
+  region_pins_.reset();
 }
 
 void Domain::keep_remains(void* memory) {

@@ -3,8 +3,10 @@
 #include <rdma/fi_domain.h>
 
 #include "api/eq.hpp"
+#include "cq/region_counters.hpp"
 #include "mr/mr_cache.hpp"
 #include "mr/mr_map.hpp"
+#include "mr/region_pins.hpp"
 #include "msg/device_cq.hpp"
 #include "rdm/traffic.hpp"
 #include "util/ring.hpp"
@@ -30,6 +32,9 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   ProtectionDomain& protection() { return protection_; }
   const Port& port() const { return protection_.port(); }
   MrMap& mr_map() { return mr_map_; }
+  RegionPins& region_pins() { return *region_pins_; }
+  Revocations& revocations() { return revocations_; }
+  RegionCounters& region_counters() { return region_counters_; }
   MrCache& mr_cache() { return *mr_cache_; }
   TrafficLedger& traffic() { return traffic_; }
   msg::DeviceCqs& device_cqs() { return device_cqs_; }
@@ -73,9 +78,12 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   Use<Fabric> fabric_;
   std::shared_ptr<BiasedLock> lock_;
   ProtectionDomain protection_;
-  // Destroyed under the lock.
-  std::unique_ptr<MrCache> mr_cache_;
   MrMap mr_map_;
+  Revocations revocations_;
+  RegionCounters region_counters_;
+  // Both are destroyed under the lock.
+  std::unique_ptr<MrCache> mr_cache_;
+  std::unique_ptr<RegionPins> region_pins_;
   TrafficLedger traffic_;
   msg::DeviceCqs device_cqs_;
   Use<Eq> events_;

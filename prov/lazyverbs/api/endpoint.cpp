@@ -1,7 +1,6 @@
 #include "api/endpoint.hpp"
 
 #include <cinttypes>
-#include <thread>
 
 #include "api/api_2.hpp"
 #include "api/cntr.hpp"
@@ -68,6 +67,10 @@ int Endpoint::bind_object(Object& other, uint64_t flags) {
     return &queue->domain() == &domain() ? reporter_.bind(queue->queue(), flags) : refuse_foreign();
   }
   if (auto* counter = dynamic_cast<Cntr*>(&other)) {
+    if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0 && (caps_ & FI_RMA_EVENT) == 0) {
+      LV_WARN(EP_CTRL, "the endpoint counts no accesses by peers; add FI_RMA_EVENT to its caps");
+      return -FI_EBADFLAGS;
+    }
     return &counter->domain() == &domain() ? reporter_.bind(counter->counter(), flags)
                                            : refuse_foreign();
   }
@@ -164,12 +167,6 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   std::memcpy(stored, value, size);
   refresh_flags();
   return 0;
-}
-
-void Endpoint::pause(Clock::duration waited) {
-  using namespace std::chrono_literals;
-  const DeferCancellation defer;
-  std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 4, 20us, 10ms));
 }
 
 int refuse_flags(uint64_t flags) {

@@ -58,11 +58,6 @@ class Endpoint : public ObjectWith<fid_ep> {
     return 0;
   }
 
-  // Calls `done` under the lock until it gives true or `limit` has passed. In between, the service
-  // thread and other endpoints get their turn.
-  template <class Done>
-  bool wait_for(Clock::duration limit, Done done);
-
  private:
   int bind(::fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
@@ -72,7 +67,6 @@ class Endpoint : public ObjectWith<fid_ep> {
   ssize_t cancel_entry(void* context);
   int get_option(int level, int name, void* value, size_t* room);
   int set_option(int level, int name, const void* value, size_t size);
-  static void pause(Clock::duration waited);
 
   BiasedLock& lock_;
   uint64_t transmit_flags_ = 0;
@@ -87,17 +81,6 @@ class Endpoint : public ObjectWith<fid_ep> {
   uint64_t receive_op_flags_;
   bool enabled_ = false;
 };
-
-template <class Done>
-bool Endpoint::wait_for(Clock::duration limit, Done done) {
-  const Clock::time_point start = Clock::now();
-  for (;;) {
-    const Clock::duration waited = Clock::now() - start;
-    if (const BiasedLock::Guard guard(lock_); done()) return true;
-    if (waited >= limit) return false;
-    pause(waited);
-  }
-}
 
 // For the calls' arguments. Each logs, and gives the error.
 int refuse_flags(uint64_t flags);

@@ -1,32 +1,35 @@
 #pragma once
 
+#include <span>
+
+#include "api/cntr.hpp"
 #include "api/domain.hpp"
-#include "verbs/registration.hpp"
 
 namespace lazyverbs {
 
-// A memory region. It opens the device only if the device has to know it: for peers' access, or for
-// the local buffers of MSG and DGRAM endpoints.
-class Mr final : public ObjectWith<fid_mr> {
+// What the memory regions of all kinds of domain share.
+class Mr : public ObjectWith<fid_mr> {
  public:
   static int open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_mr** result);
   ~Mr() override;
 
- private:
+ protected:
+  static constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+
   Mr(Domain& domain, void* context) : ObjectWith(FI_CLASS_MR, context), domain_(domain) {}
 
-  int bind(::fid* other, uint64_t flags) override;
-  int control(int command, void* argument) override;
-  int enrol(const iovec& range, uint64_t access);
-  void expose(const iovec& range);
+  // Sets the key and the descriptor.
+  virtual int enrol(std::span<const iovec> parts, uint64_t access, uint64_t requested_key) = 0;
+  virtual int bind_counter(Cntr& /*counter*/, uint64_t /*flags*/) { return report_unsupported(); }
+  virtual int refresh(std::span<const iovec> /*changed*/) { return report_unsupported(); }
 
   Use<Domain> domain_;
-  Registration registration_;
-  uintptr_t base_ = 0;
-  // It is in the domain's table.
-  bool is_exposed_ = false;
-  // The domain's cache knows it by its descriptor.
-  bool is_described_ = false;
+  // What peers call its first byte.
+  uint64_t start_ = 0;
+
+ private:
+  int bind(::fid* other, uint64_t flags) override;
+  int control(int command, void* argument) override;
 };
 
 }  // namespace lazyverbs

@@ -101,12 +101,13 @@ int register_region(fid* domain, const fi_mr_attr* attributes, uint64_t flags, f
 }
 
 int register_parts(fid* domain, const iovec* parts, size_t count, uint64_t access, uint64_t offset,
-                   uint64_t /*requested_key*/, uint64_t flags, fid_mr** result, void* context) {
+                   uint64_t requested_key, uint64_t flags, fid_mr** result, void* context) {
   fi_mr_attr attributes{};
   attributes.mr_iov = parts;
   attributes.iov_count = count;
   attributes.access = access;
   attributes.offset = offset;
+  attributes.requested_key = requested_key;
   attributes.context = context;
   return register_region(domain, &attributes, flags, result);
 }

@@ -11,6 +11,8 @@ void Reporter::for_each_sink(Visit visit) const {
   for (Counter* counter : counters_) {
     if (counter != nullptr) visit(*counter);
   }
+  if (region_counters_ == nullptr) return;
+  for (Counter* counter : region_counters_->counters) visit(*counter);
 }
 
 int Reporter::bind(CompletionQueue& queue, uint64_t flags) {
@@ -42,7 +44,9 @@ int Reporter::bind(CompletionQueue& queue, uint64_t flags) {
 
 int Reporter::bind(Counter& counter, uint64_t flags) {
   if ((flags & ~kCountable) != 0 || flags == 0) {
-    LV_WARN(EP_CTRL, "bad flags for a counter; give any of FI_SEND, FI_RECV, FI_READ and FI_WRITE");
+    LV_WARN(EP_CTRL,
+            "bad flags for a counter; give any of FI_SEND, FI_RECV, FI_READ, FI_WRITE, "
+            "FI_REMOTE_READ and FI_REMOTE_WRITE");
     return -FI_EBADFLAGS;
   }
   if (counts(flags)) {
@@ -85,27 +89,34 @@ void Reporter::receive_failed(CqError failure) {
 }
 
 bool Reporter::can_be_waited_for() const {
-  bool any = false;
+  // A region's counter may be bound at any time.
+  bool any = region_counters_ != nullptr;
   for_each_sink([&](Sink& sink) { any = any || sink.waiter().is_open(); });
   return any;
 }
 
 void Reporter::attach(ProgressSource& source) {
+  if (region_counters_ != nullptr) region_counters_->sources.push_back(&source);
   for_each_sink([&](Sink& sink) { sink.attach(source); });
 }
 
 void Reporter::detach(ProgressSource& source) {
+  if (region_counters_ != nullptr) std::erase(region_counters_->sources, &source);
   for_each_sink([&](Sink& sink) { sink.detach(source); });
 }
 
 int Reporter::watch(int fd) {
-  int error = 0;
+  int error = without_exceptions([&] {
+    if (region_counters_ != nullptr) region_counters_->descriptors.push_back(fd);
+    return 0;
+  });
   for_each_sink([&](Sink& sink) { error = error != 0 ? error : sink.waiter().watch(fd); });
   if (error != 0) unwatch(fd);
   return error;
 }
 
 void Reporter::unwatch(int fd) {
+  if (region_counters_ != nullptr) std::erase(region_counters_->descriptors, fd);
   for_each_sink([&](Sink& sink) { sink.waiter().unwatch(fd); });
 }
 

@@ -4,17 +4,21 @@
 
 #include "cq/completion_queue.hpp"
 #include "cq/counter.hpp"
+#include "cq/region_counters.hpp"
 
 namespace lazyverbs {
 
 // The queues and counters bound to one endpoint, and the rules for which of them hears of what.
 class Reporter : Immovable {
  public:
-  static constexpr uint64_t kCountable = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+  static constexpr uint64_t kCountable =
+      FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
   // Both take the flags of fi_ep_bind, and refuse a second binding for the same events.
   [[nodiscard]] int bind(CompletionQueue& queue, uint64_t flags);
   [[nodiscard]] int bind(Counter& counter, uint64_t flags);
+  // Call it before attach() and watch().
+  void bind(RegionCounters& counters) { region_counters_ = &counters; }
 
   CompletionQueue* transmit_queue() const { return transmit_; }
   CompletionQueue* receive_queue() const { return receive_; }
@@ -49,7 +53,8 @@ class Reporter : Immovable {
   void keep_awake();
 
  private:
-  static constexpr std::array<uint64_t, 4> kEvents = {FI_SEND, FI_RECV, FI_READ, FI_WRITE};
+  static constexpr std::array<uint64_t, 6> kEvents = {FI_SEND,  FI_RECV,        FI_READ,
+                                                      FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
   template <class Visit>
   void for_each_sink(Visit visit) const;
 
@@ -61,6 +66,7 @@ class Reporter : Immovable {
   uint64_t receive_always_ = 0;
   uint64_t receive_possible_ = 0;
   std::array<Counter*, kEvents.size()> counters_{};
+  RegionCounters* region_counters_ = nullptr;
 };
 
 }  // namespace lazyverbs

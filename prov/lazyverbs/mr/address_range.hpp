@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "util/bytes.hpp"
@@ -19,6 +20,14 @@ struct AddressRange {
   size_t size() const { return end - begin; }
   bool overlaps(AddressRange other) const { return begin < other.end && other.begin < end; }
   bool contains(AddressRange other) const { return begin <= other.begin && other.end <= end; }
+  // For numbers from a peer, whose sum may overflow.
+  bool contains(uint64_t address, size_t length) const {
+    return address >= begin && length <= size() && address - begin <= size() - length;
+  }
+  // The two must overlap.
+  AddressRange within(AddressRange other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
   bool operator==(const AddressRange&) const = default;
 };
 

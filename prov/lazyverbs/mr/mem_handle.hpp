@@ -16,6 +16,8 @@ enum class RegFor : uint8_t {
   Receiving,
   // A peer reads it.
   RemoteReading,
+  // A peer writes it. Only for the provider's own memory, and never cached.
+  RemoteWriting,
 };
 
 // Keeps part of an application's buffer within the device's reach for one transfer.

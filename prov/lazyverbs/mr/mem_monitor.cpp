@@ -76,7 +76,15 @@ void MemMonitor::pause(Pause pause) {
       std::max(last.until, pause.until)};
 }
 
+// In this order, each change either meets the hold or is known to watch().
+std::unique_ptr<UnmapHolds::Hold> MemMonitor::hold(AddressRange range, const Fd& event) {
+  auto hold = std::make_unique<UnmapHolds::Hold>(uffd_.holds(), range, event);
+  if (!is_running() || !uffd_.is_up_to_date() || !watch(range)) hold.reset();
+  return hold;
+}
+
 bool MemMonitor::watch(AddressRange range) {
+  if (!is_running()) return false;
   const std::lock_guard guard(mutex_);
   // From here on, taking note of a change cannot fail.
   paused_.reserve(kMaxRemembered);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <memory>
 #include <vector>
 
 #include "mr/uffd_monitor.hpp"
@@ -23,6 +24,11 @@ class MemMonitor : Immovable {
 
   // True if drain() will tell of every change to `range` from now on.
   bool watch(AddressRange range);
+  // Null unless it can be watched, and no change is under way.
+  std::unique_ptr<UnmapHolds::Hold> hold(AddressRange range, const Fd& event);
+  // While it stays the same, no thread has got past a change that drain() has not told of.
+  uint64_t generation() const { return uffd_.generation(); }
+  bool is_running() { return state_ == State::Running || start(); }
   // Counts the forks that may have moved the process off its pinned pages.
   static uint64_t harmful_forks();
 
@@ -37,7 +43,6 @@ class MemMonitor : Immovable {
     Clock::time_point until;
   };
 
-  bool is_running() { return state_ == State::Running || start(); }
   bool start();
   void apply(const UffdMonitor::Change& change);
   void pause(Pause pause);

@@ -24,6 +24,8 @@ unsigned access_for(RegFor purpose, const Port& port) {
       return read_target_access(port);
     case RegFor::RemoteReading:
       return IBV_ACCESS_REMOTE_READ;
+    case RegFor::RemoteWriting:
+      return remote_access(FI_REMOTE_WRITE);
   }
   return 0;
 }
@@ -43,8 +45,12 @@ MrDesc MrCache::add_region(AddressRange range, bool is_allocated) {
 }
 
 void MrCache::remove_region(MrDesc desc) {
+  regions_.erase(reinterpret_cast<uintptr_t>(desc));
+  refresh_region(desc);
+}
+
+void MrCache::refresh_region(MrDesc desc) {
   const auto region = reinterpret_cast<uintptr_t>(desc);
-  regions_.erase(region);
   for (const RegFor purpose : kPurposes)
     drop_overlapping({region, purpose}, AddressRange::everything(), [](const Entry&) {});
 }
@@ -62,6 +68,11 @@ uintptr_t MrCache::region_of(MrDesc desc, AddressRange range) {
 }
 
 Result<MemHandle> MrCache::reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrDesc desc) {
+  if (purpose == RegFor::RemoteWriting) {
+    auto created = register_memory(pd, bytes.data(), bytes.size(), access_for(purpose, pd.port()));
+    if (!created) return created.failure();
+    return MemHandle(std::make_shared<const Registration>(created.take()));
+  }
   AddressRange range = AddressRange::of(bytes);
   const Group group{region_of(desc, range), purpose};
   const bool may_cache = range.size() <= limit_ && (group.region != 0 || forget_changed());
@@ -110,7 +121,7 @@ std::optional<MemHandle> MrCache::reg_if_reused(const PdRef& pd, Bytes bytes, Mr
   if (find(group, range) == nullptr) {
     // A region that is made for one message would cost a registration each time.
     region.copied += bytes.size();
-    if (region.copied <= settings().eager_limit || bytes_ + region.range.size() > limit_ ||
+    if (region.copied <= settings().eager_limit || region.range.size() > limit_ - bytes_ ||
         entries_.size() == kMaxEntries) {
       return std::nullopt;
     }

@@ -41,6 +41,8 @@ class MrCache : Immovable {
   // Transfers that bring the descriptor are then cached without the kernel's help.
   MrDesc add_region(AddressRange range, bool is_allocated);
   void remove_region(MrDesc desc);
+  // Its pages may have changed after all.
+  void refresh_region(MrDesc desc);
 
  private:
   // Entries of one group never overlap, unless peers read them.

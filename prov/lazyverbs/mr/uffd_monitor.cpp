@@ -107,22 +107,25 @@ void UffdMonitor::run() {
   std::array<pollfd, 2> watched = {{{events_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
   while (!is_stopping_) {
     poll(watched.data(), watched.size(), -1);
-    take_events();
+    if (watched[0].revents != 0) take_events();
   }
   // Ending a thread drops its stack's pages, and nobody would read that event.
   events_ = {};
 }
 
 void UffdMonitor::take_events() {
+  std::array<uffd_msg, 16> events;
+  const size_t most = holds_.wait_for_release() ? 1 : events.size();
   // Held from before the read, which lets the unmapping thread go on.
   const std::lock_guard guard(mutex_);
-  std::array<uffd_msg, 16> events;
+  ++generation_;
   // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the descriptor does not block.
-  const ssize_t size = read(events_.get(), events.data(), sizeof events);
+  const ssize_t size = read(events_.get(), events.data(), most * sizeof events[0]);
   const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof events[0] : 0;
   for (const uffd_msg& event : std::span(events).first(count)) {
     changes_[count_++ % changes_.size()] = {range_of(event), event.event == UFFD_EVENT_REMOVE,
                                             Clock::now()};
+    holds_.on_changed(range_of(event));
   }
 }
 

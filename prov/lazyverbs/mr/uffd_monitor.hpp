@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "mr/address_range.hpp"
+#include "mr/unmap_holds.hpp"
 #include "util/async_thread.hpp"
 #include "util/mapping.hpp"
 #include "util/unshared_fd.hpp"
@@ -39,6 +40,10 @@ class UffdMonitor : Immovable {
   // The change at `position`, which it advances. One that is too old to be known covers everything.
   std::optional<Change> next(uint64_t& position);
 
+  // It changes before any thread goes on from a change.
+  uint64_t generation() const { return generation_; }
+  UnmapHolds& holds() { return holds_; }
+
  private:
   void run();
   void take_events();
@@ -56,6 +61,8 @@ class UffdMonitor : Immovable {
   std::mutex mutex_;
   std::array<Change, 256> changes_{};
   uint64_t count_ = 0;
+  std::atomic<uint64_t> generation_ = 0;
+  UnmapHolds holds_;
 };
 
 }  // namespace lazyverbs

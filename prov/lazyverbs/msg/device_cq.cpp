@@ -14,7 +14,8 @@ DeviceCq::DeviceCq(const PdRef& pd, VerbsCq cq, uint32_t entries)
 
 Result<std::shared_ptr<DeviceCq>> DeviceCq::create(const PdRef& pd, const Reporter& reporter,
                                                    uint32_t entries) {
-  auto cq = VerbsCq::create(pd, entries, reporter.can_be_waited_for());
+  auto cq = VerbsCq::create(
+      pd, entries, reporter.can_be_waited_for() ? VerbsCq::Arming::All : VerbsCq::Arming::None);
   if (!cq) return cq.failure();
   auto device_cq = std::make_shared<DeviceCq>(pd, cq.take(), entries);
   Reporter& queues = device_cq->queues_;

@@ -1,21 +1,45 @@
 #include "rdm/ack_queue.hpp"
+#include "rdm/bulk_transfer.hpp"
 
 namespace lazyverbs {
 
-bool AckQueue::send(Peer& peer, Bytes header, IoSlice payload, Completion comp,
-                    const IoVec& result) {
+template <class Post>
+bool AckQueue::post(Peer& peer, Completion comp, const IoVec& result, Post post_packet) {
   if (!records_.reserve()) throw std::bad_alloc();
   // The answer says more than the device's completion would, so none is asked for.
-  if (!may_await(peer) || !peer.ep->send(header, payload, {})) return false;
+  if (!may_await(peer) || !post_packet()) return false;
   await(peer, comp) = result;
   peer.awaited_bytes += static_cast<uint32_t>(result.size());
   return true;
 }
 
+bool AckQueue::send(Peer& peer, Bytes header, IoSlice payload, Completion comp,
+                    const IoVec& result) {
+  return post(peer, comp, result, [&] { return peer.ep->send(header, payload, {}); });
+}
+
+bool AckQueue::send_rma(Peer& peer, Bytes header, IoSlice payload, Completion comp,
+                        const IoVec& result) {
+  static_assert(kMaxAwaitedBytes / kBytesPerAnswer < UINT16_MAX);
+  const auto solicit = [&] { return peer.ep->send_solicited(header, payload); };
+  if (!post(peer, {comp.context, comp.flags | FI_RMA}, result, solicit)) return false;
+  ++peer.served_rma;
+  return true;
+}
+
+[[gnu::noinline]] void AckQueue::end_rma(Peer& peer, Completion comp, int error) {
+  --peer.served_rma;
+  if ((comp.flags & Completion::kPrivate) == 0) return report(peer, comp, error);
+  Request& request = *end_bulk(peer, comp);
+  // With any other error, it ends with the Ep.
+  if (error == 0 || error == -FI_EACCES) request.take(request.on_served(error != 0));
+}
+
 [[gnu::always_inline]] inline void AckQueue::end_oldest(Peer& peer, int error) {
   AwaitedAck& awaited = peer.awaited_acks.pop_front();
   peer.awaited_bytes -= kBytesPerAnswer + static_cast<uint32_t>(awaited.result.size());
-  error == 0 ? reporter_.complete(awaited.comp) : reporter_.fail(peer, awaited.comp, error, 0);
+  (awaited.comp.flags & FI_RMA) != 0 ? end_rma(peer, awaited.comp, error)
+                                     : report(peer, awaited.comp, error);
   records_.give_back(awaited);
 }
 

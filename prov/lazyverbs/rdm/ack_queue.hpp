@@ -6,7 +6,8 @@
 
 namespace lazyverbs {
 
-// The sends and atomics that are complete only when their peer answers. Answers come in order.
+// The sends, atomics and RMA packets that are complete only when their peer answers. Answers come
+// in order.
 class AckQueue : Immovable {
  public:
   // What a peer's answers may take of its memory.
@@ -17,7 +18,10 @@ class AckQueue : Immovable {
 
   // Sends a packet whose answer has the bytes for `result`. False if there is no room.
   bool send(Peer& peer, Bytes header, IoSlice payload, Completion comp, const IoVec& result = {});
-  // The two halves of that, for a caller that posts the packet itself.
+  // The same for a Write or a Read. Its completion may be from post_bulk().
+  bool send_rma(Peer& peer, Bytes header, IoSlice payload, Completion comp, const IoVec& result);
+
+  // The two halves of send(), for a caller that posts the packet itself.
   bool may_await(const Peer& peer) const {
     return records_.has_spare() && peer.awaited_bytes < kMaxAwaitedBytes;
   }
@@ -39,7 +43,13 @@ class AckQueue : Immovable {
  private:
   static constexpr uint32_t kBytesPerAnswer = 128;
 
+  template <class Post>
+  bool post(Peer& peer, Completion comp, const IoVec& result, Post post_packet);
   void end_oldest(Peer& peer, int error);
+  void end_rma(Peer& peer, Completion comp, int error);
+  void report(Peer& peer, Completion comp, int error) const {
+    error == 0 ? reporter_.complete(comp) : reporter_.fail(peer, comp, error, 0);
+  }
 
   TxReporter reporter_;
   Keepalive& keepalive_;

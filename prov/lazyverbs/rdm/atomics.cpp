@@ -1,7 +1,7 @@
 #include "rdm/atomics.hpp"
 
 #include "rdm/queued_packet.hpp"
-#include "rdm/rma.hpp"
+#include "rdm/rma_target.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -13,6 +13,14 @@ struct AtomicId {
 };
 
 using Scratch = std::array<std::byte, kMaxPacketPayload>;
+
+// No element can be changed atomically across two parts of a region.
+bool has_whole_elements(const IoVec& bytes, size_t element) {
+  for (size_t done = 0; done < bytes.size(); done += bytes.run_at(done, SIZE_MAX).size()) {
+    if (done % element != 0) return false;
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -43,22 +51,24 @@ bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args) {
   return true;
 }
 
-bool serve_atomic(const MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
+bool serve_atomic(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
   const auto [operation, segment_count] = std::bit_cast<AtomicId>(packet.header.id);
   const size_t element = operation.element_size();
-  std::array<fi_rma_ioc, IoVec::kMaxParts> segments{};
-  std::array<std::byte*, IoVec::kMaxParts> targets{};
-  if (element == 0 || segment_count > segments.size() || !Sender::may_reply(peer)) return false;
+  std::array<IoVec, IoVec::kMaxParts> targets;
+  std::array<Region*, IoVec::kMaxParts> regions{};
+  if (element == 0 || segment_count > targets.size() || !Sender::may_reply(peer)) return false;
   size_t size = 0;
   bool allowed = true;
   for (size_t i = 0; i < segment_count; ++i) {
-    fi_rma_ioc& segment = segments[i];
+    fi_rma_ioc segment{};
     if (!packet.take(segment) || segment.count > (kMaxAtomicBytes - size) / element) return false;
     size += segment.count * element;
-    const auto target = mr_map.resolve(segment.key, segment.addr, segment.count * element,
-                                       operation.needed_access());
-    if (target) targets[i] = target->data();
-    allowed = allowed && (target || segment.count == 0);
+    const auto target = mr_map.translate(segment.key, segment.addr, segment.count * element,
+                                         operation.needed_access());
+    allowed = allowed && (target ? has_whole_elements(target->bytes, element) : segment.count == 0);
+    if (!target) continue;
+    targets[i] = target->bytes;
+    regions[i] = target->region;
   }
   const bool compares = operation.kind == AtomicKind::Compare;
   const bool fetches = operation.kind != AtomicKind::Write;
@@ -66,27 +76,34 @@ bool serve_atomic(const MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& pee
     return false;
   }
 
-  Scratch result;
-  for (size_t i = 0, offset = 0; allowed && i < segment_count; ++i) {
-    operation.apply({targets[i], operation.has_operand() ? packet.body.data() + offset : nullptr,
-                     compares ? packet.body.data() + size + offset : nullptr,
-                     fetches ? result.data() + offset : nullptr},
-                    segments[i].count);
-    offset += segments[i].count * element;
+  if (!allowed) {
+    send_result(sender, acks, peer, std::nullopt);
+    return true;
   }
-  if (allowed && packet.has(Header::kHasData)) {
-    report_remote_data(sender.reporter.bindings(), peer,
+
+  Scratch result;
+  size_t offset = 0;
+  for (const IoVec& target : std::span(targets).first(segment_count)) {
+    for (size_t done = 0; done < target.size();) {
+      const MutableBytes run = target.run_at(done, SIZE_MAX);
+      operation.apply({run.data(), operation.has_operand() ? packet.body.data() + offset : nullptr,
+                       compares ? packet.body.data() + size + offset : nullptr,
+                       fetches ? result.data() + offset : nullptr},
+                      run.size() / element);
+      done += run.size();
+      offset += run.size();
+    }
+  }
+  Reporter& reporter = sender.reporter.bindings();
+  if (operation.has_operand()) count_writes(std::span(regions).first(segment_count));
+  if (const uint64_t event = fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE; reporter.counts(event))
+    reporter.count(event, 0);
+  if (packet.has(Header::kHasData)) {
+    report_remote_data(reporter, peer,
                        FI_ATOMIC | (operation.has_operand() ? FI_REMOTE_WRITE : FI_REMOTE_READ),
                        size, packet.data);
   }
-  if (allowed && !fetches) {
-    acks.owe(peer);
-    return true;
-  }
-  // Answers go in the order of the requests.
-  acks.send(peer);
-  sender.send_control(peer, PackedHeader({.type = PacketType::Result, .id = allowed ? 0U : 1U}),
-                      {result.data(), allowed ? size : 0});
+  fetches ? send_result(sender, acks, peer, Bytes(result.data(), size)) : acks.owe(peer);
   return true;
 }
 

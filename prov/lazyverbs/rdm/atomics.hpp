@@ -29,6 +29,6 @@ struct AtomicArgs {
 bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args);
 
 // False if the packet is malformed.
-bool serve_atomic(const MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
+bool serve_atomic(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
 
 }  // namespace lazyverbs

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/fabric.h>
+#include <rdma/fi_rma.h>
 
 #include <array>
 #include <bit>
@@ -36,11 +37,12 @@ enum class PacketType : uint8_t {
   Ack = 10,
   // Withhold every message, and list them from the first as listing `id`. Zero ends that.
   FlowControl = 11,
-  // A write of `value` bytes, with CQ data, has been placed.
-  Written = 12,
+  // A write of `value` bytes has been placed, or if `id` is not zero, a read is done. The body has
+  // the handles of the regions in which that is counted.
+  Accessed = 12,
   // `id` names the request. The body is its segments, operands and compare values.
   Atomic = 13,
-  // In place of an Ack: what an atomic fetched, or if `id` is not zero, its refusal.
+  // In place of an Ack: what an atomic or a Read fetched, or if `id` is not zero, its refusal.
   Result = 14,
   // A message of `id` bytes to be copied at once from the sender's memory. The body is its address.
   EagerCma = 15,
@@ -48,6 +50,15 @@ enum class PacketType : uint8_t {
   Listed = 16,
   // To the sender's request: the receiver now holds that listed message as an RTS.
   Held = 17,
+  // Request `id` wants to read, or if `value` is not zero, to write. The body is an
+  // RkeyRequestBody.
+  RkeyRequest = 18,
+  // To that request. The body is an Rkey, or empty for a refusal.
+  Rkey = 19,
+  // RMA for the peer's processor. The body is an fi_rma_iov, and a Write's bytes. `value` is zero
+  // for a whole operation, and for a piece, the handle of its region.
+  Write = 20,
+  Read = 21,
 };
 
 struct Header {
@@ -85,6 +96,12 @@ struct ListedBody {
   uint32_t listing = 0;
   // Not zero if the sender has no more for now.
   uint32_t is_last = 0;
+};
+
+struct RkeyRequestBody {
+  fi_rma_iov range;
+  // Where the peer can revoke its answer. The address is zero if that is not going to be kept.
+  RemoteMemory word;
 };
 
 // What identifies a message, whichever way its bytes travel.

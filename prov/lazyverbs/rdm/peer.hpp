@@ -42,7 +42,7 @@ struct Arrival {
   size_t size;
 };
 
-// A send or an atomic that is complete when the peer answers.
+// A send, an atomic or an RMA packet that is complete when the peer answers.
 struct AwaitedAck {
   AwaitedAck* next;
   Completion comp;
@@ -78,6 +78,8 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
   bool failure_logged : 1 = false;
   // Of its RMA and atomics, an atomic was the last. Kept only where the two must stay in order.
   bool follows_atomic : 1 = false;
+  // The Write and Read packets that it has not yet answered.
+  uint16_t served_rma = 0;
   // Counts lost Eps. An RTS that came on an earlier one can no longer be answered.
   uint32_t session = 0;
   fi_addr_t index = FI_ADDR_NOTAVAIL;

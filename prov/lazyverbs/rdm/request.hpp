@@ -36,6 +36,8 @@ class Request : public ListNode<OfPeer>, public ListNode<InPending>, public List
   virtual Step progress(Ep& ep) = 0;
   // Something posted with post_bulk() has succeeded. Completions come in the order of posting.
   virtual Step on_completion() { return Step::Waiting; }
+  // The peer has answered such a piece that went as an RMA packet.
+  virtual Step on_served(bool /*is_refused*/) { return Step::Waiting; }
   // A packet that names id().
   virtual Step on_packet(Packet& /*packet*/) { return Step::Malformed; }
   // Reports that it will not finish. The device no longer touches its buffers.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/fi_rma.h>
+#include <optional>
 
 #include "rdm/sender.hpp"
 
@@ -18,13 +19,14 @@ struct RmaArgs {
   // Later messages must not overtake it.
   bool precedes_sends;
   MrDesc desc = nullptr;
+
+  bool is_write() const { return (flags & FI_WRITE) != 0; }
+  std::optional<uint64_t> cq_data() const {
+    return (flags & FI_REMOTE_CQ_DATA) != 0 ? std::optional(data) : std::nullopt;
+  }
 };
 
 // False if there is no room until after some progress.
 bool start_rma(Sender& sender, Peer& peer, const RmaArgs& args);
-
-// Tells the application of a peer's write or atomic that came with CQ data.
-void report_remote_data(Reporter& reporter, const Peer& peer, uint64_t kind, size_t size,
-                        uint64_t data);
 
 }  // namespace lazyverbs

@@ -17,6 +17,7 @@ Sender::Sender(Transports& transports)
     : reporter(transports.params().reporter),
       keepalive(transports.params()),
       arbiter(transports.params()),
+      has_provider_keys(transports.params().mr_map.mode().has_provider_keys),
       rts_pin_budget(static_cast<ssize_t>(std::min(lockable_memory() / 4, size_t{256} << 20))),
       transports_(transports) {}
 
@@ -134,6 +135,7 @@ void Sender::on_lost(Peer& peer, int error) noexcept {
     request.fail(request.error_ != 0 ? request.error_ : error, request.device_status_);
   }
   discard(peer);
+  rkeys.forget(peer);
   peer.bulk_load = 0;
   peer.closing_mark.reset();
   peer.failure_logged = false;

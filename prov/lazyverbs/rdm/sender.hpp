@@ -3,6 +3,7 @@
 #include "rdm/ack_queue.hpp"
 #include "rdm/arbiter.hpp"
 #include "rdm/request_table.hpp"
+#include "rdm/rkey_cache.hpp"
 #include "rdm/traffic.hpp"
 
 namespace lazyverbs {
@@ -57,6 +58,9 @@ class Sender : Immovable {
   RequestTable requests;
   Arbiter arbiter;
   AckQueue acks{reporter, keepalive};
+  RkeyCache rkeys;
+  // Only then does a key tell us anything.
+  const bool has_provider_keys;
   // An RTS may wait long, so together they pin only a share of what the process may lock.
   ssize_t rts_pin_budget;
 

@@ -1,6 +1,7 @@
 // The short path: a whole message goes straight to its transport, with no call and no request.
 #pragma once
 
+#include "rdm/rma_routes.hpp"
 #include "rdm/sender.hpp"
 #include "transport/all.hpp"
 
@@ -77,7 +78,7 @@ template <class Queue, bool InBatch, bool OnlySmall>
 }
 
 // The same for a write.
-template <class Queue>
+template <class Queue, bool ProviderKeys>
 [[gnu::always_inline]] inline ssize_t try_put_short(Sender& sender, Peer& peer, Bytes from,
                                                     RemoteMemory to, void* context,
                                                     uint64_t flags) {
@@ -85,7 +86,11 @@ template <class Queue>
   auto* const queue = static_cast<Queue*>(peer.short_queue);
   if (from.empty() || !queue->has_put_room(from.size()) || peer.has_rma_aside() ||
       peer.follows_atomic || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
-      !region_key::allows(to.key, FI_REMOTE_WRITE)) {
+      must_await_served(peer, Queue::kNeedsRkeys)) {
+    return kNotShort;
+  }
+  if (!(ProviderKeys && map_by_key(to, Queue::kNeedsRkeys, true)) &&
+      !(Queue::kNeedsRkeys && sender.rkeys.map_recent(peer, to, from.size(), true))) {
     return kNotShort;
   }
   sender.traffic.add(Queue::kTransport, Protocol::Rma, from.size());

@@ -1,6 +1,7 @@
 #include "rdm/worker.hpp"
 
 #include "rdm/fence.hpp"
+#include "rdm/rma_target.hpp"
 
 #include <bit>
 
@@ -14,9 +15,13 @@ Worker::Worker(const WorkerParams& params)
       sender_(transports_),
       acks_(sender_),
       receiver_(sender_, acks_, params.report_unknown_sources),
-      orders_rma_with_atomics_(params.orders_rma_with_atomics) {}
+      rkey_server_(sender_, params.transports.mr_map, params.region_pins, params.revocations),
+      orders_rma_with_atomics_(params.orders_rma_with_atomics) {
+  params.revocations.add(*this);
+}
 
 Worker::~Worker() {
+  Revocations::Server::unlink();
   peers_.for_each([](Peer& peer) {
     // The device lets go of the operations' buffers with the Ep.
     peer.ep.reset();
@@ -193,7 +198,19 @@ void Worker::prepare_to_sleep() noexcept {
 void Worker::on_ready(Route& route) noexcept {
   Peer& peer = peer_of(route);
   peer.failure_logged = false;
+  rkey_server_.forget(peer);
   sender_.arbiter.reconsider(peer);
+  progress_pending();
+  end_batch();
+}
+
+void Worker::on_paused(Route& route) noexcept {
+  sender_.rkeys.forget(peer_of(route));
+  sender_.arbiter.reconsider(peer_of(route));
+}
+
+void Worker::revoke(uint64_t handle) noexcept {
+  rkey_server_.revoke(handle);
   progress_pending();
   end_batch();
 }
@@ -208,6 +225,7 @@ void Worker::on_lost(Route& route, int error) noexcept {
   LV_INFO(EP_CTRL, "the connection to %s ended: %s", peer.address.text().c_str(), describe(error));
   sender_.on_lost(peer, error);
   receiver_.on_lost(peer, error);
+  rkey_server_.forget(peer);
 }
 
 void Worker::on_restarted(Route& route) noexcept {
@@ -258,6 +276,7 @@ bool Worker::dispatch_packet(Peer& peer, Packet& packet) {
     case PacketType::RndvAck:
     case PacketType::Ats:
     case PacketType::Held:
+    case PacketType::Rkey:
       return sender_.on_reply(peer, packet);
     case PacketType::Ack:
       return sender_.acks.on_ack(peer, packet.header.id);
@@ -265,10 +284,13 @@ bool Worker::dispatch_packet(Peer& peer, Packet& packet) {
       return sender_.acks.on_result(peer, packet);
     case PacketType::Atomic:
       return serve_atomic(transports_.params().mr_map, sender_, acks_, peer, packet);
-    case PacketType::Written:
-      report_remote_data(sender_.reporter.bindings(), peer, FI_RMA | FI_REMOTE_WRITE,
-                         packet.header.value, packet.data);
-      return true;
+    case PacketType::Write:
+    case PacketType::Read:
+      return serve_rma(transports_.params().mr_map, sender_, acks_, peer, packet);
+    case PacketType::Accessed:
+      return on_accessed(transports_.params().mr_map, sender_.reporter.bindings(), peer, packet);
+    case PacketType::RkeyRequest:
+      return rkey_server_.on_request(peer, packet);
     case PacketType::FlowControl:
       sender_.on_flow_control(peer, packet.header.id);
       return true;
@@ -279,6 +301,7 @@ bool Worker::dispatch_packet(Peer& peer, Packet& packet) {
 void Worker::forget_idle_peers() {
   std::unordered_set<const Peer*> referenced;
   receiver_.for_each_referenced_peer([&](const Peer* peer) { referenced.insert(peer); });
+  rkey_server_.forget_idle();
   peers_.forget_idle(referenced);
 }
 

@@ -3,6 +3,7 @@
 #include "rdm/atomics.hpp"
 #include "rdm/peer_table.hpp"
 #include "rdm/receiver.hpp"
+#include "rdm/rkey_server.hpp"
 #include "rdm/rma.hpp"
 #include "rdm/send.hpp"
 #include "transport/all.hpp"
@@ -13,13 +14,18 @@ namespace lazyverbs {
 struct WorkerParams {
   TransportParams transports;
   AddressTable& addresses;
+  RegionPins& region_pins;
+  Revocations& revocations;
   bool report_unknown_sources = false;
   bool orders_rma_with_atomics = false;
 };
 
 // An RDM endpoint's protocol: it joins the transports below to the Sender and the Receiver. Every
 // call needs the domain's lock.
-class Worker final : public ProgressSource, public IfaceEvents, Immovable {
+class Worker final : public ProgressSource,
+                     public IfaceEvents,
+                     public Revocations::Server,
+                     Immovable {
  public:
   explicit Worker(const WorkerParams& params);
   ~Worker();
@@ -54,7 +60,7 @@ class Worker final : public ProgressSource, public IfaceEvents, Immovable {
   Route& route_to(const Address& address) override { return peers_.at(address); }
   void on_iface_opened() noexcept override { choose_poll(); }
   void on_ready(Route& route) noexcept override;
-  void on_paused(Route& route) noexcept override { sender_.arbiter.reconsider(peer_of(route)); }
+  void on_paused(Route& route) noexcept override;
   void on_restarted(Route& route) noexcept override;
   void on_progress(Route& route) noexcept override { sender_.arbiter.mark_stalled(peer_of(route)); }
   bool has_work_with(Route& route) const noexcept override { return peer_of(route).has_work(); }
@@ -69,6 +75,12 @@ class Worker final : public ProgressSource, public IfaceEvents, Immovable {
   void on_completion(Route& route, Completion comp, int error,
                      int device_status) noexcept override {
     sender_.on_completion(peer_of(route), comp, error, device_status);
+  }
+
+  void revoke(uint64_t handle) noexcept override;
+  void confirm_revocations() noexcept override { drain(); }
+  void on_lookups_expected() noexcept override {
+    transports_.for_each([](auto& iface) { iface.expect_solicited(); });
   }
 
  private:
@@ -103,6 +115,7 @@ class Worker final : public ProgressSource, public IfaceEvents, Immovable {
   Sender sender_;
   OwedAcks acks_;
   Receiver receiver_;
+  RkeyServer rkey_server_;
   const bool orders_rma_with_atomics_;
   bool closing_ = false;
   bool was_flushed_ = false;

@@ -21,6 +21,7 @@ using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
 //   kCompletesAtOnce               the caller reports success, in place of on_completion()
 //   has_put_room(size), put_short(from, to, comp)
 //                                  the same for a write
+//   kNeedsRkeys                    as Ep::needs_rkeys()
 //   kBatches                       whether it has add_to_batch() too
 using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
 

@@ -69,6 +69,10 @@ class Ep : Immovable {
 
   // Copies the packet, except perhaps a payload with a descriptor.
   [[nodiscard]] virtual bool send(Bytes header, IoSlice payload, Completion comp) = 0;
+  // The same for a packet that the peer must handle even if its application makes no call.
+  [[nodiscard]] virtual bool send_solicited(Bytes header, IoSlice payload) {
+    return send(header, payload, {});
+  }
   // Both reach a region of the peer's. With a handle the local bytes are contiguous; without, they
   // are copied, up to kMaxPacketPayload. A get's completion must be tracked.
   [[nodiscard]] virtual bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from,
@@ -90,8 +94,10 @@ class Ep : Immovable {
 
   // The most that one handle or transfer can cover.
   virtual size_t max_transfer() const = 0;
-  // Whether a put of no bytes is refused outside its region. Adapters let it pass.
-  virtual bool checks_empty_puts() const { return false; }
+  // Whether the peer's adapter serves puts and gets, and so needs its own keys. Otherwise its
+  // processor does, in order with the packets, and they name a region by its handle. Only a
+  // processor refuses a put of no bytes outside its region.
+  virtual bool needs_rkeys() const { return false; }
   // Whether a get that has been posted may yet see what a later packet does to the peer's memory.
   virtual bool is_reading() const { return false; }
   // Both are optional, and valid until on_paused or on_lost.
@@ -109,6 +115,8 @@ class Ep : Immovable {
   virtual bool flush(FlushMark& mark) = 0;
   // Tells the peer that our endpoint closes. Flush first, and call it until it gives true.
   virtual bool close() { return true; }
+  // Both sides have given up the connection by agreement.
+  virtual bool is_idle() const { return false; }
   // It has long been without a connection, and can be dropped if nothing refers to its peer.
   virtual bool is_long_idle() const { return false; }
   // Fails the Ep, and drops whatever else the peer has sent.

@@ -50,7 +50,7 @@ struct TransportParams {
   Executor executor;
   ProtectionDomain& protection_domain;
   MrCache& mr_cache;
-  const MrMap& mr_map;
+  MrMap& mr_map;
   ConnectionManager& connections;
   LivenessWord& liveness;
   // Its waiters wake for the transports' traffic.
@@ -59,6 +59,8 @@ struct TransportParams {
   bool may_share_memory = true;
   AuthKey key{};
   std::optional<uint8_t> traffic_class{};
+  // The endpoint has FI_REMOTE_READ or FI_REMOTE_WRITE.
+  bool is_rma_target = false;
 
   bool is_waited_for() const { return automatic_progress || reporter.can_be_waited_for(); }
 };
@@ -99,6 +101,8 @@ class Iface : Immovable {
   virtual bool run_deferred() { return false; }
   // Makes the next event wake whoever waits on the reporter. Poll afterwards.
   virtual void arm() {}
+  // From now on, Ep::send_solicited() at a peer wakes the async thread here, if it did not before.
+  virtual void expect_solicited() noexcept {}
   // Ends the batch of Ep::begin_batch().
   virtual void ring_doorbells() {}
 

@@ -7,7 +7,7 @@
 namespace lazyverbs {
 
 // Of all that RDM endpoints say to each other, on any transport.
-inline constexpr uint8_t kWireVersion = 3;
+inline constexpr uint8_t kWireVersion = 4;
 
 enum class Refusal : uint8_t {
   None = 0,
@@ -68,6 +68,7 @@ class WireupEp : public Ep {
 
   State state() const { return state_; }
   void connect() override { wanted_ = true; }
+  bool is_idle() const override { return state_ == State::Idle; }
   // Whether our own attempt stands against a request from the peer.
   bool wins_crossing() const {
     return state_ == State::Connecting && route_.address < iface_.name();

@@ -59,6 +59,8 @@ class ProtectionDomain : Immovable {
   Result<Ref> acquire();
   // A software device raises no event when it is deleted, so this looks once a second.
   void look_out_for_removal();
+  // Also by another domain.
+  bool is_device_open() const { return device_.is_open(); }
   size_t references() const { return references_; }
   size_t openings() const { return openings_; }
   size_t pinned_bytes() const { return pinned_bytes_; }

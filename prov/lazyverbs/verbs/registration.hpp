@@ -5,6 +5,8 @@
 #include "util/settings.hpp"
 #include "verbs/protection_domain.hpp"
 
+#include <optional>
+
 namespace lazyverbs {
 
 // A region in the device, counted among its domain's pinned bytes.
@@ -32,6 +34,12 @@ class Registration {
   PdObject<ibv_mr, ibv_dereg_mr> region_;
 };
 
+// The device's flags for FI_REMOTE_READ and FI_REMOTE_WRITE.
+inline unsigned remote_access(uint64_t access) {
+  return ((access & FI_REMOTE_READ) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
+         ((access & FI_REMOTE_WRITE) != 0 ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
 // The access that lets the device put the response to one of our reads into a buffer.
 inline unsigned read_target_access(const Port& port) {
   // iWARP delivers that response as a remote write.
@@ -47,12 +55,14 @@ inline unsigned relaxed_ordering() {
 inline size_t lockable_memory() { return soft_limit(RLIMIT_MEMLOCK); }
 
 // `access` is a set of ibv_access_flags. The error is -errno, and is not logged: callers that can
-// do without a registration should stay quiet.
+// do without a registration should stay quiet. With `iova`, the adapter knows the first byte by
+// that address.
 inline Result<Registration> register_memory(const PdRef& pd, const void* base, size_t size,
-                                            unsigned access) {
+                                            unsigned access, std::optional<uint64_t> iova = {}) {
   const DeferCancellation defer;
   for (;;) {
-    ibv_mr* region = ibv_reg_mr(pd.get(), const_cast<void*>(base), size, access);
+    ibv_mr* region = ibv_reg_mr_iova2(pd.get(), const_cast<void*>(base), size,
+                                      iova.value_or(reinterpret_cast<uintptr_t>(base)), access);
     if (region != nullptr) return Registration(pd, region);
     const int error = last_error();
     if (error == -EFAULT || !pd.release_spare_regions()) return Failure{error};

@@ -2,13 +2,13 @@
 
 namespace lazyverbs {
 
-Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable,
+Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, Arming arming,
                                 const ThreadDomain* thread_domain) {
   const Context& context = pd.context();
   VerbsCq queue;
   queue.pd_ = pd;
   queue.counted_ = pd.context().count_cq();
-  if (waitable) {
+  if (arming != Arming::None) {
     queue.channel_.reset(ibv_create_comp_channel(context.verbs()));
     if (!queue.channel_) {
       return Failure{report_refusal(context.name(), "a completion channel", errno)};
@@ -30,21 +30,28 @@ Result<VerbsCq> VerbsCq::create(const PdRef& pd, uint32_t entries, bool waitable
                                   queue.channel_.get(), 0));
   }
   if (!queue.cq_) return Failure{report_refusal(context.name(), "a completion queue", errno)};
-  if (const int error = waitable ? ibv_req_notify_cq(queue.get(), 0) : 0) {
+  if (const int error =
+          queue.channel_ ? ibv_req_notify_cq(queue.get(), arming == Arming::Solicited) : 0) {
     return Failure{report_refusal(context.name(), "to arm a completion queue", error)};
   }
+  queue.arming_ = arming;
   return queue;
 }
 
-bool VerbsCq::rearm() {
-  if (!is_deaf_) {
-    ibv_cq* source = nullptr;
-    void* unused = nullptr;
-    // Without an event it is still armed, and there is never more than one.
-    if (!channel_ || ibv_get_cq_event(channel_.get(), &source, &unused) != 0) return true;
-    ibv_ack_cq_events(source, 1);
-  }
-  const int error = ibv_req_notify_cq(get(), 0);
+void VerbsCq::take_event() {
+  ibv_cq* source = nullptr;
+  void* unused = nullptr;
+  if (ibv_get_cq_event(channel_.get(), &source, &unused) != 0) return;
+  ibv_ack_cq_events(source, 1);
+  arming_ = Arming::None;
+}
+
+bool VerbsCq::rearm(Arming wanted) {
+  if (!channel_) return true;
+  take_event();
+  if (arming_ >= wanted) return true;
+  const int error = ibv_req_notify_cq(get(), wanted == Arming::Solicited);
+  if (error == 0) arming_ = wanted;
   if (error != 0 && !is_deaf_) {
     report_refusal(pd_.context().name(), "to arm a completion queue", error);
   }

@@ -142,7 +142,7 @@ Test(shm_copy_fallback, a_peer_gets_only_what_it_was_given) {
   peer.own_ctl().can_cma = 1;
   const Send send(node, peer.index(), {.size = kCmaSize, .tag = 1});
   uint64_t address = 0;
-  peer.take(Record::CmaPacket).copy(reinterpret_cast<char*>(&address), sizeof address, 16);
+  peer.take(Record::ServedPacket).copy(reinterpret_cast<char*>(&address), sizeof address, 16);
   const auto ask_for = [&](const RmaRecord& request, Record kind = Record::CopyRequest) {
     peer.put(kind, pack(request));
     return peer.take(Record::CopyData);

@@ -39,7 +39,7 @@ std::string ask_to_write(Node& node, RawPeer& peer, uint64_t source, size_t size
 }
 
 uint64_t address_of_next_message(RawPeer& peer) {
-  return unpack<uint64_t>(peer.take(Record::CmaPacket), sizeof(wire::Header));
+  return unpack<uint64_t>(peer.take(Record::ServedPacket), sizeof(wire::Header));
 }
 
 // Both processes spin, as two ranks do.
@@ -120,7 +120,8 @@ Test(shm_shared_copy, a_receiver_offers_a_part_and_copies_it_itself_if_nobody_do
   const Message message{.size = kSize};
   const std::string bytes = pattern(message.seed, kSize);
   const Receive receive(node, {.size = kSize});
-  peer.put(Record::CmaPacket, pack(wire::Header{wire::Type::EagerCma, 0, 0, kSize}, bytes.data()));
+  peer.put(Record::ServedPacket,
+           pack(wire::Header{wire::Type::EagerCma, 0, 0, kSize}, bytes.data()));
   peer.take(Record::CopyOffered);
   receive.expect(message);
   CHECK_EQ(peer.nodes_ctl().offer_state.load(), 0);

@@ -15,7 +15,7 @@ enum class MsgKind : uint8_t { Request, Reply, Confirm, Crossed, Refused, Wakeup
 
 struct ConnMsg {
   uint32_t magic = 0x53565a4c;
-  uint8_t version = 3;
+  uint8_t version = 4;
   MsgKind kind = MsgKind::Request;
   uint16_t port = 0;
   uint8_t ip[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
@@ -50,7 +50,7 @@ enum class Record : uint8_t {
   Check,
   Served,
   Contents,
-  CmaPacket,
+  ServedPacket,
   CopyRequest,
   CopyData,
   RegionCopyRequest,

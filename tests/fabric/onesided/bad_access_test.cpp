@@ -230,9 +230,10 @@ Test(bad_access, a_call_past_a_limit_or_to_nobody_is_refused_at_once) {
     CHECK_EQ(fi_writemsg(ep, &message, 0), -FI_EINVAL);
     CHECK_EQ(fi_readmsg(ep, &message, 0), -FI_EINVAL);
   }
-  const iovec halves[] = {{start, 8}, {start + 8, 8}};
+  const std::vector<iovec> parts(pair.a.info->domain_attr->mr_iov_limit + 1, {start, 8});
   fid_mr* never = nullptr;
-  CHECK_EQ(fi_mr_regv(pair.a.domain.get(), halves, 2, FI_REMOTE_READ, 0, 0, 0, &never, nullptr),
+  CHECK_EQ(fi_mr_regv(pair.a.domain.get(), parts.data(), parts.size(), FI_REMOTE_READ, 0, 0, 0,
+                      &never, nullptr),
            -FI_EINVAL);
 
   Read(pair.a, peer, region.whole()).expect_done();

@@ -47,14 +47,14 @@ class Pages {
 
 Test(rma, asks_for_no_local_registration) {
   require_link();
-  const Node node(with_rma());
+  const Node node(in_mode(kBasicMode));
   const fi_info& info = *node.info.get();
   constexpr uint64_t kCaps =
       FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
   CHECK_EQ(info.caps & (kCaps | FI_RMA_EVENT), kCaps);
   CHECK_EQ(info.mode, 0);
   CHECK_EQ(info.domain_attr->mr_mode, FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY);
-  CHECK_EQ(info.domain_attr->mr_iov_limit, 1);
+  CHECK_EQ(info.domain_attr->mr_iov_limit, 4);
   CHECK_EQ(info.domain_attr->cq_data_size, sizeof(uint64_t));
   CHECK_EQ(info.tx_attr->rma_iov_limit, 4);
 

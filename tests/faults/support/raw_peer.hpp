@@ -15,7 +15,7 @@ enum class Refusal : uint8_t { None, Version, Crossed, Stale, WrongAddress };
 
 struct Handshake {
   char magic[4] = {'L', 'Z', 'V', 'R'};
-  uint8_t version = 3;
+  uint8_t version = 4;
   Refusal refusal = Refusal::None;
   uint16_t port = 0;
   uint64_t incarnation = 1;

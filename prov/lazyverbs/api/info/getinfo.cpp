@@ -26,8 +26,9 @@ uint32_t format_for(fi_ep_type type, uint32_t wanted, const Address& source) {
 
 class Answer {
  public:
-  Answer(const fi_info* hints, AddressQuery addresses, std::vector<Port> ports)
-      : hints_(hints != nullptr ? *hints : fi_info{}),
+  Answer(const fi_info* hints, AddressQuery addresses, std::vector<Port> ports, UnmetHints& unmet)
+      : unmet_(unmet),
+        hints_(hints != nullptr ? *hints : fi_info{}),
         addresses_(std::move(addresses)),
         ports_(std::move(ports)),
         handles_(hints_) {}
@@ -64,8 +65,7 @@ class Answer {
 
   fi_info* release() {
     if (!first_ && handles_.are_required()) {
-      LV_INFO(CORE,
-              "the open fabric or domain of the hints does not meet the others; leave it out");
+      unmet_.add("the open fabric or domain of the hints does not meet the others; leave it out");
     }
     return first_.release();
   }
@@ -83,17 +83,16 @@ class Answer {
     const auto text = [](const std::vector<Address>& list) {
       return list.empty() ? AddressText{{"any"}} : list.front().host_text();
     };
-    LV_INFO(CORE,
-            "no active RDMA port has an IP address for source %s and destination %s; see "
-            "`rdma link` and `ip address`",
-            text(addresses_.sources).c_str(), text(addresses_.destinations).c_str());
+    unmet_.add(
+        "no active RDMA port has an IP address for source %s and destination %s; see "
+        "`rdma link` and `ip address`",
+        text(addresses_.sources).c_str(), text(addresses_.destinations).c_str());
   }
 
   template <class Fits>
-  static void keep(std::vector<Placement>& placements, const char* relation, const char* what,
-                   Fits fits) {
+  void keep(std::vector<Placement>& placements, const char* relation, const char* what, Fits fits) {
     if (std::erase_if(placements, std::not_fn(fits)) == 0 || !placements.empty()) return;
-    LV_INFO(CORE, "no port %s %s of the hints; see fi_info -p lazyverbs -v", relation, what);
+    unmet_.add("no port %s %s of the hints; see fi_info -p lazyverbs -v", relation, what);
   }
 
   // Open MPI asks for FI_REMOTE_COMM even for a job on one node, so those who ask still get it.
@@ -122,6 +121,7 @@ class Answer {
     last_ = added;
   }
 
+  UnmetHints& unmet_;
   const fi_info hints_;
   const AddressQuery addresses_;
   const std::vector<Port> ports_;
@@ -130,7 +130,7 @@ class Answer {
   fi_info* last_ = nullptr;
 };
 
-std::vector<Offer> offers_for(uint32_t version, const fi_info* hints) {
+std::vector<Offer> offers_for(uint32_t version, const fi_info* hints, UnmetHints& unmet) {
   const fi_ep_type wanted =
       hints != nullptr && hints->ep_attr != nullptr ? hints->ep_attr->type : FI_EP_UNSPEC;
   std::vector<Offer> offers;
@@ -138,10 +138,24 @@ std::vector<Offer> offers_for(uint32_t version, const fi_info* hints) {
   for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM}) {
     if (wanted != FI_EP_UNSPEC && wanted != type) continue;
     known = true;
-    if (const auto offer = negotiate(type, version, hints)) offers.push_back(*offer);
+    if (const auto offer = negotiate(type, version, hints, unmet)) offers.push_back(*offer);
   }
-  if (!known) LV_INFO(CORE, "no such endpoint; ask for FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM");
+  if (!known) unmet.add("no such endpoint; ask for FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM");
   return offers;
+}
+
+fi_info* find_entries(uint32_t version, const char* node, const char* service, uint64_t flags,
+                      const fi_info* hints, UnmetHints& unmet) {
+  const std::vector<Offer> offers = offers_for(version, hints, unmet);
+  std::vector<Port> ports = offers.empty() ? std::vector<Port>() : usable_ports(&unmet);
+  if (ports.empty()) return nullptr;
+  std::optional<AddressQuery> addresses =
+      read_addresses(node, service, flags, hints, ports.front(), unmet);
+  if (!addresses) return nullptr;
+
+  Answer answer(hints, std::move(*addresses), std::move(ports), unmet);
+  for (const Offer& offer : offers) answer.add(offer);
+  return answer.release();
 }
 
 }  // namespace
@@ -151,16 +165,9 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
   const DeferCancellation defer;
   *result = nullptr;
   if ((flags & kAskedByUtilityProvider) != 0 && !settings().layering) return -FI_ENODATA;
-  const std::vector<Offer> offers = offers_for(version, hints);
-  std::vector<Port> ports = offers.empty() ? std::vector<Port>() : usable_ports();
-  if (ports.empty()) return -FI_ENODATA;
-  std::optional<AddressQuery> addresses =
-      read_addresses(node, service, flags, hints, ports.front());
-  if (!addresses) return -FI_ENODATA;
-
-  Answer answer(hints, std::move(*addresses), std::move(ports));
-  for (const Offer& offer : offers) answer.add(offer);
-  *result = answer.release();
+  UnmetHints unmet;
+  *result = find_entries(version, node, service, flags, hints, unmet);
+  unmet.log(hints, *result != nullptr);
   return *result != nullptr ? 0 : -FI_ENODATA;
 } catch (const std::exception& exception) {
   return report_exception(exception);

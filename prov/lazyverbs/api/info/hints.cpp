@@ -6,7 +6,6 @@
 
 #include "api/api_2.hpp"
 #include "api/info/traffic_class.hpp"
-#include "util/log.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -19,11 +18,9 @@ constexpr uint64_t kFreeCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_MULTI_RECV | 
 constexpr uint64_t kTransmitCaps = kKinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
 constexpr uint64_t kReceiveCaps = kKinds | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
                                   FI_DIRECTED_RECV | kTaggedDirectedReceive | FI_MULTI_RECV |
-                                  FI_SOURCE | FI_SOURCE_ERR;
+                                  FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT;
 
-// From before API 1.5. libfabric 2 deprecates their names.
-constexpr int kBasicMrMode = 1;
-constexpr int kScalableMrMode = 2;
+// FI_LOCAL_MR, which libfabric 2 deprecates.
 constexpr uint64_t kLocalMrMode = uint64_t{1} << 55;
 
 template <class T>
@@ -33,8 +30,9 @@ T or_blank(const T* attributes) {
 
 class Negotiation {
  public:
-  Negotiation(fi_ep_type type, uint32_t api_version, const fi_info* hints)
+  Negotiation(fi_ep_type type, uint32_t api_version, const fi_info* hints, UnmetHints& unmet)
       : offer_(full_offer(type)),
+        unmet_(unmet),
         is_old_api_(FI_VERSION_LT(api_version, FI_VERSION(1, 5))),
         has_hints_(hints != nullptr),
         hints_(or_blank(hints)),
@@ -62,12 +60,12 @@ class Negotiation {
   }
 
   void require(bool met, const char* complaint) {
-    if (!met && std::exchange(met_, false)) LV_INFO(CORE, "%s %s", type_name(), complaint);
+    if (!met && std::exchange(met_, false)) unmet_.add("%s %s", type_name(), complaint);
   }
 
   void at_most(const char* name, size_t wanted, size_t limit) {
     if (wanted <= limit || !std::exchange(met_, false)) return;
-    LV_INFO(CORE, "%s has no %s of %zu; ask for at most %zu", type_name(), name, wanted, limit);
+    unmet_.add("%s has no %s of %zu; ask for at most %zu", type_name(), name, wanted, limit);
   }
 
   void within(const char* name, uint64_t wanted, uint64_t offered, fi_type kind) {
@@ -75,8 +73,7 @@ class Negotiation {
     if (missing == 0 || !std::exchange(met_, false)) return;
     std::array<char, 512> text{};
     fi_tostr_r(text.data(), text.size(), &missing, kind);
-    LV_INFO(CORE, "%s has no %s [ %s ]; leave that out of the hints", type_name(), name,
-            text.data());
+    unmet_.add("%s has no %s [ %s ]; leave that out of the hints", type_name(), name, text.data());
   }
 
   // The hint in the terms of today's API.
@@ -97,6 +94,7 @@ class Negotiation {
     uint64_t caps = wanted != 0 ? wanted | (offered & kFreeCaps) : offered & ~FI_SOURCE_ERR;
     if ((wanted & kKinds) == 0) {
       caps |= offered & kKinds;
+      // In another mode, RMA would make keys the business of a program that has not asked for it.
       if ((~tolerated_mr_mode(mr_mode) & kRemoteMrMode) != 0) {
         caps &= ~kOneSidedCaps | wanted | of_contexts;
       }
@@ -107,6 +105,8 @@ class Negotiation {
     if ((caps & (FI_RMA | FI_ATOMIC)) != 0 && (caps & kOneSidedDirections) == 0) {
       caps |= kOneSidedDirections;
     }
+    require((caps & FI_RMA_EVENT) == 0 || (caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0,
+            "gives FI_RMA_EVENT only with FI_REMOTE_READ or FI_REMOTE_WRITE; ask for those too");
     require((of_contexts & ~caps) == 0,
             "has contexts only with the endpoint's caps; add them there");
     offer_.caps = caps;
@@ -120,6 +120,7 @@ class Negotiation {
     if ((offer_.caps & kOneSidedCaps) == 0) {
       mr_mode &= (mr_mode & FI_MR_LOCAL) != 0 ? FI_MR_LOCAL | tolerated : 0;
     }
+    mr_mode &= tolerated | ~offer_.optional_mr_mode;
     require((mr_mode & ~tolerated & FI_MR_LOCAL) == 0, "needs FI_MR_LOCAL; add it to mr_mode");
     require((mr_mode & ~tolerated) == 0,
             "needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY for RMA and atomics; add "
@@ -242,6 +243,7 @@ class Negotiation {
   }
 
   Offer offer_;
+  UnmetHints& unmet_;
   const bool is_old_api_;
   const bool has_hints_;
   const fi_info hints_;
@@ -251,8 +253,9 @@ class Negotiation {
 
 }  // namespace
 
-std::optional<Offer> negotiate(fi_ep_type type, uint32_t api_version, const fi_info* hints) {
-  return Negotiation(type, api_version, hints).conclude();
+std::optional<Offer> negotiate(fi_ep_type type, uint32_t api_version, const fi_info* hints,
+                               UnmetHints& unmet) {
+  return Negotiation(type, api_version, hints, unmet).conclude();
 }
 
 }  // namespace lazyverbs

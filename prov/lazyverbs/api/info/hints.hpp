@@ -3,11 +3,13 @@
 #include <optional>
 
 #include "api/info/offer.hpp"
+#include "api/info/unmet_hints.hpp"
 
 namespace lazyverbs {
 
 // The offer for one type of endpoint, narrowed to the hints. If it cannot meet them there is
-// nothing, and the reason is logged. Names and addresses are not looked at.
-std::optional<Offer> negotiate(fi_ep_type type, uint32_t api_version, const fi_info* hints);
+// nothing, and `unmet` has the reason. Names and addresses are not looked at.
+std::optional<Offer> negotiate(fi_ep_type type, uint32_t api_version, const fi_info* hints,
+                               UnmetHints& unmet);
 
 }  // namespace lazyverbs

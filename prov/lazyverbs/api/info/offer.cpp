@@ -2,6 +2,7 @@
 
 #include "api/api_2.hpp"
 #include "cm/auth_key.hpp"
+#include "mr/region.hpp"
 #include "transport/ep.hpp"
 #include "transport/wireup.hpp"
 
@@ -47,7 +48,7 @@ void describe_rdm(Offer& offer) {
   offer.transmit.op_flags |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
   offer.receive.op_flags |= FI_MULTI_RECV;
   offer.transmit.msg_order = kOrderOfWritesAndSends | FI_ORDER_ATOMIC_WAR;
-  offer.further_caps = kTaggedDirectedReceive;
+  offer.further_caps = kTaggedDirectedReceive | FI_RMA_EVENT;
   offer.further_orders = kOrderOfRmaWithAtomics | FI_ORDER_RAS | FI_ORDER_WAS;
   offer.transmit.inject_size = kMaxPacketPayload;
   offer.transmit.rma_iov_limit = IoVec::kMaxParts;
@@ -64,7 +65,8 @@ void describe_rdm(Offer& offer) {
   endpoint.mem_tag_format = 0xaaaaaaaaaaaaaaaa;
 
   offer.domain.data_progress = FI_PROGRESS_MANUAL;
-  offer.domain.mr_mode = kRemoteMrMode;
+  offer.domain.mr_mode = offer.optional_mr_mode = kRemoteMrMode;
+  offer.domain.mr_iov_limit = Region::kMaxParts;
   offer.domain.mr_key_size = offer.domain.cq_data_size = sizeof(uint64_t);
   offer.domain.cntr_cnt = kManyObjects;
 }

@@ -21,6 +21,10 @@ inline constexpr uint64_t kReceiveLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 inline constexpr int kRemoteMrMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
+// From before API 1.5. libfabric 2 deprecates their names.
+inline constexpr int kBasicMrMode = 1;
+inline constexpr int kScalableMrMode = 2;
+
 struct Offer {
   uint64_t caps = 0;
   uint64_t mode = 0;
@@ -32,6 +36,8 @@ struct Offer {
   // Beside those above, for hints that ask.
   uint64_t further_caps = 0;
   uint64_t further_orders = 0;
+  // The bits of mr_mode that it can do without.
+  int optional_mr_mode = 0;
   size_t max_queue_size = 0;
   size_t max_auth_key_size = 0;
 };

@@ -1,4 +1,5 @@
 #include "api/info/open_objects.hpp"
+#include "api/info/offer.hpp"
 #include "util/log.hpp"
 
 #include <pthread.h>
@@ -27,12 +28,26 @@ List<OpenObjectListing>& listings() {
 
 }  // namespace
 
+// Without RMA an entry says nothing of keys, and Open MPI goes on to use such a domain for RMA in
+// the basic mode.
+MrMode mr_mode_of(const fi_info& info) {
+  if (is_direct(info) || (info.caps & kOneSidedCaps) == 0) return {};
+  const int bits =
+      info.domain_attr->mr_mode == kBasicMrMode ? kRemoteMrMode : info.domain_attr->mr_mode;
+  return {.has_provider_keys = (bits & FI_MR_PROV_KEY) != 0,
+          .has_virtual_addresses = (bits & FI_MR_VIRT_ADDR) != 0,
+          .is_allocated = (bits & FI_MR_ALLOCATED) != 0,
+          .counts_accesses = (info.caps & FI_RMA_EVENT) != 0};
+}
+
 bool OpenObject::serves(const fi_info& entry) const {
   if (domain == nullptr) return name == entry.fabric_attr->name;
   const fi_domain_attr& wanted = *entry.domain_attr;
   const auto key = std::as_bytes(std::span(wanted.auth_key, wanted.auth_key_size));
-  return name == wanted.name && is_direct == lazyverbs::is_direct(entry) &&
-         address_format == entry.addr_format &&
+  MrMode needed = mr_mode_of(entry);
+  needed.counts_accesses |= regions.counts_accesses;
+  return name == wanted.name && ((entry.caps & kOneSidedCaps) == 0 || needed == regions) &&
+         is_direct == lazyverbs::is_direct(entry) && address_format == entry.addr_format &&
          (threading != FI_THREAD_DOMAIN || wanted.threading == FI_THREAD_DOMAIN) &&
          (data_progress == FI_PROGRESS_AUTO || wanted.data_progress != FI_PROGRESS_AUTO ||
           is_direct) &&
@@ -77,6 +92,10 @@ void Handles::adopt_models(fi_domain_attr& attributes) const {
   if (hinted_.data_progress == 0 && domain->data_progress != 0)
     attributes.data_progress = domain->data_progress;
   attributes.mr_mode |= domain->mr_mode & hinted_.mr_mode & FI_MR_ALLOCATED;
+  // What a program tolerates need not be used.
+  if (!domain->regions.has_provider_keys) attributes.mr_mode &= ~FI_MR_PROV_KEY;
+  if (!domain->regions.has_virtual_addresses) attributes.mr_mode &= ~FI_MR_VIRT_ADDR;
+  if (!domain->regions.is_allocated) attributes.mr_mode &= ~FI_MR_ALLOCATED;
 }
 
 bool Handles::fill_in(fi_info& entry) const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "mr/region.hpp"
 #include "util/list.hpp"
 
 namespace lazyverbs {
@@ -21,6 +22,7 @@ struct OpenObject {
   fi_threading threading{};
   fi_progress data_progress{};
   int mr_mode = 0;
+  MrMode regions{};
   uint32_t tclass = 0;
   std::vector<std::byte> auth_key{};
 
@@ -62,6 +64,9 @@ class Handles {
   fid_fabric* fabric_ = nullptr;
   bool is_binding_ = true;
 };
+
+// Of a domain that is opened from this entry.
+MrMode mr_mode_of(const fi_info& info);
 
 // For MSG and DGRAM endpoints, whose keys and descriptors are the device's own.
 inline bool is_direct(const fi_info& info) {

@@ -14,11 +14,7 @@ namespace {
 bool add_hinted(std::vector<Address>& list, const void* address, size_t size, uint32_t format) {
   if (address == nullptr || is_whole_datagram_name(address, size, format)) return true;
   const std::optional<Address> parsed = address_in(address, size, format);
-  if (parsed) {
-    list.push_back(*parsed);
-  } else {
-    LV_INFO(CORE, "an address in the hints is not IPv4 or IPv6; check its family and length");
-  }
+  if (parsed) list.push_back(*parsed);
   return parsed.has_value();
 }
 
@@ -63,7 +59,7 @@ std::vector<Port> no_ports(const char* reason) {
 }
 
 std::optional<AddressQuery> read_as_given(const char* node, const char* service, uint64_t flags,
-                                          const fi_info* hints) {
+                                          const fi_info* hints, UnmetHints& unmet) {
   AddressQuery query;
   const bool named = node != nullptr || service != nullptr;
   const bool names_source = (flags & FI_SOURCE) != 0;
@@ -81,14 +77,17 @@ std::optional<AddressQuery> read_as_given(const char* node, const char* service,
        add_hinted(query.sources, hints->src_addr, hints->src_addrlen, format)) &&
       (!query.destinations.empty() ||
        add_hinted(query.destinations, hints->dest_addr, hints->dest_addrlen, format));
+  if (!understood)
+    unmet.add("an address in the hints is not IPv4 or IPv6; check its family and length");
   return understood ? std::optional(query) : std::nullopt;
 }
 
 }  // namespace
 
 std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
-                                           const fi_info* hints, const Port& any_port) {
-  std::optional<AddressQuery> query = read_as_given(node, service, flags, hints);
+                                           const fi_info* hints, const Port& any_port,
+                                           UnmetHints& unmet) {
+  std::optional<AddressQuery> query = read_as_given(node, service, flags, hints, unmet);
   if (!query) return query;
   for (std::vector<Address>* list : {&query->sources, &query->destinations}) {
     // A host name may have a port's address beside others, and then means that port.
@@ -105,7 +104,7 @@ bool is_wanted(const Address& own, const Address& wanted) {
   return own.same_host(wanted) && (wanted.scope() == 0 || wanted.scope() == own.scope());
 }
 
-std::vector<Port> usable_ports() {
+std::vector<Port> usable_ports(UnmetHints* unmet) {
   if (settings().selects_no_device()) {
     if (settings().shared_memory) return {node_local_port()};
     return no_ports("FI_LAZYVERBS_SHM=0 leaves it no transport; unset one");
@@ -115,10 +114,10 @@ std::vector<Port> usable_ports() {
   if (ports.empty() && is_set)
     return no_ports("this machine has no RDMA device; for a job on one node give none");
   if (ports.empty()) {
-    LV_INFO(
-        CORE,
-        "this machine has no RDMA device; see `rdma link` and install ibverbs-providers, or for "
-        "a job on one node set FI_LAZYVERBS_DEVICES=none");
+    if (unmet != nullptr)
+      unmet->add(
+          "this machine has no RDMA device; see `rdma link` and install ibverbs-providers, or for "
+          "a job on one node set FI_LAZYVERBS_DEVICES=none");
     return ports;
   }
   std::erase_if(ports, [](const Port& port) {

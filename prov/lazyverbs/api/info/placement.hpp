@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "api/info/entry.hpp"
+#include "api/info/unmet_hints.hpp"
 
 namespace lazyverbs {
 
@@ -14,17 +15,19 @@ struct AddressQuery {
   int family = AF_UNSPEC;
 };
 
-// Nothing, with the reason logged, if a name or an address cannot be understood. What is an alias
-// for `any_port` comes out as the wildcard.
+// Nothing, with the reason logged or in `unmet`, if a name or an address cannot be understood. What
+// is an alias for `any_port` comes out as the wildcard.
 std::optional<AddressQuery> read_addresses(const char* node, const char* service, uint64_t flags,
-                                           const fi_info* hints, const Port& any_port);
+                                           const fi_info* hints, const Port& any_port,
+                                           UnmetHints& unmet);
 
 // Whether an interface's address is the wanted one. A port and its VLANs have the same link-local
 // address, so there a scope counts too.
 bool is_wanted(const Address& own, const Address& wanted);
 
-// The active ports that FI_LAZYVERBS_DEVICES selects. If there are none, the reason is logged.
-std::vector<Port> usable_ports();
+// The active ports that FI_LAZYVERBS_DEVICES selects. If there are none, the reason is logged, or
+// if the machine has none, added to `unmet`.
+std::vector<Port> usable_ports(UnmetHints* unmet = nullptr);
 
 // The best first: the route to the destination, and IPv4 before IPv6. They point into `ports`.
 std::vector<Placement> find_placements(const std::vector<Port>& ports, const AddressQuery& query,

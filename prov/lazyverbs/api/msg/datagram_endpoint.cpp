@@ -1,6 +1,7 @@
 #include "api/msg/datagram_endpoint.hpp"
 
 #include "api/refusing_tables.hpp"
+#include "api/wait_for.hpp"
 
 namespace lazyverbs {
 
@@ -27,7 +28,7 @@ int DatagramEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result,
 DatagramEndpoint::~DatagramEndpoint() {
   using namespace std::chrono_literals;
   FlushMark mark;
-  wait_for(100ms, [&] { return !opened_ || opened_->qp->flush(mark); });
+  wait_for(lock(), 100ms, [&] { return !opened_ || opened_->qp->flush(mark); });
   const BiasedLock::Guard guard(lock());
   opened_.reset();
 }

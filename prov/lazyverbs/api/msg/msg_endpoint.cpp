@@ -3,6 +3,7 @@
 #include "api/msg/connection_data.hpp"
 #include "api/msg/passive_endpoint.hpp"
 #include "api/refusing_tables.hpp"
+#include "api/wait_for.hpp"
 #include "util/settings.hpp"
 
 namespace lazyverbs {
@@ -75,7 +76,7 @@ MsgEndpoint::~MsgEndpoint() {
     }
   }
   if (was_used && (shared_context_ != nullptr || settings().layering)) {
-    wait_for(kWaitForDrain, [this] { return qp_->is_drained(); });
+    wait_for(lock(), kWaitForDrain, [this] { return qp_->is_drained(); });
   }
   const BiasedLock::Guard guard(lock());
   if (qp_ && settings().layering) guarded([this] { return qp_->abandon(), 0; });
@@ -246,7 +247,7 @@ void MsgEndpoint::end_after_peer() {
 void MsgEndpoint::finish_sending() {
   FlushMark mark;
   // A broken QP is left to on_wake(), which gives the peer its time.
-  wait_for(kWaitForSends, [&] {
+  wait_for(lock(), kWaitForSends, [&] {
     return sending_ == nullptr || (sending_->flush(mark) && !sending_->is_broken());
   });
 }
@@ -261,7 +262,7 @@ int MsgEndpoint::shutdown(uint64_t flags) {
     cut_off_ = false;
   }
   // The manual has every cancellation written before this returns.
-  if (wait_for(kWaitForDrain, [this] { return qp_->is_drained(); })) return 0;
+  if (wait_for(lock(), kWaitForDrain, [this] { return qp_->is_drained(); })) return 0;
   const BiasedLock::Guard guard(lock());
   qp_->abandon();
   return 0;

@@ -2,6 +2,7 @@
 
 #include "api/api_2.hpp"
 #include "api/refusing_tables.hpp"
+#include "api/wait_for.hpp"
 #include "rdm/short_send.hpp"
 
 namespace lazyverbs {
@@ -36,6 +37,10 @@ RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& loc
 }
 
 int RdmEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  if ((info.caps & FI_RMA_EVENT) != 0 && !domain.mr_map().mode().counts_accesses) {
+    LV_WARN(EP_CTRL, "the domain was opened without FI_RMA_EVENT; open both from the same fi_info");
+    return -FI_EINVAL;
+  }
   auto local =
       domain.local_address(Address::parse(info.src_addr, info.src_addrlen).value_or(Address()));
   if (!local) return local.error();
@@ -45,7 +50,7 @@ int RdmEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void
 
 RdmEndpoint::~RdmEndpoint() {
   if (!worker_) return;
-  if (!wait_for(settings().connect_timeout, [this] { return worker().wind_down(); })) {
+  if (!wait_for(lock(), settings().connect_timeout, [this] { return worker().wind_down(); })) {
     LV_WARN(EP_CTRL,
             "%s closes with messages that their peers have not taken; let those make "
             "progress, or raise FI_LAZYVERBS_CONNECT_TIMEOUT from %g s",
@@ -76,9 +81,12 @@ int RdmEndpoint::on_enable() {
                                    domain().has_automatic_progress(),
                                    may_share_memory_,
                                    key_,
-                                   traffic_class()};
-  Worker& started = worker_.emplace(WorkerParams{
-      transports, av_->table(), (caps() & FI_SOURCE_ERR) != 0, orders_rma_with_atomics_});
+                                   traffic_class(),
+                                   (caps() & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0};
+  if ((caps() & FI_RMA_EVENT) != 0) reporter().bind(domain().region_counters());
+  Worker& started = worker_.emplace(
+      WorkerParams{transports, av_->table(), domain().region_pins(), domain().revocations(),
+                   (caps() & FI_SOURCE_ERR) != 0, orders_rma_with_atomics_});
   const int error = guarded([&] {
     reporter().attach(started);
     return started.listen(local_);
@@ -95,8 +103,7 @@ int RdmEndpoint::on_enable() {
   };
   static auto tagged_calls = make_table<fi_ops_tagged>(fill);
   static auto untagged_calls = make_table<fi_ops_msg>(fill);
-  static auto rma_calls = with_short_writes(*rma);
-  rma = &rma_calls;
+  install_short_writes();
   tagged = &tagged_calls;
   msg = &untagged_calls;
   return 0;

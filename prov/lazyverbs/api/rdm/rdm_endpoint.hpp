@@ -48,6 +48,8 @@ class RdmEndpoint final : public Endpoint {
   static void add_receives(fi_ops_tagged& table);
   static void add_receives(fi_ops_msg& table);
   void install_one_sided_calls();
+  void install_short_writes();
+  template <bool ProviderKeys>
   static fi_ops_rma with_short_writes(fi_ops_rma table);
   ssize_t post_rma(const fi_msg_rma& message, uint64_t flags);
   ssize_t post_rma_locked(const fi_msg_rma& message, uint64_t flags);

@@ -30,7 +30,7 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
 class RdmWrites : RdmCalls {
  public:
   // An inject has no `context`.
-  template <class... Context>
+  template <bool ProviderKeys, class... Context>
   [[gnu::always_inline]] static ssize_t write(fid_ep* ep, const void* buf, size_t size, void* desc,
                                               fi_addr_t target, uint64_t address, uint64_t key,
                                               Context... context) {
@@ -38,7 +38,7 @@ class RdmWrites : RdmCalls {
     Worker& worker = of(ep).worker();
     Peer* peer = worker.peers().known(target);
     const auto attempt = [&]<class Queue>() __attribute__((always_inline)) {
-      return try_put_short<Queue>(
+      return try_put_short<Queue, ProviderKeys>(
           worker.sender(), *peer, {static_cast<const std::byte*>(buf), size}, {address, key},
           context_of(context...), kIsInject ? kInjectOnly : of(ep).transmit_flags());
     };
@@ -63,18 +63,25 @@ class RdmWrites : RdmCalls {
   }
 };
 
+template <bool ProviderKeys>
 fi_ops_rma RdmEndpoint::with_short_writes(fi_ops_rma table) {
   table.write = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t target,
                    uint64_t address, uint64_t key, void* context) {
-    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<void*>>(
+    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<ProviderKeys, void*>>(
         ep, buf, size, desc, target, address, key, context);
   };
   table.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t target, uint64_t address,
                     uint64_t key) {
-    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<>>(ep, buf, size, nullptr,
-                                                                         target, address, key);
+    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<ProviderKeys>>(
+        ep, buf, size, nullptr, target, address, key);
   };
   return table;
+}
+
+void RdmEndpoint::install_short_writes() {
+  static auto for_provider_keys = with_short_writes<true>(*rma);
+  static auto for_own_keys = with_short_writes<false>(*rma);
+  rma = worker().sender().has_provider_keys ? &for_provider_keys : &for_own_keys;
 }
 
 void RdmEndpoint::install_one_sided_calls() {

@@ -20,12 +20,14 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   void consider(QueueRef request, const Handshake& handshake) noexcept;
 
   bool send(Bytes header, IoSlice payload, Completion comp) override;
+  bool send_solicited(Bytes header, IoSlice payload) override;
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) override;
   bool put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp) override;
   Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) override;
   bool begin_batch() override { return iface().queues()->begin_batch(), true; }
   bool notify_on_progress() override;
   size_t max_transfer() const override { return iface().queues()->max_transfer(); }
+  bool needs_rkeys() const override { return Qp::kNeedsRkeys; }
   bool is_reading() const override { return qp_ && qp_->sends().is_reading(); }
   ShortPath short_path() const override { return {qp_.get(), qp_->handle().inline_limit()}; }
   void connect() override;

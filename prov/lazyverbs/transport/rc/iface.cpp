@@ -33,6 +33,7 @@ int Iface::open_queues() {
   queues_ = created.take();
   cq_ = queues_->cq().get();
   poll_cq_ = queues_->cq().poll_call();
+  if (expects_solicited_) queues_->expect_solicited();
   params_.events.on_iface_opened();
   return 0;
 }

@@ -28,6 +28,10 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
   void arm() override {
     if (queues_) queues_->rearm();
   }
+  void expect_solicited() noexcept override {
+    expects_solicited_ = true;
+    if (queues_) queues_->expect_solicited();
+  }
   void ring_doorbells() override {
     if (queues_) queues_->end_batch();
   }
@@ -52,6 +56,7 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
   PollCq poll_cq_ = nullptr;
   const uint64_t incarnation_;
   uint64_t attempts_ = 0;
+  bool expects_solicited_ = false;
   std::unique_ptr<SharedQueues> queues_;
   ConnCache conn_cache_;
   std::array<ibv_wc, kBatch> wcs_{};

@@ -15,6 +15,7 @@ class Qp : public ShortQueue, Immovable {
   static constexpr size_t kMaxShort = QueuePair::kMaxInline;
   static constexpr size_t kMaxSmall = kMaxShort;
   static constexpr bool kCompletesAtOnce = false;
+  static constexpr bool kNeedsRkeys = true;
   static constexpr bool kBatches = true;
 
   // `wake` fires for the QP's asynchronous events. `posted` is for its SendQueue.

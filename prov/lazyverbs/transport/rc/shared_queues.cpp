@@ -36,7 +36,9 @@ SharedQueues::SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_en
       send_entries_(send_entries),
       low_water_timer_(params.executor,
                        [this] { srq_&& pd_.context().has_events() ? on_low_water() : look_in(); }),
-      rearm_timer_(params.executor, [this] { progress_automatically(); }) {}
+      rearm_timer_(params.executor, [this] {
+        params_.automatic_progress ? progress_automatically() : arm_for_solicited();
+      }) {}
 
 SharedQueues::~SharedQueues() {
   if (cq_.descriptor() >= 0) params_.reporter.unwatch(cq_.descriptor());
@@ -86,7 +88,9 @@ int SharedQueues::create_srq() {
 
 int SharedQueues::create_cq() {
   const bool waitable = params_.is_waited_for();
-  auto cq = VerbsCq::create(pd_, cq_entries(), waitable, thread_domain());
+  using enum VerbsCq::Arming;
+  const VerbsCq::Arming arming = waitable ? All : params_.is_rma_target ? Solicited : None;
+  auto cq = VerbsCq::create(pd_, cq_entries(), arming, thread_domain());
   if (!cq) return cq.error();
   cq_ = cq.take();
   if (!params_.automatic_progress) {
@@ -95,7 +99,7 @@ int SharedQueues::create_cq() {
   auto watch =
       FdHandler::create(params_.executor, cq_.descriptor(), [this] { progress_automatically(); });
   if (!watch) return watch.error();
-  automatic_progress_ = watch.take();
+  cq_handler_ = watch.take();
   return 0;
 }
 
@@ -105,7 +109,7 @@ void SharedQueues::begin_batch() {
 }
 
 void SharedQueues::rearm() {
-  if (cq_.rearm()) return;
+  if (!params_.is_waited_for() || cq_.rearm()) return;
   if (params_.automatic_progress) {
     rearm_timer_.arm(std::chrono::milliseconds(1));
   } else {
@@ -116,6 +120,39 @@ void SharedQueues::rearm() {
 void SharedQueues::progress_automatically() {
   rearm();
   params_.events.drain();
+}
+
+void SharedQueues::expect_solicited() noexcept {
+  if (!params_.automatic_progress && cq_.descriptor() >= 0) rearm_timer_.arm({});
+}
+
+void SharedQueues::arm_for_solicited() {
+  using namespace std::chrono_literals;
+  if (!cq_handler_) {
+    without_exceptions([this] {
+      auto handler =
+          FdHandler::create(params_.executor, cq_.descriptor(), [this] { on_solicited(); });
+      if (handler) cq_handler_ = handler.take();
+      return 0;
+    });
+  }
+  if (!cq_handler_ || !cq_.rearm(VerbsCq::Arming::Solicited)) rearm_timer_.arm(10ms);
+  drain_for_solicited();
+}
+
+// If the application was quicker, it is polling, and each further interrupt would only slow it.
+void SharedQueues::on_solicited() {
+  using namespace std::chrono_literals;
+  cq_.take_event();
+  const uint64_t uses_before = uses_;
+  drain_for_solicited();
+  uses_ == uses_before ? rearm_timer_.arm(1ms) : arm_for_solicited();
+}
+
+void SharedQueues::drain_for_solicited() {
+  params_.events.drain();
+  // We may have taken the event that a sleeper had armed. It arms again once it is awake.
+  if (cq_.arming() != VerbsCq::Arming::All) params_.reporter.keep_awake();
 }
 
 bool SharedQueues::claim_own_receives() {

@@ -70,6 +70,8 @@ class SharedQueues : Immovable {
 
   // Makes the next completion wake whoever waits for it. Poll afterwards.
   void rearm();
+  // As Iface's.
+  void expect_solicited() noexcept;
 
   // A QP with receives of its own needs room for them in the CQ.
   [[nodiscard]] bool claim_own_receives();
@@ -83,6 +85,9 @@ class SharedQueues : Immovable {
   void on_low_water();
   void look_in();
   void progress_automatically();
+  void arm_for_solicited();
+  void on_solicited();
+  void drain_for_solicited();
 
   const IfaceParams& params_;
   PdRef pd_;
@@ -104,7 +109,8 @@ class SharedQueues : Immovable {
   Timer low_water_timer_;
   Timer rearm_timer_;
   std::optional<AsyncEvents> srq_events_;
-  std::unique_ptr<FdHandler> automatic_progress_;
+  // For automatic progress, or else for solicited packets.
+  std::unique_ptr<FdHandler> cq_handler_;
 };
 
 }  // namespace lazyverbs::rc

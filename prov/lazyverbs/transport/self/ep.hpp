@@ -57,7 +57,6 @@ class Ep final : public lazyverbs::Ep {
     return MemHandle();
   }
   size_t max_transfer() const override { return SIZE_MAX; }
-  bool checks_empty_puts() const override { return true; }
   bool flush(FlushMark& /*mark*/) override { return filling_.posted.empty(); }
   void abort(int error) override {
     if (error_ == 0) error_ = error;

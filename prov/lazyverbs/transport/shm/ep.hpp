@@ -22,6 +22,9 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
   bool send(Bytes header, IoSlice payload, Completion comp) override {
     return fifos_->send(header, payload, comp);
   }
+  bool send_solicited(Bytes header, IoSlice payload) override {
+    return fifos_->send_solicited(header, payload);
+  }
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) override {
     return fifos_->get(into, memh != nullptr, from, comp);
   }
@@ -35,7 +38,6 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
   Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) override;
   bool notify_on_progress() override { return fifos_->notify_on_progress(), true; }
   size_t max_transfer() const override { return INT32_MAX; }
-  bool checks_empty_puts() const override { return true; }
   bool is_reading() const override { return fifos_ && fifos_->is_reading(); }
   ShortPath short_path() const override { return {fifos_.get(), FifoPair::kMaxShort}; }
   Cma* cma() const override { return fifos_.get(); }

@@ -1,5 +1,6 @@
 // How an Ep comes by its FIFO pair.
 #include "transport/shm/ep.hpp"
+#include "util/random.hpp"
 
 namespace lazyverbs::shm {
 namespace {

@@ -42,6 +42,7 @@ class FifoPair final : public Cma,
   static constexpr size_t kMaxShort = kMinPacketHeader + kMaxPacketPayload;
   static constexpr size_t kMaxSmall = kOneLine;
   static constexpr bool kCompletesAtOnce = true;
+  static constexpr bool kNeedsRkeys = false;
   static constexpr bool kBatches = false;
   static constexpr int kBatch = 16;
 
@@ -125,6 +126,11 @@ class FifoPair final : public Cma,
   }
 
   [[nodiscard]] bool send(Bytes header, IoSlice payload, Completion comp);
+  // As a request, so that a peer which does not answer it is woken.
+  [[nodiscard]] bool send_solicited(Bytes header, IoSlice payload) {
+    return request(RecordKind::ServedPacket, header, payload,
+                   {.comp = {}, .step = Pending::Step::Writing});
+  }
   // With `direct`, the bytes are copied across processes; without, they go through the ring.
   [[nodiscard]] bool get(MutableBytes into, bool direct, RemoteMemory from, Completion comp);
   [[nodiscard]] bool put(IoSlice from, bool direct, RemoteMemory to, Completion comp);
@@ -186,7 +192,7 @@ class FifoPair final : public Cma,
     RecordKind kind;
     std::vector<std::byte> body;
   };
-  // The bytes of a read of ours, of the peer's Fetch, or else of its CmaPacket.
+  // The bytes of a read of ours, of the peer's Fetch, or else of its EagerCma.
   struct Copy {
     uint64_t address;
     size_t size;
@@ -264,7 +270,7 @@ class FifoPair final : public Cma,
   bool on_request(RecordKind kind, Bytes body);
   void on_fetch(const Access& access, MutableBytes target);
   void refuse_request();
-  void on_cma_packet(Bytes packet);
+  void on_served_packet(Bytes packet);
   bool on_served(uint32_t count);
   bool on_answer(const Bytes* contents);
   void check_region_again(Pending& read, bool is_whole);

@@ -57,7 +57,7 @@ bool FifoPair::send_cma(Bytes packet, Bytes payload, Completion comp) {
                         .is_cma_packet = true,
                         .source = AddressRange::of(payload)};
   if (cma_bytes_ + payload.size() > kMaxCmaBytes ||
-      !request(RecordKind::CmaPacket, packet, {}, pending))
+      !request(RecordKind::ServedPacket, packet, {}, pending))
     return false;
   cma_bytes_ += payload.size();
   return true;

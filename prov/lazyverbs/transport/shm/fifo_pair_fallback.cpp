@@ -1,7 +1,7 @@
 // What takes over when a copy across processes fails: the peer is asked to put the bytes in the
 // ring.
 //
-// They then come behind the records that must follow them. So for a CmaPacket or a Fetch, those
+// They then come behind the records that must follow them. So for an EagerCma or a Fetch, those
 // records are deferred, and the peer posts nothing new until we are through.
 #include <algorithm>
 

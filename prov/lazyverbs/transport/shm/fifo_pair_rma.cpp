@@ -66,8 +66,8 @@ bool FifoPair::on_record(RecordKind kind, Bytes body) {
     case RecordKind::Packet:
       poller_.events().on_packet(route_, body);
       return true;
-    case RecordKind::CmaPacket:
-      on_cma_packet(body);
+    case RecordKind::ServedPacket:
+      on_served_packet(body);
       return true;
     case RecordKind::Contents:
       return on_answer(&body);
@@ -142,7 +142,7 @@ void FifoPair::on_fetch(const Access& access, MutableBytes target) {
   }
 }
 
-void FifoPair::on_cma_packet(Bytes packet) {
+void FifoPair::on_served_packet(Bytes packet) {
   ++requests_seen_;
   poller_.events().on_packet(route_, packet);
   if (!reader_.is_stopped() && !is_deferring()) ++served_;

@@ -25,7 +25,7 @@ enum class RecordKind : uint8_t {
   Served = 5,
   Contents = 6,
   // A request too: a packet, answered once the transport's user has dealt with it.
-  CmaPacket = 7,
+  ServedPacket = 7,
   // In place of a copy across processes: an Access to bytes of a message or of a region, and those
   // bytes or none. They have an order of their own, and pass all other records.
   CopyRequest = 8,

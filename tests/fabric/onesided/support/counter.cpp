@@ -10,12 +10,15 @@ NodeOptions not_yet_enabled(NodeOptions options) {
 
 }  // namespace
 
-Counter::Counter(Node& node, uint64_t events, fi_wait_obj wait) {
+Counter::Counter(Node& node, fi_wait_obj wait) {
   fi_cntr_attr attributes{};
   attributes.events = FI_CNTR_EVENTS_COMP;
   attributes.wait_obj = wait;
   fid_domain* domain = node.owner_of(Sharing::Domain).domain.get();
   CHECK_EQ(fi_cntr_open(domain, &attributes, handle_.out(), nullptr), 0);
+}
+
+Counter::Counter(Node& node, uint64_t events, fi_wait_obj wait) : Counter(node, wait) {
   CHECK_EQ(fi_ep_bind(node.ep(), handle_.fid(), events), 0);
 }
 

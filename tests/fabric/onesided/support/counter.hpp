@@ -8,6 +8,13 @@ class Counter {
  public:
   // Binds to the node's endpoint, which must not be enabled yet, and must be closed first.
   Counter(Node& node, uint64_t events, fi_wait_obj wait = FI_WAIT_NONE);
+  // Binds to nothing.
+  explicit Counter(Node& node, fi_wait_obj wait = FI_WAIT_NONE);
+
+  // The region must be closed first.
+  void bind_to(fid_mr* region) const {
+    CHECK_EQ(fi_mr_bind(region, handle_.fid(), FI_REMOTE_WRITE), 0);
+  }
 
   [[nodiscard]] fid_cntr* get() const { return handle_.get(); }
   Owned<fid_cntr>& handle() { return handle_; }

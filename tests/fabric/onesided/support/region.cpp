@@ -3,27 +3,40 @@
 #include "support/transfer.hpp"
 #include "support/user.hpp"
 
+#include <cstdlib>
+
 namespace onesided {
 namespace {
 
 // A multiple of every datatype's alignment.
 constexpr size_t kGuardSize = 64;
+// A region may be the whole address space.
+constexpr size_t kMostPinned = 1024 * kMiB;
 
 }  // namespace
 
 NodeOptions with_rma(NodeOptions options) {
   options.caps |= FI_RMA | FI_ATOMIC;
-  options.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  const char* bits = std::getenv("LAZYVERBS_TEST_MR_MODE");
+  options.mr_mode = bits != nullptr ? std::stoi(bits, nullptr, 0) : kBasicMode;
   return options;
 }
 
-Registration::Registration(Node& node, void* start, size_t size, uint64_t access) {
-  // Another provider may want a unique key from us, and offsets for addresses.
+NodeOptions in_mode(int mr_mode, NodeOptions options) {
+  options = with_rma(options);
+  options.mr_mode = mr_mode;
+  return options;
+}
+
+Registration::Registration(Node& node, const std::vector<iovec>& parts, uint64_t access,
+                           uint64_t key) {
   fid_domain* domain = node.owner_of(Sharing::Domain).domain.get();
-  support::add_locked_memory_for_region(size);
-  CHECK_EQ(fi_mr_reg(domain, start, size, access, 0, fresh_seed(), 0, handle_.out(), nullptr), 0);
+  for (const iovec& part : parts)
+    support::add_locked_memory_for_region(std::min(part.iov_len, kMostPinned));
+  CHECK_EQ(
+      fi_mr_regv(domain, parts.data(), parts.size(), access, 0, key, 0, handle_.out(), nullptr), 0);
   if ((node.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0) {
-    address_ = reinterpret_cast<uintptr_t>(start);
+    address_ = reinterpret_cast<uintptr_t>(parts.front().iov_base);
   }
   key_ = fi_mr_key(handle_.get());
   CHECK(key_ != FI_KEY_NOTAVAIL);
@@ -33,11 +46,11 @@ fi_rma_iov Registration::remote(size_t offset, size_t size) const {
   return {address_ + offset, size, key_};
 }
 
-Region::Region(Node& node, size_t size, uint64_t access)
+Region::Region(Node& node, size_t size, uint64_t access, uint64_t key)
     : size_(size),
       memory_(pattern(fresh_seed(), size + (2 * kGuardSize))),
       record_(memory_),
-      registration_(node, &memory_[kGuardSize], size, access) {}
+      registration_(node, &memory_[kGuardSize], size, access, key) {}
 
 Piece Region::piece(size_t offset, size_t size) {
   CHECK_LE(offset + size, size_);

@@ -3,15 +3,21 @@
 #include <rdma/fi_rma.h>
 
 #include <string>
+#include <vector>
 
 #include "support/node.hpp"
+#include "support/transfer.hpp"
 
 namespace onesided {
 
 using namespace support;
 
-// Adds what RMA and atomics need.
+constexpr int kBasicMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+// Adds RMA and atomics, in the basic mode unless LAZYVERBS_TEST_MR_MODE has another mr_mode.
 NodeOptions with_rma(NodeOptions options = {});
+NodeOptions in_mode(int mr_mode, NodeOptions options = {});
 
 class Region;
 
@@ -25,8 +31,14 @@ struct Piece {
 // Registers memory that belongs to somebody else.
 class Registration {
  public:
-  Registration(Node& node, void* start, size_t size,
-               uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE);
+  // The key counts only where the application chooses it.
+  Registration(Node& node, const std::vector<iovec>& parts, uint64_t access = kRemoteAccess,
+               uint64_t key = fresh_seed());
+  Registration(Node& node, void* start, size_t size, uint64_t access = kRemoteAccess,
+               uint64_t key = fresh_seed())
+      : Registration(node, {{start, size}}, access, key) {}
+
+  [[nodiscard]] fid_mr* get() const { return handle_.get(); }
 
   [[nodiscard]] fi_rma_iov remote(size_t offset, size_t size) const;
   void close() { handle_.close(); }
@@ -40,7 +52,9 @@ class Registration {
 // Registered memory between guard bytes, and a record of what all of it should hold.
 class Region {
  public:
-  Region(Node& node, size_t size, uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE);
+  Region(Node& node, size_t size, uint64_t access = kRemoteAccess, uint64_t key = fresh_seed());
+
+  [[nodiscard]] fid_mr* get() const { return registration_.get(); }
 
   Piece piece(size_t offset, size_t size);
   Piece whole() { return piece(0, size_); }

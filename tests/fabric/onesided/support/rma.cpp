@@ -1,4 +1,5 @@
 #include "fabric/onesided/support/rma.hpp"
+#include "support/progress.hpp"
 
 #include <utility>
 
@@ -83,6 +84,26 @@ void Read::expect_done(Where where) const {
   const Note note(where);
   CHECK_EQ(-await(), 0);
   expect_bytes();
+}
+
+int put(Node& node, fi_addr_t target, const fi_rma_iov& remote, const std::string& bytes) {
+  fi_context2 context{};
+  insist("fi_write", [&] {
+    return fi_write(node.ep(), bytes.data(), bytes.size(), nullptr, target, remote.addr, remote.key,
+                    &context);
+  });
+  return node.tx().take(&context).error;
+}
+
+std::string get(Node& node, fi_addr_t target, const fi_rma_iov& remote, Where where) {
+  std::string bytes(remote.len, '?');
+  fi_context2 context{};
+  insist("fi_read", [&] {
+    return fi_read(node.ep(), bytes.data(), bytes.size(), nullptr, target, remote.addr, remote.key,
+                   &context);
+  });
+  node.tx().expect_done(&context, FI_RMA | FI_READ, where);
+  return bytes;
 }
 
 void expect_remote_write(Node& target, uint64_t data, Where where) {

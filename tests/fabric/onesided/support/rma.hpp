@@ -35,6 +35,11 @@ class Read : public Operation {
   std::string expected_;
 };
 
+// For memory that is no Region. Both wait. A put gives its error, and a get must succeed.
+int put(Node& node, fi_addr_t target, const fi_rma_iov& remote, const std::string& bytes);
+std::string get(Node& node, fi_addr_t target, const fi_rma_iov& remote,
+                Where where = Where::current());
+
 // Waits for the entry that a write with data leaves at its target.
 void expect_remote_write(Node& target, uint64_t data, Where where = Where::current());
 

@@ -1,0 +1,39 @@
+#include "api/msg/direct_mr.hpp"
+
+namespace lazyverbs {
+
+unsigned DirectMr::device_access(uint64_t access, const PdRef& pd) {
+  unsigned granted = remote_access(access);
+  if ((access & FI_RECV) != 0) granted |= IBV_ACCESS_LOCAL_WRITE;
+  if ((access & FI_READ) != 0) granted |= read_target_access(pd.port());
+  // The device's atomics all read and write.
+  if ((access & kRemoteAccess) == kRemoteAccess &&
+      pd.context().limits().atomic_cap != IBV_ATOMIC_NONE) {
+    granted |= IBV_ACCESS_REMOTE_ATOMIC;
+  }
+  return granted;
+}
+
+int DirectMr::enrol(std::span<const iovec> parts, uint64_t access, uint64_t /*requested_key*/) {
+  const iovec range = parts.empty() ? iovec{} : parts.front();
+  if (range.iov_len == 0) return 0;
+  const BiasedLock::Guard guard(domain_->lock());
+  auto pd = domain_->protection().acquire();
+  if (!pd) return pd.error();
+  auto registration =
+      register_memory(*pd, range.iov_base, range.iov_len, device_access(access, *pd));
+  if (!registration)
+    return report_refusal(pd->context().name(), "a region", -registration.error(), range.iov_len);
+  registration_ = registration.take();
+  mem_desc = reinterpret_cast<void*>(uintptr_t{registration_->lkey});
+  key = registration_->rkey;
+  return 0;
+}
+
+DirectMr::~DirectMr() {
+  if (!registration_) return;
+  const BiasedLock::Guard guard(domain_->lock());
+  registration_ = {};
+}
+
+}  // namespace lazyverbs

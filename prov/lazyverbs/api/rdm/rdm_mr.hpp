@@ -1,0 +1,30 @@
+#pragma once
+
+#include "api/mr.hpp"
+
+namespace lazyverbs {
+
+// A region for RDM endpoints. It never opens the device.
+class RdmMr final : public Mr {
+ public:
+  RdmMr(Domain& domain, void* context) : Mr(domain, context) {}
+  ~RdmMr() override;
+
+ private:
+  int enrol(std::span<const iovec> parts, uint64_t access, uint64_t requested_key) override;
+  int bind_counter(Cntr& counter, uint64_t flags) override;
+  int refresh(std::span<const iovec> changed) override;
+
+  int take_parts(std::span<const iovec> parts);
+  int expose(uint64_t access, uint64_t requested_key);
+  int choose_handle(Region& region);
+  void await_revocations();
+
+  std::array<AddressRange, Region::kMaxParts> parts_{};
+  size_t size_ = 0;
+  // In the domain's map, if peers may access it.
+  Region* region_ = nullptr;
+  Use<Cntr> counter_;
+};
+
+}  // namespace lazyverbs

@@ -1,0 +1,188 @@
+#include "mr/region_pins.hpp"
+
+#include <sys/eventfd.h>
+
+#include <bit>
+
+#include "mr/memory_map.hpp"
+#include "mr/unmap_calls.hpp"
+#include "util/log.hpp"
+#include "util/random.hpp"
+
+namespace lazyverbs {
+namespace {
+
+// Pinning commits memory, and a region without FI_MR_ALLOCATED may have far more than is used.
+constexpr uintptr_t kLargestWatchedExtent = uintptr_t{64} << 20;
+// It also keeps memory that changes all the time from being pinned as often.
+constexpr auto kTimeRetired = std::chrono::seconds(5);
+static_assert(Revocations::kPatience < UnmapHolds::kLongestWait);
+
+}  // namespace
+
+RegionPins::RegionPins(MrMode mode, const Executor& executor, ProtectionDomain& protection,
+                       MemMonitor& monitor, Revocations& revocations)
+    : mode_(mode),
+      executor_(executor),
+      protection_(protection),
+      monitor_(monitor),
+      revocations_(revocations),
+      generation_(random_word()),
+      review_(executor, [this] { review(); }) {}
+
+Result<uint64_t> RegionPins::pin_whole(const Region& region) {
+  using namespace region_key;
+  auto pd = protection_.acquire();
+  if (!pd) return pd.failure();
+  // Never zero, which is that of all other registrations.
+  const uint64_t generation = (generation_++ % (kGeneration >> kGenerationShift) + 1)
+                              << kGenerationShift;
+  const AddressRange memory = region.parts[0];
+  const uint64_t iova = iova_of(generation, memory.begin);
+  auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
+                                      remote_access(region.access), iova);
+  if (!registration) return registration.failure();
+  const uint64_t key =
+      make(generation | (*registration)->rkey, bits_for(region.access) | kPlain | kHasRkey);
+  Pins pins;
+  pins.extents.emplace(memory.end, Extent{memory, iova, registration.take()});
+  pins_.emplace(key, std::move(pins));
+  return key;
+}
+
+void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
+  Pins& pins = pins_[region.handle];
+  const auto next = pins.extents.upper_bound(address);
+  const bool is_known = next != pins.extents.end() && next->second.range.begin <= address;
+  const Extent& extent = is_known ? next->second : add_extent(region, pins, address);
+  rkey.extent = extent.range;
+  if (!extent.registration || extent.retired_until || (extent.hold && extent.hold->has_changed()))
+    return;
+  rkey.address = extent.iova;
+  rkey.key = extent.registration->rkey;
+  rkey.flags |= Rkey::kMapped;
+}
+
+RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uint64_t address) {
+  bool is_safe = pins.may_pin;
+  const AddressRange memory = choose_memory(region, pins, address, is_safe);
+  const uint64_t begin = address - (region.run_at(address, 1).begin - memory.begin);
+  const AddressRange range{begin, begin + memory.size()};
+  Extent& extent = pins.extents.emplace(range.end, Extent{range}).first->second;
+  if (is_safe && (mode_.is_allocated || watch(memory, extent))) pin(memory, region.access, extent);
+  if (!extent.registration) extent.hold.reset();
+  return extent;
+}
+
+AddressRange RegionPins::choose_memory(const Region& region, Pins& pins, uint64_t address,
+                                       bool& is_safe) const {
+  const AddressRange part = region.part_at(address);
+  if (mode_.is_allocated) return part;
+  const uintptr_t byte = region.run_at(address, 1).begin;
+  const uintptr_t window = byte & ~(kLargestWatchedExtent - 1);
+  AddressRange memory = part.within({window, window + kLargestWatchedExtent});
+  const std::vector<MappedArea> areas = areas_over({byte, byte + 1});
+  is_safe = is_safe && !areas.empty() && areas.front().is_anonymous;
+  if (!areas.empty()) {
+    const AddressRange area = areas.front().range;
+    memory = memory.within(area);
+    // malloc gives back the end of its heap under its lock, which revoking may need.
+    if (area.contains(program_break() - 1, 1) && !area.contains(part)) is_safe = false;
+  }
+  // It must not overlap its neighbours.
+  const auto next = pins.extents.upper_bound(address);
+  const uint64_t floor = next != pins.extents.begin() ? std::prev(next)->first : region.start;
+  const uint64_t ceiling = next != pins.extents.end() ? next->second.range.begin : UINT64_MAX;
+  return {byte - std::min(byte - memory.begin, address - floor),
+          byte + std::min(memory.end - byte, ceiling - address)};
+}
+
+bool RegionPins::watch(AddressRange memory, Extent& extent) {
+  if (!monitor_.is_running()) return false;
+  if (!on_changed_) {
+    changed_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    auto handler = FdHandler::create(executor_, changed_.get(), [this] {
+      clear_event(changed_);
+      review();
+    });
+    if (handler) on_changed_ = handler.take();
+  }
+  if (on_changed_) extent.hold = monitor_.hold(memory, changed_);
+  // The memory is changing, or descriptors are short. Either may pass.
+  if (!extent.hold) retire(extent);
+  return extent.hold != nullptr;
+}
+
+void RegionPins::pin(AddressRange memory, uint64_t access, Extent& extent) {
+  auto pd = protection_.acquire();
+  if (!pd) return;
+  extent.iova = unused_iova(memory);
+  auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
+                                      remote_access(access), extent.iova);
+  if (registration) {
+    extent.registration = registration.take();
+    return;
+  }
+  const char* device = pd->context().name();
+  LV_WARN_SPARSE(MR,
+                 "%s cannot register %zu bytes of a region (%s), so the processor serves them; for "
+                 "full speed, %s",
+                 device, memory.size(), describe(registration.error()),
+                 remedy_for_device(device, -registration.error(), memory.size()).c_str());
+}
+
+// Adapters reuse rkeys, but these addresses never come again, so a stale rkey reaches nothing.
+// They are aligned as the memory is, which lets the adapter use large pages.
+uint64_t RegionPins::unused_iova(AddressRange memory) {
+  const uint64_t mask = std::bit_ceil(std::clamp(memory.size(), page_size(), size_t{1} << 30)) - 1;
+  const uint64_t iova = ((next_iova_ + mask) & ~mask) + (memory.begin & mask);
+  next_iova_ = iova + memory.size();
+  return iova;
+}
+
+void RegionPins::retire(Extent& extent) {
+  extent.retired_until = Clock::now() + kTimeRetired;
+  review_.arm({});
+}
+
+void RegionPins::refresh(const Region& region) {
+  const auto found = pins_.find(region.handle);
+  if (found == pins_.end()) return;
+  for (auto& [end, extent] : found->second.extents) retire(extent);
+  revocations_.revoke(region.handle);
+}
+
+void RegionPins::remove(uint64_t handle) noexcept {
+  if (pins_.erase(handle) != 0) revocations_.revoke(handle);
+}
+
+void RegionPins::review() {
+  // First, because polling may add extents.
+  const bool are_confirmed = revocations_.are_confirmed();
+  const Clock::time_point now = Clock::now();
+  Clock::time_point next = Clock::time_point::max();
+  for (auto& [handle, pins] : pins_) {
+    bool has_news = std::erase_if(pins.extents, [&](const auto& entry) {
+                      return entry.second.retired_until.value_or(now) < now;
+                    }) != 0;
+    for (auto& [end, extent] : pins.extents) {
+      if (extent.hold && extent.hold->has_timed_out() && std::exchange(pins.may_pin, false)) {
+        LV_WARN(MR,
+                "a thread unmapped part of a region while it held a lock that revoking needs, so "
+                "the processor now serves that region; register only memory that stays mapped");
+      }
+      if (extent.retired_until && are_confirmed) extent.hold.reset();
+      if (extent.hold && extent.hold->has_changed() && !extent.retired_until) {
+        extent.retired_until = now + kTimeRetired;
+        has_news = true;
+      }
+      if (!extent.retired_until) continue;
+      next =
+          std::min(next, extent.hold ? now + std::chrono::milliseconds(1) : *extent.retired_until);
+    }
+    if (has_news) revocations_.revoke(handle);
+  }
+  if (next != Clock::time_point::max()) review_.arm(next - now);
+}
+
+}  // namespace lazyverbs

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "mr/mem_monitor.hpp"
+#include "mr/region.hpp"
+#include "mr/revocations.hpp"
+#include "mr/rkey.hpp"
+#include "verbs/registration.hpp"
+
+namespace lazyverbs {
+
+// The adapter's side of a domain's regions. Each is registered in extents, as peers first touch
+// them. Everything here runs under the domain's lock.
+class RegionPins : Immovable {
+ public:
+  RegionPins(MrMode mode, const Executor& executor, ProtectionDomain& protection,
+             MemMonitor& monitor, Revocations& revocations);
+
+  // For a region of one part in the basic mode. Registers it now, and gives the key that has its
+  // rkey. The error is not logged.
+  Result<uint64_t> pin_whole(const Region& region);
+  // Fills in the extent that has `address`, which is mapped unless it cannot be pinned safely.
+  void look_up(const Region& region, uint64_t address, Rkey& rkey);
+  // The region's pages may have changed. Revokes its rkeys, and pins it again later.
+  void refresh(const Region& region);
+  // Revokes them too. No peer reaches the region afterwards.
+  void remove(uint64_t handle) noexcept;
+
+ private:
+  struct Extent {
+    // As peers name it.
+    AddressRange range;
+    uint64_t iova = 0;
+    // Empty if the processor serves the extent.
+    Registration registration{};
+    std::unique_ptr<UnmapHolds::Hold> hold{};
+    // With this, the processor serves it until then. Its registration is kept meanwhile for what
+    // peers have under way, which the adapter would otherwise refuse at the price of a connection.
+    std::optional<Clock::time_point> retired_until{};
+  };
+  struct Pins {
+    // By their ends.
+    std::map<uint64_t, Extent> extents;
+    bool may_pin = true;
+  };
+
+  Extent& add_extent(const Region& region, Pins& pins, uint64_t address);
+  AddressRange choose_memory(const Region& region, Pins& pins, uint64_t address,
+                             bool& is_safe) const;
+  bool watch(AddressRange memory, Extent& extent);
+  void pin(AddressRange memory, uint64_t access, Extent& extent);
+  uint64_t unused_iova(AddressRange memory);
+  void retire(Extent& extent);
+  void review();
+
+  const MrMode mode_;
+  const Executor executor_;
+  ProtectionDomain& protection_;
+  MemMonitor& monitor_;
+  Revocations& revocations_;
+  uint64_t generation_;
+  uint64_t next_iova_ = uint64_t{1} << 63;
+  // The holds raise it, so it outlives them.
+  Fd changed_;
+  std::unique_ptr<FdHandler> on_changed_;
+  Timer review_;
+  std::unordered_map<uint64_t, Pins> pins_;
+};
+
+}  // namespace lazyverbs
