@@ -68,19 +68,24 @@ static void learn_peer(struct End* end, const struct End* peer) {
   end->peer = rdm_insert(&end->domain, name);
 }
 
+static void register_window(struct Window* window) {
+  CALL(fi_mr_reg, receiver.domain.domain, window->in, sizeof window->in, FI_REMOTE_WRITE, 0, 0, 0,
+       &target, NULL);
+}
+
 static const char* open_path(struct Window* window, struct Setup setup) {
   offers = rdm_find_offers(FI_DIRECTED_RECV | (setup.rma ? FI_RMA : 0),
                            setup.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
                            setup.delivery_complete ? FI_DELIVERY_COMPLETE : 0);
+  // Without FI_MR_ALLOCATED it would need userfaultfd, which valgrind does not have.
+  for (struct fi_info* offer = offers; offer && setup.key == OwnKey; offer = offer->next)
+    offer->domain_attr->mr_mode = FI_MR_ALLOCATED;
   open_end(&sender, offers);
   open_end(&receiver, offer_on_second_domain());
   learn_peer(&sender, &receiver);
   learn_peer(&receiver, &sender);
   target = NULL;
-  if (setup.rma) {
-    CALL(fi_mr_reg, receiver.domain.domain, window->in, sizeof window->in, FI_REMOTE_WRITE, 0, 0, 0,
-         &target, NULL);
-  }
+  if (setup.key != ProviderKey) register_window(window);
   return offers->fabric_attr->prov_name;
 }
 
@@ -206,6 +211,7 @@ const struct Path path = {.open = open_path,
                           .close = close_path,
                           .move_window = move_window,
                           .move_batch = move_batch,
+                          .register_window = register_window,
                           .write_window = write_window,
                           .ping_pong = ping_pong,
                           .poll_empty = poll_empty,

@@ -56,7 +56,7 @@ add_path() {
 }
 
 add_path bare-verbs probe_verbs bare-verbs ping_pong write
-add_path lazyverbs probe_tagged lazyverbs ping_pong write thread_safe more matching crowd
+add_path lazyverbs probe_tagged lazyverbs ping_pong write keys thread_safe more matching crowd
 add_path delivery probe_tagged lazyverbs delivery
 add_path rxm probe_tagged rxm ping_pong write thread_safe
 add_path lnx probe_tagged lnx ping_pong
@@ -64,7 +64,7 @@ add_path lnx-shm probe_tagged lnx-shm local ping_pong
 add_path ucx probe_ucx ucx ping_pong write thread_safe
 add_path msg-lazyverbs probe_msg lazyverbs
 add_path msg-verbs probe_msg verbs
-add_path local-lazyverbs probe_tagged local-lazyverbs local ping_pong write thread_safe matching \
-  crowd
+add_path local-lazyverbs probe_tagged local-lazyverbs local ping_pong write keys thread_safe \
+  matching crowd
 add_path local-shm probe_tagged local-shm local ping_pong write thread_safe
 add_path local-ucx probe_ucx local-ucx local ping_pong write thread_safe

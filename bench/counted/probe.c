@@ -77,6 +77,13 @@ static const char* open_warm(struct Setup setup) {
   return name;
 }
 
+static void count_writes(const char* name, enum KeyKind key) {
+  open_warm((struct Setup){.rma = true, .key = key});
+  if (key == ProviderKey && path.register_window) path.register_window(&window);
+  count_rounds(name, path.write_window, Rounds);
+  path.close();
+}
+
 // On fresh endpoints, so that each kind of clutter is counted alone.
 static void count_past(const char* name, void (*add_clutter)(void)) {
   open_warm((struct Setup){0});
@@ -115,10 +122,10 @@ int main(int argc, char** argv) {
   if (wants("more", path.move_batch)) count_rounds("more", path.move_batch, Rounds);
   path.close();
 
-  if (wants("write", path.write_window)) {
-    open_warm((struct Setup){.rma = true});
-    count_rounds("write", path.write_window, Rounds);
-    path.close();
+  if (wants("write", path.write_window)) count_writes("write", ProviderKey);
+  if (wants("keys", path.register_window)) {
+    count_writes("early_key", EarlyProviderKey);
+    count_writes("own_key", OwnKey);
   }
   if (has_word("thread_safe")) {
     open_warm((struct Setup){.thread_safe = true});

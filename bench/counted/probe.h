@@ -25,8 +25,12 @@ struct Window {
   uint64_t out[WindowSize], in[WindowSize];
 };
 
+// The region of a write. The last two are registered before the ends are connected.
+enum KeyKind { ProviderKey, EarlyProviderKey, OwnKey };
+
 struct Setup {
   bool delivery_complete, rma, thread_safe;
+  enum KeyKind key;
 };
 
 // What a path lacks is NULL.
@@ -38,6 +42,8 @@ struct Path {
   void (*move_window)(struct Window* window, enum SendKind kind);
   // The same with FI_MORE on every send but the last.
   void (*move_batch)(struct Window* window);
+  // Registers `in`, if open() has left that until the ends are connected.
+  void (*register_window)(struct Window* window);
   // Writes `out` to `in` word by word, and takes the completions.
   void (*write_window)(struct Window* window);
   // Moves the words one at a time, in alternate directions: a receive, an inject, and a poll.

@@ -87,6 +87,7 @@ class Side final : public IfaceEvents, public support::Polled {
   void on_progress(Route& /*route*/) noexcept override { note({What::Progress}); }
   void on_packet(Route& route, Bytes packet) noexcept override;
   void on_copied(Route& route, Bytes bytes) noexcept override { on_packet(route, bytes); }
+  bool on_write(RemoteMemory /*to*/, Bytes /*bytes*/) noexcept override { return false; }
   bool has_exposed(Route& /*route*/, AddressRange /*range*/) const noexcept override {
     return true;
   }

@@ -36,17 +36,20 @@ Region* MrMap::find(uint64_t key) {
 std::optional<MrMap::Target> MrMap::translate(uint64_t key, uint64_t address, size_t size,
                                               uint64_t access) {
   Region* region = find(key);
+  std::optional<Target> target;
   if (region == nullptr || (access & ~region->access) != 0 || !region->contains(address, size))
-    return {};
-  std::array<iovec, Region::kMaxParts> runs{};
-  size_t count = 0;
-  for (size_t done = 0; done < size; done += runs[count++].iov_len) {
+    return target;
+  target.emplace().region = region;
+  while (target->bytes.size() < size) {
+    const size_t done = target->bytes.size();
     const AddressRange run = region->run_at(address + done, size - done);
-    if (!is_backed(run, access)) return {};
-    runs[count] = {reinterpret_cast<void*>(run.begin), run.size()};
+    if (!is_backed(run, access)) {
+      target.reset();
+      break;
+    }
+    target->bytes.append(reinterpret_cast<void*>(run.begin), run.size());
   }
-  Target target{region, {}};
-  return target.bytes.assign({runs.data(), count}) ? std::optional(target) : std::nullopt;
+  return target;
 }
 
 bool MrMap::reaches(const Region& region, uint64_t address, size_t size, uint64_t access) noexcept {

@@ -35,8 +35,7 @@ Result<uint64_t> RegionPins::pin_whole(const Region& region) {
   auto pd = protection_.acquire();
   if (!pd) return pd.failure();
   // Never zero, which is that of all other registrations.
-  const uint64_t generation = (generation_++ % (kGeneration >> kGenerationShift) + 1)
-                              << kGenerationShift;
+  const uint64_t generation = (generation_++ % kLastGeneration + 1) << kGenerationShift;
   const AddressRange memory = region.parts[0];
   const uint64_t iova = iova_of(generation, memory.begin);
   auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),

@@ -14,15 +14,16 @@ const Rkey* RkeyCache::find(const Peer& peer, uint64_t key, uint64_t address) {
     return nullptr;
   }
   const Rkey& rkey = found->second;
-  const auto size_for = [&](uint64_t access) {
-    return rkey.is_mapped() && (rkey.access & ~rkey.counted & access) != 0 ? rkey.extent.size() : 0;
+  const auto end_for = [&](uint64_t access) {
+    return rkey.is_mapped() && (rkey.access & ~rkey.counted & access) != 0 ? rkey.extent.end : 0;
   };
   recent_[slot_of(peer, key, address)] = {.peer = &peer,
                                           .key = key,
                                           .begin = rkey.extent.begin,
-                                          .readable = size_for(FI_REMOTE_READ),
-                                          .writable = size_for(FI_REMOTE_WRITE),
-                                          .mapped = {rkey.address, rkey.key},
+                                          .readable_end = end_for(FI_REMOTE_READ),
+                                          .writable_end = end_for(FI_REMOTE_WRITE),
+                                          .to_iova = rkey.address - rkey.extent.begin,
+                                          .rkey = rkey.key,
                                           .word = known.word.value,
                                           .token = known.token};
   return &rkey;

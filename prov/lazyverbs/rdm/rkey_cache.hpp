@@ -34,13 +34,14 @@ class RkeyCache : Immovable {
   [[gnu::always_inline]] bool map_recent(const Peer& peer, RemoteMemory& memory, size_t size,
                                          bool is_write) const {
     const Recent& recent = recent_[slot_of(peer, memory.key, memory.address)];
-    const uint64_t offset = memory.address - recent.begin;
-    const uint64_t extent = is_write ? recent.writable : recent.readable;
-    if (recent.peer != &peer || recent.key != memory.key || offset >= extent ||
-        size > extent - offset || recent.word->load(std::memory_order_relaxed) != recent.token) {
+    if (recent.peer != &peer || recent.key != memory.key ||
+        recent.word->load(std::memory_order_relaxed) != recent.token) {
       return false;
     }
-    memory = {recent.mapped.address + offset, recent.mapped.key};
+    const uint64_t end = is_write ? recent.writable_end : recent.readable_end;
+    if (memory.address < recent.begin || memory.address >= end || size > end - memory.address)
+      return false;
+    memory = {memory.address + recent.to_iova, recent.rkey};
     return true;
   }
 
@@ -66,9 +67,10 @@ class RkeyCache : Immovable {
     const Peer* peer;
     uint64_t key;
     uint64_t begin;
-    uint64_t readable;
-    uint64_t writable;
-    RemoteMemory mapped;
+    uint64_t readable_end;
+    uint64_t writable_end;
+    uint64_t to_iova;
+    uint64_t rkey;
     const std::atomic<uint64_t>* word;
     uint64_t token;
   };

@@ -1,6 +1,15 @@
 #include "rdm/rma_target.hpp"
 
 namespace lazyverbs {
+namespace {
+
+// A whole operation. One of no bytes may have no region.
+void count_access(Reporter& reporter, Region* region, uint64_t access) {
+  if (access == FI_REMOTE_WRITE) count_writes({&region, 1});
+  if (reporter.counts(access)) reporter.count(access, 0);
+}
+
+}  // namespace
 
 bool serve_rma(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
   const bool is_write = packet.header.type == PacketType::Write;
@@ -27,10 +36,17 @@ bool serve_rma(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet
   }
   if (handle != 0) return true;
   Reporter& reporter = sender.reporter.bindings();
-  if (is_write && target) count_writes({&target->region, 1});
   if (is_write && packet.has(Header::kHasData))
     report_remote_data(reporter, peer, FI_RMA | access, range.len, packet.data);
-  if (reporter.counts(access)) reporter.count(access, 0);
+  count_access(reporter, target ? target->region : nullptr, access);
+  return true;
+}
+
+bool serve_short_write(MrMap& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes) {
+  const auto target = mr_map.translate(to.key, to.address, bytes.size(), FI_REMOTE_WRITE);
+  if (!target) return false;
+  target->bytes.write(0, bytes);
+  count_access(reporter, target->region, FI_REMOTE_WRITE);
   return true;
 }
 

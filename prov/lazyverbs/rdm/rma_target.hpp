@@ -10,6 +10,9 @@ namespace lazyverbs {
 bool serve_rma(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
 bool on_accessed(MrMap& mr_map, Reporter& reporter, const Peer& peer, Packet& packet);
 
+// For IfaceEvents::on_write().
+bool serve_short_write(MrMap& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes);
+
 // Answers a request that fetches, or that is refused if there is no `result`.
 void send_result(Sender& sender, OwedAcks& acks, Peer& peer, std::optional<Bytes> result);
 

@@ -85,20 +85,28 @@ template <class Queue, bool ProviderKeys>
   if (!takes_short<Queue>(peer, from.size(), 0)) return kNotShort;
   auto* const queue = static_cast<Queue*>(peer.short_queue);
   if (from.empty() || !queue->has_put_room(from.size()) || peer.has_rma_aside() ||
-      peer.follows_atomic || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0 ||
-      must_await_served(peer, Queue::kNeedsRkeys)) {
+      peer.follows_atomic || must_await_served(peer, Queue::kNeedsRkeys) ||
+      (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0) {
     return kNotShort;
   }
-  if (!(ProviderKeys && map_by_key(to, Queue::kNeedsRkeys, true)) &&
-      !(Queue::kNeedsRkeys && sender.rkeys.map_recent(peer, to, from.size(), true))) {
-    return kNotShort;
+  const auto post = [&]<bool IsMapped>() __attribute__((always_inline)) {
+    sender.traffic.add(Queue::kTransport, Protocol::Rma, from.size());
+    const Completion comp =
+        sender.reporter.completion_for(context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION));
+    if constexpr (IsMapped) {
+      return queue->put_short(from, to, comp) == 0 ? 0 : -FI_EAGAIN;
+    } else {
+      return queue->put_short_by_key(from, to, comp), 0;
+    }
+  };
+  const bool is_mapped = ProviderKeys && map_by_key(to, Queue::kNeedsRkeys, true);
+  if constexpr (Queue::kNeedsRkeys) {
+    if (!is_mapped && !sender.rkeys.map_recent(peer, to, from.size(), true)) return kNotShort;
+  } else if (!is_mapped) {
+    if (ProviderKeys && !region_key::has(to.key, region_key::kWritable)) return kNotShort;
+    return post.template operator()<false>();
   }
-  sender.traffic.add(Queue::kTransport, Protocol::Rma, from.size());
-  return queue->put_short(from, to,
-                          sender.reporter.completion_for(
-                              context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION))) == 0
-             ? 0
-             : -FI_EAGAIN;
+  return post.template operator()<true>();
 }
 
 // Calls `attempt` with each of ShortQueues as its template argument, until one gives a result.

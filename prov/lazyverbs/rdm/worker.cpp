@@ -242,6 +242,10 @@ void Worker::on_copied(Route& route, Bytes bytes) noexcept {
   handle_packet(peer_of(route), Packet{.header = {.type = PacketType::EagerMiddle}, .body = bytes});
 }
 
+bool Worker::on_write(RemoteMemory to, Bytes bytes) noexcept {
+  return serve_short_write(transports_.params().mr_map, sender_.reporter.bindings(), to, bytes);
+}
+
 bool Worker::has_exposed(Route& route, AddressRange range) const noexcept {
   // NOLINTNEXTLINE(readability-use-anyofallof): the list has no standard iterator.
   for (const Request& request : peer_of(route).requests) {

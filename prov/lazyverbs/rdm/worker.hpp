@@ -71,6 +71,7 @@ class Worker final : public ProgressSource,
       on_other_packet(peer_of(route), packet);
   }
   void on_copied(Route& route, Bytes bytes) noexcept override;
+  bool on_write(RemoteMemory to, Bytes bytes) noexcept override;
   bool has_exposed(Route& route, AddressRange range) const noexcept override;
   void on_completion(Route& route, Completion comp, int error,
                      int device_status) noexcept override {

@@ -21,7 +21,9 @@ using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
 //   kCompletesAtOnce               the caller reports success, in place of on_completion()
 //   has_put_room(size), put_short(from, to, comp)
 //                                  the same for a write
-//   kNeedsRkeys                    as Ep::needs_rkeys()
+//   kNeedsRkeys                    as Ep::needs_rkeys(). If not, it has put_short_by_key() too,
+//   which
+//                                  goes to IfaceEvents::on_write() and can fail alone
 //   kBatches                       whether it has add_to_batch() too
 using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
 

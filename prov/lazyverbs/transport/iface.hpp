@@ -29,6 +29,8 @@ class IfaceEvents {
   virtual void on_progress(Route& route) noexcept = 0;
   virtual void on_packet(Route& route, Bytes packet) noexcept = 0;
   virtual void on_copied(Route& route, Bytes bytes) noexcept = 0;
+  // A write that names its target as the application did. False if it is refused.
+  virtual bool on_write(RemoteMemory to, Bytes bytes) noexcept = 0;
   // Whether the peer has been told that it may read these bytes with get_exposed().
   virtual bool has_exposed(Route& route, AddressRange range) const noexcept = 0;
   virtual void on_completion(Route& route, Completion comp, int error,

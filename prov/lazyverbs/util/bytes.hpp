@@ -105,6 +105,14 @@ class IoVec {
     return true;
   }
 
+  // There must be room for another part, which is not empty.
+  void append(void* base, size_t size) {
+    iovec* part = parts_.data();
+    for (size_t before = 0; before < size_; ++part) before += part->iov_len;
+    *part = {base, size};
+    size_ += size;
+  }
+
   size_t size() const { return size_; }
   void* base() const { return parts_[0].iov_base; }
   size_t first_size() const { return parts_[0].iov_len; }

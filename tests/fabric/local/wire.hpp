@@ -55,7 +55,9 @@ enum class Record : uint8_t {
   CopyData,
   RegionCopyRequest,
   CopyOffered,
-  Padding
+  Padding,
+  KeyedWrite,
+  Refused
 };
 
 constexpr size_t kLargestRecord = 128 + 8192;

@@ -94,9 +94,9 @@ Test(keys, an_old_provider_key_misses_later_regions_of_the_same_memory) {
   const Registration later(pair.b, memory.data(), memory.size());
   // The old key as it would be if the adapter had chosen the same rkey both times.
   const uint64_t known =
-      (old.key & 0x7fff000f00000000) | static_cast<uint32_t>(later.remote(0, 8).key);
-  const uint64_t check = (known * 0x9e3779b97f4a7c15) >> 52U << 36U;
-  for (const uint64_t key : {old.key, known | check}) {
+      (old.key & 0x000fffff00000000) | static_cast<uint32_t>(later.remote(0, 8).key);
+  const uint64_t check = known * 0x9e3779b97f4a7001 >> 52U << 52U;
+  for (const uint64_t key : {old.key, known - check}) {
     CHECK_EQ(Write(pair.a, pair.to_b, Piece{{old.addr, 8, key}}).await(), FI_EACCES);
     CHECK_EQ(memory, std::string(64, 'm'));
   }
@@ -116,7 +116,9 @@ Test(keys, a_wrong_key_of_the_callers_fails_only_its_own_operation) {
          {fi_rma_iov{0, size, 2}, {0, size, 99}, {kRendezvousSize - size + 1, size, 1}}) {
       const Write before(pair.a, pair.to_b, open.piece(0, size));
       const Write culprit(pair.a, pair.to_b, Access{.pieces = {{wrong}}, .data = 1});
+      const Write plain(pair.a, pair.to_b, Piece{wrong});
       const Read after(pair.a, pair.to_b, open.piece(0, size));
+      CHECK_EQ(plain.await(), FI_EACCES);
       before.expect_done();
       CHECK_EQ(culprit.await(), FI_EACCES);
       after.expect_done();

@@ -17,7 +17,7 @@ int status_of_registering(Node& node, void* start, size_t size, uint64_t access)
 }  // namespace
 
 Test(registration, memory_that_a_peer_could_not_touch_is_refused) {
-  Node node(with_rma());
+  Node node(in_mode(kBasicMode));
   const auto page = static_cast<size_t>(getpagesize());
   for (const size_t size : {4 * page, 3 * kMiB}) {
     const Note note("size", size);
@@ -45,7 +45,7 @@ Test(registration, memory_that_a_peer_could_not_touch_is_refused) {
 }
 
 Test(registration, a_raw_key_maps_to_the_key) {
-  Node node(with_rma());
+  Node node(in_mode(kBasicMode));
   uint64_t word = 0;
   Owned<fid_mr> region;
   CHECK_EQ(fi_mr_reg(node.domain.get(), &word, sizeof word, FI_REMOTE_READ, 0, 0, 0, region.out(),

@@ -57,12 +57,6 @@ Test(rma, asks_for_no_local_registration) {
   CHECK_EQ(info.domain_attr->mr_iov_limit, 4);
   CHECK_EQ(info.domain_attr->cq_data_size, sizeof(uint64_t));
   CHECK_EQ(info.tx_attr->rma_iov_limit, 4);
-
-  // An application that insists on its own keys must be turned away.
-  const Info hints = make_hints();
-  hints->caps = FI_RMA;
-  hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED;
-  CHECK_EQ(get_info_status(hints), -FI_ENODATA);
 }
 
 Test(rma, every_call_moves_every_size) {

@@ -174,16 +174,16 @@ void FifoPair::drop_oldest_pending() {
 }
 
 void FifoPair::note_completions() {
-  if (!pending_.empty() && pending_.front().step == Pending::Step::Done)
-    poller_.note_completions_of(*this);
+  if (!pending_.empty() && pending_.front().has_ended()) poller_.note_completions_of(*this);
 }
 
 void FifoPair::deliver_completions(IfaceEvents& events) {
-  while (!pending_.empty() && pending_.front().step == Pending::Step::Done) {
+  while (!pending_.empty() && pending_.front().has_ended()) {
     const Completion comp = pending_.front().comp;
+    const int error = pending_.front().step == Pending::Step::Done ? 0 : -FI_EACCES;
     if (pending_.front().is_cma_packet) cma_bytes_ -= pending_.front().source.size();
     drop_oldest_pending();
-    if (comp.tracked()) events.on_completion(route_, comp, 0, 0);
+    if (comp.tracked() || error != 0) events.on_completion(route_, comp, error, 0);
   }
   is_short_ = is_open_ && pending_.empty();
   if (sent_span_ != 0) prepare_next_reply(std::exchange(sent_span_, 0));

@@ -61,7 +61,9 @@ class FifoPair final : public Cma,
   struct Pending {
     enum class Step : uint8_t {
       Done,
+      Refused,
       Writing,
+      WritingByKey,
       Reading,
       Checking,
       Queued,
@@ -79,6 +81,8 @@ class FifoPair final : public Cma,
     RemoteMemory from{};
     Pending* next = nullptr;
     Pending* next_asked = nullptr;
+
+    bool has_ended() const { return step <= Step::Refused; }
   };
 
   struct Parts {
@@ -115,14 +119,19 @@ class FifoPair final : public Cma,
     return writer_.fits(sizeof(Access) + size) && is_open_ && has_pending_room() &&
            pool_.has_spare() && backlog_.empty() && !peer_is_deferring() && !peer_is_gone();
   }
-  [[gnu::always_inline]] int put_short(Bytes from, RemoteMemory to, Completion comp) {
-    asked_.push_back(take_pending(comp, Pending::Step::Writing));
+  [[gnu::always_inline]] int put_short(Bytes from, RemoteMemory to, Completion comp,
+                                       RecordKind kind = RecordKind::Write) {
+    using enum Pending::Step;
+    asked_.push_back(take_pending(comp, kind == RecordKind::Write ? Writing : WritingByKey));
     std::byte* const body = writer_.body();
     new (body) Access{to, from.size(), 0};
     copy_bytes(body + sizeof(Access), from.data(), from.size());
-    publish(body, sizeof(Access) + from.size(), RecordKind::Write);
+    publish(body, sizeof(Access) + from.size(), kind);
     wait_for_peer();
     return 0;
+  }
+  [[gnu::always_inline]] void put_short_by_key(Bytes from, RemoteMemory to, Completion comp) {
+    put_short(from, to, comp, RecordKind::KeyedWrite);
   }
 
   [[nodiscard]] bool send(Bytes header, IoSlice payload, Completion comp);
@@ -266,7 +275,9 @@ class FifoPair final : public Cma,
   void on_other_record(RecordWord word) noexcept;
   // Those that give a bool give false if the peer broke the protocol.
   bool on_record(RecordKind kind, Bytes body);
+  template <RecordKind Kind>
   bool on_write(Bytes body);
+  bool on_refused();
   bool on_request(RecordKind kind, Bytes body);
   void on_fetch(const Access& access, MutableBytes target);
   void refuse_request();

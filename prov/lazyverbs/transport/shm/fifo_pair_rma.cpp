@@ -38,7 +38,7 @@ void FifoPair::on_other_record(RecordWord word) noexcept try {
   const Bytes body = reader_.take(word.size());
   const RecordKind kind = word.kind();
   if (kind == RecordKind::Write && !is_deferring()) [[likely]] {
-    if (!on_write(body)) refuse_record();
+    if (!on_write<RecordKind::Write>(body)) refuse_record();
     return;
   }
   if (kind == RecordKind::Padding) return;
@@ -76,18 +76,32 @@ bool FifoPair::on_record(RecordKind kind, Bytes body) {
       std::memcpy(&count, body.data(), sizeof count);
       return on_served(count);
     case RecordKind::Write:
-      return on_write(body);
+      return on_write<RecordKind::Write>(body);
+    case RecordKind::KeyedWrite:
+      return on_write<RecordKind::KeyedWrite>(body);
+    case RecordKind::Refused:
+      return body.empty() && on_refused();
     default:
       return on_request(kind, body);
   }
 }
 
+template <RecordKind Kind>
 bool FifoPair::on_write(Bytes body) {
   Access access{};
   if (body.size() < sizeof access) return false;
   std::memcpy(&access, body.data(), sizeof access);
   if (body.size() - sizeof access != access.size) return false;
   ++requests_seen_;
+  if constexpr (Kind == RecordKind::KeyedWrite) {
+    if (poller_.events().on_write(access.target, body.subspan(sizeof access))) {
+      ++served_;
+    } else {
+      answer_served();
+      put_or_backlog(RecordKind::Refused, {});
+    }
+    return backlog_.size() <= 4 * kMaxPending;
+  }
   if (const auto target = poller_.mr_map().resolve(access.target.key, access.target.address,
                                                    access.size, FI_REMOTE_WRITE)) {
     copy_bytes(target->data(), body.data() + sizeof access, access.size);
@@ -167,6 +181,14 @@ bool FifoPair::on_served(uint32_t count) {
   }
   note_completions();
   return count == 0;
+}
+
+bool FifoPair::on_refused() {
+  if (asked_.empty() || asked_.front().step != Pending::Step::WritingByKey) return false;
+  asked_.pop_front().step = Pending::Step::Refused;
+  ++answers_;
+  note_completions();
+  return true;
 }
 
 bool FifoPair::on_answer(const Bytes* contents) {

@@ -35,6 +35,10 @@ enum class RecordKind : uint8_t {
   CopyOffered = 11,
   // Empty, and ignored.
   Padding = 12,
+  // A request: a Write with the application's own key and address. If it is refused, that is its
+  // answer, and the connection goes on.
+  KeyedWrite = 13,
+  Refused = 14,
 };
 
 inline constexpr uint32_t kLine = 64;
