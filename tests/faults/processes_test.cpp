@@ -75,13 +75,10 @@ void expect_fresh_objects_to_work() {
 }
 
 void expect_no_device() {
-  char memory[8];
-  fid_mr* unused = nullptr;
-  const FaultNode fresh;
+  FaultNode fresh;
+  const Echo echo;
   take_log();
-  CHECK_EQ(fi_mr_reg(fresh.domain.get(), memory, sizeof memory, FI_REMOTE_READ, 0, 0, 0, &unused,
-                     nullptr),
-           -FI_EPERM);
+  CHECK_EQ(attempt(Target(fresh, echo.contact()), echo, kInline), FI_EPERM);
   CHECK(take_log().find("fork") != std::string::npos);
 }
 
@@ -118,9 +115,9 @@ Test(processes, fork_and_system_during_traffic) {
       CHECK_EQ(std::system("true"), 0);
       in_a_fork([&] {
         expect_disowned(client);
-        if (!is_testing_shared_memory()) return expect_no_device();
         // Another thread polls none of the inherited objects.
-        std::thread(expect_fresh_objects_to_work).join();
+        std::thread(is_testing_shared_memory() ? expect_fresh_objects_to_work : expect_no_device)
+            .join();
       });
       for (RoundTrip& round_trip : round_trips)
         CHECK_EQ(-finish(round_trip, [] { return false; }), 0);

@@ -23,10 +23,11 @@ struct Link {
   explicit Link(uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE)
       : pair({.caps = FI_TAGGED | FI_RMA | FI_FENCE,
               .mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY}) {
+    // With the device open, the key needs no look-up.
+    pair.flush();
     CHECK_EQ(
         fi_mr_reg(pair.b.domain.get(), there.data(), kSize, access, 0, 0, 0, region.out(), nullptr),
         0);
-    pair.flush();
   }
 
   void start(decltype(fi_readmsg)* call, size_t size, void* context, size_t offset = 0) {
@@ -100,7 +101,9 @@ Test(requests, a_write_to_a_region_that_cannot_be_read_is_in_order_and_refused_w
   next_written = reinterpret_cast<uintptr_t>(link.there.data());
   wrapper::show_requests([](const ibv_send_wr& request) {
     if (request.opcode != IBV_WR_RDMA_WRITE || request.num_sge == 0) return;
-    CHECK_EQ(request.wr.rdma.remote_addr, next_written.fetch_add(request.sg_list->length));
+    // The top 16 bits are the region's generation.
+    CHECK_EQ(request.wr.rdma.remote_addr << 16U >> 16U,
+             next_written.fetch_add(request.sg_list->length));
   });
   link.start(fi_writemsg, kSize, &context);
   // As a program does that polls on the last byte.
@@ -124,10 +127,13 @@ Test(requests, no_peer_can_reach_a_receive_buffer_or_one_of_the_providers) {
 
 Test(requests, the_target_of_rma_keeps_the_order_of_its_writes) {
   require_device();
-  FaultNode node;
+  Link link;
   std::string bytes(100, 'a');
   Owned<fid_mr> region;
-  node.register_memory(region, bytes.data(), bytes.size());
+  wrapper::take_registered_access();
+  CHECK_EQ(fi_mr_reg(link.pair.b.domain.get(), bytes.data(), bytes.size(), FI_REMOTE_WRITE, 0, 0, 0,
+                     region.out(), nullptr),
+           0);
   CHECK_EQ(
       wrapper::take_registered_access() & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING),
       IBV_ACCESS_REMOTE_WRITE);

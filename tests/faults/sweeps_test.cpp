@@ -54,6 +54,34 @@ void rendezvous(Fault& fault) { once_connected(fault, {kRendezvous, kPieces}); }
 void rma(Fault& fault) { once_connected(fault, {kSmallRma, kLargeRma}); }
 void atomics(Fault& fault) { once_connected(fault, {kAtomic}); }
 
+// One key names two regions in turn. The first is made before the device is open.
+template <bool kHasOwnKeys>
+void changing_regions(Fault& fault) {
+  FaultNode client({.has_own_keys = kHasOwnKeys});
+  FaultNode owner({.host = host_of(1), .has_own_keys = kHasOwnKeys});
+  const fi_addr_t peer = client.insert(owner.name());
+  const std::string out = pattern(fresh_seed(), kStream.size);
+  std::string memories[] = {std::string(out.size(), '1'), std::string(out.size(), '2')};
+  for (std::string& memory : memories) {
+    Owned<fid_mr> region;
+    owner.register_memory(region, memory.data(), memory.size());
+    const uint64_t address = kHasOwnKeys ? 0 : reinterpret_cast<uintptr_t>(memory.data());
+    const auto write = [&](void* context) {
+      return fi_write(client.ep(), out.data(), out.size(), nullptr, peer, address,
+                      fi_mr_key(region.get()), context);
+    };
+    persist([&] {
+      Ticket ticket = nullptr;
+      return retry_while_busy([&] { return client.post(ticket, write); }) == 0 &&
+             client.await(ticket).error == 0;
+    });
+    CHECK(memory == out);
+    memory.assign(out.size(), '.');
+    if (&memory == memories) wrapper::arm(&fault);
+  }
+  CHECK(memories[0] == std::string(out.size(), '.'));
+}
+
 void automatic_progress(Fault& fault) {
   FaultNode client({.progress = FI_PROGRESS_AUTO});
   Echo echo({.host = host_of(1), .progress = FI_PROGRESS_AUTO});
@@ -119,11 +147,14 @@ constexpr Sweep kRdm[] = {{"RDM from the start", rdm_from_the_start, kPoints, 6}
                           {"rendezvous", rendezvous, kPoints, 2},
                           {"RMA", rma, kPoints, 1},
                           {"atomics", atomics, kPoints, 1},
-                          {"automatic progress", automatic_progress, kPoints, 2}};
+                          {"automatic progress", automatic_progress, kPoints, 2},
+                          {"regions with own keys", changing_regions<true>, kPoints, 2},
+                          {"regions with provider keys", changing_regions<false>, kPoints, 1}};
 
 // An atomic makes no call on this link.
 constexpr Sweep kSharedMemoryCalls[] = {kRdm<Points::Calls>[0], kRdm<Points::Calls>[1],
-                                        kRdm<Points::Calls>[2], kRdm<Points::Calls>[4]};
+                                        kRdm<Points::Calls>[2], kRdm<Points::Calls>[4],
+                                        kRdm<Points::Calls>[5]};
 
 template <Points kPoints>
 constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},

@@ -65,12 +65,13 @@ Test(cache, makes_room_when_pinning_fails) {
   });
   set_soft_limit(RLIMIT_MEMLOCK, pinned);
   const Registration region(transfers.pair.a, wanted.data(), kPagesSize);
+  // The key says whether it has an rkey.
+  CHECK_EQ(region.remote(0, 0).key >> 51U & 1U, 1);
 
   // Now there is no room to be made, which shows that the limit binds.
-  fid_mr* refused = nullptr;
-  CHECK_EQ(fi_mr_reg(transfers.pair.a.domain.get(), cached.data(), kPagesSize, FI_REMOTE_READ, 0, 0,
-                     0, &refused, nullptr),
-           -FI_ENOMEM);
+  const Registration unpinned(transfers.pair.a, cached.data(), kPagesSize);
+  CHECK_EQ(unpinned.remote(0, 0).key >> 51U & 1U, 0);
+  CHECK_EQ(pinned_bytes(), pinned);
   CHECK_EQ(transfers.stale_roles(cached), "");
 }
 

@@ -9,13 +9,19 @@ namespace {
 
 NodeOptions on_a_device() {
   require_device();
-  return with_rma();
+  return in_mode(kBasicMode);
+}
+
+// A region is then pinned at once, and so is not taken for part of the cache.
+Pair& connected(Pair& pair) {
+  pair.flush();
+  return pair;
 }
 
 }  // namespace
 
-LargeTransfers::LargeTransfers() : pair(on_a_device()), region_(pair.b, far_.data(), kPagesSize) {
-  pair.flush();
+LargeTransfers::LargeTransfers()
+    : pair(on_a_device()), region_(connected(pair).b, far_.data(), kPagesSize) {
   pinned_at_rest_ = pinned_bytes();
 }
 

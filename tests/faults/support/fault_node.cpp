@@ -29,7 +29,7 @@ NodeOptions node_options(const FaultNodeOptions& wanted) {
   options.cq_format = FI_CQ_FORMAT_TAGGED;
   if (wanted.type == FI_EP_RDM) {
     options.caps |= FI_TAGGED | FI_RMA | FI_ATOMIC;
-    options.mr_mode &= ~FI_MR_LOCAL;
+    options.mr_mode &= wanted.has_own_keys ? 0 : ~FI_MR_LOCAL;
     options.data_progress = wanted.progress;
   }
   return options;
@@ -71,7 +71,8 @@ Info find_entry(const FaultNodeOptions& options) {
   static auto* known = new std::map<std::string, Info>;
   const NoFaults no_faults;
   Info& entry = (*known)[options.host + " " + std::to_string(options.port) + " " +
-                         std::to_string(options.type) + " " + std::to_string(options.progress)];
+                         std::to_string(options.type) + " " + std::to_string(options.progress) +
+                         (options.has_own_keys ? " own keys" : "")];
   if (entry.get() == nullptr) entry = discover(options);
   return Info(fi_dupinfo(entry.get()));
 }

@@ -28,6 +28,8 @@ struct FaultNodeOptions {
   uint16_t port = 0;
   fi_ep_type type = FI_EP_RDM;
   fi_progress progress = FI_PROGRESS_MANUAL;
+  // For RDM: no bit of mr_mode, in place of the basic mode.
+  bool has_own_keys = false;
   // fi_getinfo and fi_domain read sysfs, with hundreds of allocations that are the same for every
   // node. Unless this is set, no fault strikes there, and an earlier answer is used again.
   bool exposes_discovery = false;
