@@ -17,20 +17,23 @@ namespace {
 
 constexpr const char* kPluginFile = "/liblazyverbs-fi.so";
 
-std::string mapped_plugin() {
-  std::string path;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void* result) {
-        if (!std::string_view(object->dlpi_name).ends_with(kPluginFile)) return 0;
-        *static_cast<std::string*>(result) = object->dlpi_name;
+constexpr const char* kAliasFile = "/liblazyverbs-as-rxm-fi.so";
+
+// The path of a plugin that this process has loaded, or else nothing.
+std::string mapped_plugin(std::string file) {
+  const int is_found = dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* wanted) {
+        std::string& name = *static_cast<std::string*>(wanted);
+        if (!std::string_view(object->dlpi_name).ends_with(name)) return 0;
+        name = object->dlpi_name;
         return 1;
       },
-      &path);
-  return path;
+      &file);
+  return is_found != 0 ? file : std::string();
 }
 
-// Gives 'v' if libfabric has its verbs provider, or else '-'; and then the plugin's path, unless
-// libfabric has not found it or has unloaded it again.
+// Gives 'v' if libfabric has its verbs provider, or else '-'; the same with 'a' for our alias of
+// rxm; and then the plugin's path, unless libfabric has not found it or has unloaded it again.
 std::string load_providers() {
   select_only_lazyverbs();
   fi_param* first = nullptr;
@@ -41,7 +44,8 @@ std::string load_providers() {
   const bool has_verbs = std::any_of(first, first + count, [](const fi_param& each) {
     return std::string_view(each.name) == "FI_VERBS_TX_SIZE";
   });
-  return (has_verbs ? "v" : "-") + mapped_plugin();
+  return std::string{has_verbs ? 'v' : '-', mapped_plugin(kAliasFile).empty() ? '-' : 'a'} +
+         mapped_plugin(kPluginFile);
 }
 
 // The first copy on libfabric's path, or else in the prefix of this program.
@@ -109,7 +113,7 @@ std::string first_provider() {
 }
 
 // libfabric asks its own providers before any plugin.
-void check_default_provider(bool has_verbs, Report& report) {
+void check_default_provider(bool has_verbs, bool has_alias, Report& report) {
   const auto has_port = [](const Adapter& adapter) {
     return std::ranges::any_of(adapter.ports, [](const Port& port) {
       return port.active && port.routable_address() != nullptr;
@@ -122,11 +126,24 @@ void check_default_provider(bool has_verbs, Report& report) {
     report.default_provider = first.text;
   }
   if (!filter_admits("lazyverbs") || report.default_provider.empty() ||
-      report.default_provider.starts_with("lazyverbs"))
+      report.default_provider.starts_with("lazyverbs") ||
+      (has_alias && report.default_provider == "verbs;ofi_rxm"))
     return;
   report.add(Severity::Warning, "other-provider-first",
              "a program that names no provider gets " + report.default_provider + ", not lazyverbs",
              "export FI_PROVIDER=lazyverbs");
+}
+
+void describe_alias(Report& report) {
+  report.add(
+      Severity::Note, "rxm-alias",
+      "verbs;ofi_rxm is lazyverbs here, and libfabric's own ofi_rxm is hidden, also over tcp",
+      "give every process that talks to this one the same FI_PROVIDER_PATH; to have rxm back, take "
+      "lazyverbs-as-rxm out of it");
+  if (filter_admits("verbs")) return;
+  report.add(Severity::Warning, "rxm-alias-excluded",
+             "FI_PROVIDER=" + variable("FI_PROVIDER") + " leaves out the name verbs;ofi_rxm",
+             "export FI_PROVIDER=verbs,lazyverbs");
 }
 
 void check_built_in_verbs(Report& report) {
@@ -150,21 +167,24 @@ void check_built_in_verbs(Report& report) {
 void check_libfabric(Report& report) {
   const int unused = 0;
   report.libfabric_version = fi_tostr(&unused, FI_TYPE_VERSION);
-  if (!filter_admits("lazyverbs")) {
+  const Outcome loading = run_in_child(load_providers);
+  const bool has_loaded = loading.succeeded && loading.text.size() >= 2;
+  const bool has_alias = has_loaded && loading.text[1] == 'a';
+  if (!filter_admits("lazyverbs") && !(has_alias && filter_admits("verbs"))) {
     report.add(Severity::Error, "provider-excluded",
                "FI_PROVIDER=" + variable("FI_PROVIDER") + " leaves lazyverbs out",
                "export FI_PROVIDER=lazyverbs, after any conda environment has been activated");
   }
-  const Outcome loading = run_in_child(load_providers);
-  if (!loading.succeeded || loading.text.empty()) {
+  if (!has_loaded) {
     return report.add(Severity::Error, "plugin-unloadable",
                       "libfabric fails while it loads its providers: " + loading.text,
                       "run FI_LOG_LEVEL=debug fi_info -l, and remove the plugin that it stops at");
   }
-  report.plugin = loading.text.substr(1);
+  report.plugin = loading.text.substr(2);
   if (report.plugin.empty()) explain_missing_plugin(report);
   if (loading.text.front() == 'v') check_built_in_verbs(report);
-  check_default_provider(loading.text.front() == 'v', report);
+  if (has_alias) describe_alias(report);
+  check_default_provider(loading.text.front() == 'v', has_alias, report);
 }
 
 }  // namespace lazyverbs::doctor

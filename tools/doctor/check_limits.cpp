@@ -25,8 +25,10 @@ void check_locked_memory(Report& report) {
   } else if (limit.rlim_cur < kLeastLockedMemory) {
     report.add(Severity::Error, "memlock", problem + "too little for an endpoint", remedy);
   } else {
-    report.add(Severity::Warning, "memlock",
-               problem + "so large transfers may be copied, and MPI windows refused", remedy);
+    report.add(
+        Severity::Warning, "memlock",
+        problem + "so large transfers may be copied, and MPI windows served by the processor",
+        remedy);
   }
 }
 

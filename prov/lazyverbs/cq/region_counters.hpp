@@ -14,6 +14,8 @@ struct RegionCounters : Immovable {
   [[nodiscard]] int add(Counter& counter) {
     if (std::ranges::count(counters, &counter) == 0) counters.push_back(&counter);
     for (ProgressSource* source : sources) counter.attach(*source);
+    // A thread that sleeps on it has armed none of them.
+    counter.waiter().keep_awake();
     for (const int fd : descriptors) {
       if (const int error = counter.waiter().watch(fd)) return error;
     }

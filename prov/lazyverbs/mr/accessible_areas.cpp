@@ -14,7 +14,8 @@ bool AccessibleAreas::allows(AddressRange range, bool for_writing) noexcept try 
     return true;
   }
   if (!is_accessible(range, for_writing)) return false;
-  if (!is_known) learn(range.begin);
+  // That costs as much as many checks, and a region may be used only once.
+  if (!is_known && ++misses_ % 16 == 0) learn(range.begin);
   return true;
 } catch (const std::bad_alloc&) {
   return false;
@@ -22,10 +23,11 @@ bool AccessibleAreas::allows(AddressRange range, bool for_writing) noexcept try 
 
 void AccessibleAreas::forget_changed() {
   generation_ = monitor_.generation();
-  const bool is_up_to_date = monitor_.drain(position_, [this](AddressRange changed) {
-    std::erase_if(known_, [&](const Known& each) { return each.area.range.overlaps(changed); });
-  });
-  if (!is_up_to_date) known_.clear();
+  if (!monitor_.drain(position_, [this](AddressRange changed) { forget(changed); })) known_.clear();
+}
+
+void AccessibleAreas::forget(AddressRange range) {
+  std::erase_if(known_, [&](const Known& each) { return each.area.range.overlaps(range); });
 }
 
 void AccessibleAreas::learn(uintptr_t address) {

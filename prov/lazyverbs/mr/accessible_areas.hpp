@@ -14,6 +14,9 @@ class AccessibleAreas : Immovable {
 
   bool allows(AddressRange range, bool for_writing) noexcept;
 
+  // For what the monitor does not report, such as mprotect.
+  void forget(AddressRange range);
+
  private:
   struct Known {
     MappedArea area;
@@ -26,6 +29,7 @@ class AccessibleAreas : Immovable {
   MemMonitor& monitor_;
   uint64_t generation_ = 0;
   uint64_t position_ = 0;
+  unsigned misses_ = 0;
   std::vector<Known> known_;
 };
 

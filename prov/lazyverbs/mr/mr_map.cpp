@@ -19,7 +19,12 @@ Region& MrMap::insert(const Region& region) {
     by_handle_.erase(region.handle);
     throw;
   }
+  refresh(inserted);
   return inserted;
+}
+
+void MrMap::refresh(const Region& region) {
+  for (const AddressRange part : region.parts) areas_.forget(part);
 }
 
 void MrMap::erase(const Region& region) {

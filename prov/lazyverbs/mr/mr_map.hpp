@@ -26,6 +26,8 @@ class MrMap : Immovable {
   // Its key and its handle must be unused.
   Region& insert(const Region& region);
   void erase(const Region& region);
+  // Its mappings may have changed in ways that nothing reports.
+  void refresh(const Region& region);
 
   Region* find(uint64_t key);
   Region* find_handle(uint64_t handle) {

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "mr/memory_map.hpp"
-#include "mr/unmap_calls.hpp"
 #include "util/log.hpp"
 #include "util/random.hpp"
 
@@ -14,6 +13,9 @@ namespace {
 
 // Pinning commits memory, and a region without FI_MR_ALLOCATED may have far more than is used.
 constexpr uintptr_t kLargestWatchedExtent = uintptr_t{64} << 20;
+// Such a part stands for all of the process's memory. One thread may free some of that, and another
+// get it and name it to a peer, while only the first is held.
+constexpr size_t kAllMemory = size_t{1} << 40;
 // It also keeps memory that changes all the time from being pinned as often.
 constexpr auto kTimeRetired = std::chrono::seconds(5);
 static_assert(Revocations::kPatience < UnmapHolds::kLongestWait);
@@ -63,37 +65,40 @@ void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
 }
 
 RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uint64_t address) {
-  bool is_safe = pins.may_pin;
-  const AddressRange memory = choose_memory(region, pins, address, is_safe);
-  const uint64_t begin = address - (region.run_at(address, 1).begin - memory.begin);
-  const AddressRange range{begin, begin + memory.size()};
+  const uintptr_t byte = region.run_at(address, 1).begin;
+  AddressRange memory = region.part_at(address);
+  bool is_safe = mode_.is_allocated || (pins.may_pin && memory.size() < kAllMemory);
+  if (is_safe && !mode_.is_allocated) {
+    const uintptr_t window = byte & ~(kLargestWatchedExtent - 1);
+    const std::vector<MappedArea> areas = areas_over({byte, byte + 1});
+    memory = memory.within({window, window + kLargestWatchedExtent});
+    if (!areas.empty()) memory = memory.within(areas.front().range);
+    is_safe = !areas.empty() && areas.front().is_anonymous && has_room_for(memory.size());
+  }
+  // It must not overlap its neighbours.
+  const auto next = pins.extents.upper_bound(address);
+  const uint64_t floor = next != pins.extents.begin() ? std::prev(next)->first : region.start;
+  const uint64_t ceiling = next != pins.extents.end() ? next->second.range.begin : UINT64_MAX;
+  const AddressRange range{address - std::min(byte - memory.begin, address - floor),
+                           address + std::min(memory.end - byte, ceiling - address)};
+  memory = {byte - (address - range.begin), byte + (range.end - address)};
+
   Extent& extent = pins.extents.emplace(range.end, Extent{range}).first->second;
   if (is_safe && (mode_.is_allocated || watch(memory, extent))) pin(memory, region.access, extent);
   if (!extent.registration) extent.hold.reset();
   return extent;
 }
 
-AddressRange RegionPins::choose_memory(const Region& region, Pins& pins, uint64_t address,
-                                       bool& is_safe) const {
-  const AddressRange part = region.part_at(address);
-  if (mode_.is_allocated) return part;
-  const uintptr_t byte = region.run_at(address, 1).begin;
-  const uintptr_t window = byte & ~(kLargestWatchedExtent - 1);
-  AddressRange memory = part.within({window, window + kLargestWatchedExtent});
-  const std::vector<MappedArea> areas = areas_over({byte, byte + 1});
-  is_safe = is_safe && !areas.empty() && areas.front().is_anonymous;
-  if (!areas.empty()) {
-    const AddressRange area = areas.front().range;
-    memory = memory.within(area);
-    // malloc gives back the end of its heap under its lock, which revoking may need.
-    if (area.contains(program_break() - 1, 1) && !area.contains(part)) is_safe = false;
-  }
-  // It must not overlap its neighbours.
-  const auto next = pins.extents.upper_bound(address);
-  const uint64_t floor = next != pins.extents.begin() ? std::prev(next)->first : region.start;
-  const uint64_t ceiling = next != pins.extents.end() ? next->second.range.begin : UINT64_MAX;
-  return {byte - std::min(byte - memory.begin, address - floor),
-          byte + std::min(memory.end - byte, ceiling - address)};
+// Peers decide how much of such a region is pinned, so they must leave room for all else.
+bool RegionPins::has_room_for(size_t size) const {
+  const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  const size_t most = std::min(lockable_memory() / 4 * 3, installed / 2);
+  if (protection_.pinned_bytes() + size <= most) return true;
+  LV_WARN_SPARSE(MR,
+                 "the processor serves %zu bytes of a region, because the domain pins at most %zu "
+                 "for regions without FI_MR_ALLOCATED; for full speed, raise ulimit -l",
+                 size, most);
+  return false;
 }
 
 bool RegionPins::watch(AddressRange memory, Extent& extent) {
@@ -170,7 +175,11 @@ void RegionPins::review() {
                 "a thread unmapped part of a region while it held a lock that revoking needs, so "
                 "the processor now serves that region; register only memory that stays mapped");
       }
-      if (extent.retired_until && are_confirmed) extent.hold.reset();
+      if (extent.retired_until && are_confirmed) {
+        // A refusal is better than a write to the old pages.
+        if (revocations_.has_unconfirmed()) extent.registration = {};
+        extent.hold.reset();
+      }
       if (extent.hold && extent.hold->has_changed() && !extent.retired_until) {
         extent.retired_until = now + kTimeRetired;
         has_news = true;

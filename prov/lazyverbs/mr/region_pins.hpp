@@ -27,6 +27,8 @@ class RegionPins : Immovable {
   void look_up(const Region& region, uint64_t address, Rkey& rkey);
   // The region's pages may have changed. Revokes its rkeys, and pins it again later.
   void refresh(const Region& region);
+  // Deals with the extents that have changed. It runs by itself, also soon after refresh().
+  void review();
   // Revokes them too. No peer reaches the region afterwards.
   void remove(uint64_t handle) noexcept;
 
@@ -49,13 +51,11 @@ class RegionPins : Immovable {
   };
 
   Extent& add_extent(const Region& region, Pins& pins, uint64_t address);
-  AddressRange choose_memory(const Region& region, Pins& pins, uint64_t address,
-                             bool& is_safe) const;
+  bool has_room_for(size_t size) const;
   bool watch(AddressRange memory, Extent& extent);
   void pin(AddressRange memory, uint64_t access, Extent& extent);
   uint64_t unused_iova(AddressRange memory);
   void retire(Extent& extent);
-  void review();
 
   const MrMode mode_;
   const Executor executor_;

@@ -59,6 +59,9 @@ class Revocations : Immovable {
     return !is_waiting();
   }
 
+  // Whether one out of reach still can.
+  bool has_unconfirmed() const { return !unconfirmed_.empty(); }
+
  private:
   bool is_waiting() {
     return !unconfirmed_.empty() && Clock::now() < unconfirmed_.back().deadline_;

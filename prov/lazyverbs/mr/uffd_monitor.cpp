@@ -114,6 +114,8 @@ void UffdMonitor::run() {
 }
 
 void UffdMonitor::take_events() {
+  // Now too, since the pages may be gone already, and the wait long.
+  ++generation_;
   std::array<uffd_msg, 16> events;
   const size_t most = holds_.wait_for_release() ? 1 : events.size();
   // Held from before the read, which lets the unmapping thread go on.

@@ -35,7 +35,8 @@ std::optional<SystemCall> read_call(const Fd& tasks, const char* thread) {
 bool visit_ranges(const SystemCall& call, const std::function<void(AddressRange)>& visit) {
   const auto& [address, size, new_size, flags, new_address, unused] = call.arguments;
   if (call.number == SYS_brk) {
-    visit({address, program_break()});
+    // libc moves its own note of the end only afterwards.
+    visit({address, reinterpret_cast<uintptr_t>(sbrk(0))});
   } else if (call.number == SYS_munmap || call.number == SYS_madvise || call.number == SYS_mremap ||
              (call.number == SYS_mmap && (flags & MAP_FIXED) != 0)) {
     visit({address, address + size});
@@ -65,7 +66,5 @@ bool for_each_unmap_call(const std::function<void(AddressRange)>& visit) {
   }
   return has_found;
 }
-
-uintptr_t program_break() { return reinterpret_cast<uintptr_t>(sbrk(0)); }
 
 }  // namespace lazyverbs

@@ -10,7 +10,4 @@ namespace lazyverbs {
 // which takes pages away. False if it found none. It does not allocate.
 bool for_each_unmap_call(const std::function<void(AddressRange)>& visit);
 
-// Where the heap that brk moves ends, or ended before a call that is under way.
-uintptr_t program_break();
-
 }  // namespace lazyverbs

@@ -64,7 +64,7 @@ class RmaTransfer final : public TxRequest {
  private:
   struct Segment {
     fi_rma_iov range{};
-    // From its first look-up. All its pieces must reach that same region.
+    // Once a piece has gone, all others must reach the same region.
     uint64_t handle = 0;
     bool needs_lookup = false;
     bool is_counted = false;
@@ -136,7 +136,7 @@ class RmaTransfer final : public TxRequest {
       lookup_.ask(sender(), peer(), id(), {address + offset, size - offset, key}, is_write_);
       return nullptr;
     }
-    if (segment.handle == 0) segment.handle = rkey->handle;
+    if (!started_ || segment.handle == 0) segment.handle = rkey->handle;
     segment.is_counted = (rkey->counted & access()) != 0;
     is_refused_ = rkey->handle != segment.handle || (rkey->access & access()) == 0 ||
                   !rkey->region.contains(address, size);

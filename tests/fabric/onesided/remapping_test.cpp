@@ -58,6 +58,25 @@ Test(remapping, a_range_is_reached_while_it_is_mapped) {
   }
 }
 
+// By then the target no longer asks the kernel about each access.
+Test(remapping, memory_that_has_been_much_used_is_refused_once_it_is_gone) {
+  Pair pair(in_mode(0));
+  const scale::MappedPages pages;
+  const Registration region(pair.b, pages.data(), kPagesSize);
+  const auto use = [&] {
+    for (int i = 0; i < 40; ++i)
+      CHECK_EQ(Atomic(pair.a, pair.to_b, Piece{region.remote(0, 8)}, add(1)).await(), 0);
+  };
+  use();
+  CHECK_EQ(mprotect(pages.data(), kPagesSize, PROT_NONE), 0);
+  CHECK_EQ(fi_mr_refresh(region.get(), nullptr, 0, 0), 0);
+  expect_no_access_to(pair, region.remote(0, kPagesSize));
+  CHECK_EQ(mprotect(pages.data(), kPagesSize, PROT_READ | PROT_WRITE), 0);
+  use();
+  CHECK_EQ(munmap(pages.data(), kPagesSize), 0);
+  expect_no_access_to(pair, region.remote(0, kPagesSize));
+}
+
 Test(remapping, a_write_that_ends_in_a_gap_changes_nothing) {
   Pair pair(in_mode(0));
   const scale::MappedPages pages;
@@ -100,6 +119,11 @@ Test(remapping, one_region_can_be_the_whole_address_space) {
       expect_access_to(pair, at(memory, 64), memory);
     for (char* memory : {anonymous.data(), shared.data()})
       expect_access_to(pair, at(memory, kPagesSize), memory);
+    // No pin of it would be safe.
+    const uint64_t pinned = site::stats_of(pair.b.domain).pinned_bytes;
+    const scale::MappedPages untouched;
+    expect_access_to(pair, at(untouched.data(), 64), untouched.data());
+    CHECK_EQ(site::stats_of(pair.b.domain).pinned_bytes, pinned);
     expect_no_access_to(pair, at(nullptr, 4096));
     expect_no_access_to(pair, all.remote(SIZE_MAX - 4096, 4096));
     const char* const constant = "constant";

@@ -148,9 +148,13 @@ int RdmMr::refresh(std::span<const iovec> changed) {
   {
     const BiasedLock::Guard guard(domain_->lock());
     if (mem_desc != nullptr) domain_->mr_cache().refresh_region(mem_desc);
-    if (region_ != nullptr) domain_->region_pins().refresh(*region_);
+    if (region_ == nullptr) return 0;
+    domain_->mr_map().refresh(*region_);
+    domain_->region_pins().refresh(*region_);
   }
   await_revocations();
+  const BiasedLock::Guard guard(domain_->lock());
+  domain_->region_pins().review();
   return 0;
 }
 
