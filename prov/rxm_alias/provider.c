@@ -13,9 +13,11 @@
 #define ASK_HIDDEN_PROVIDERS (1ULL << 60)
 
 static char real_name[] = "lazyverbs";
+// With one name, libfabric would also ask each utility provider to run over it.
+static char only_real_name[] = "lazyverbs;lazyverbs";
 static struct fi_provider alias;
 
-// libfabric asks a utility provider about every other name too, and so about that in our own query.
+// libfabric asks a utility provider about the name of every core provider.
 static bool is_for_us(const struct fi_info* hints) {
   const char* name = hints->fabric_attr ? hints->fabric_attr->prov_name : NULL;
   const struct fi_ep_attr* endpoint = hints->ep_attr;
@@ -27,19 +29,11 @@ static bool is_for_us(const struct fi_info* hints) {
          !strcasecmp(name, "verbs;ofi_rxm") || !strcasecmp(name, "ofi_rxm;verbs");
 }
 
-// Keeps the RDM entries of lazyverbs, under the new name. libfabric adds the ";ofi_rxm".
-static void rename_entries(struct fi_info** next) {
-  while (*next) {
-    struct fi_info* entry = *next;
-    if (entry->ep_attr->type == FI_EP_RDM && !strcmp(entry->fabric_attr->prov_name, real_name)) {
-      memcpy(entry->fabric_attr->prov_name, "verbs", sizeof "verbs");
-      entry->ep_attr->protocol = FI_PROTO_RXM;
-      next = &entry->next;
-    } else {
-      *next = entry->next;
-      entry->next = NULL;
-      fi_freeinfo(entry);
-    }
+// libfabric adds the ";ofi_rxm".
+static void rename_entries(struct fi_info* entry) {
+  for (; entry; entry = entry->next) {
+    memcpy(entry->fabric_attr->prov_name, "verbs", sizeof "verbs");
+    entry->ep_attr->protocol = FI_PROTO_RXM;
   }
 }
 
@@ -56,7 +50,7 @@ static int ask_lazyverbs(uint32_t version, const char* node, const char* service
     query->ep_attr->type = FI_EP_RDM;
     query->ep_attr->protocol = FI_PROTO_UNSPEC;
     free(query->fabric_attr->prov_name);
-    query->fabric_attr->prov_name = real_name;
+    query->fabric_attr->prov_name = only_real_name;
     error = fi_getinfo(version, node, service, flags | ASK_HIDDEN_PROVIDERS, query, result);
     query->fabric_attr->prov_name = NULL;
   }
@@ -67,14 +61,16 @@ static int ask_lazyverbs(uint32_t version, const char* node, const char* service
 static int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
                     const struct fi_info* hints, struct fi_info** result) {
   *result = NULL;
-  if ((flags & ASK_HIDDEN_PROVIDERS) || (hints && !is_for_us(hints))) return -FI_ENODATA;
+  if (hints && !is_for_us(hints)) return -FI_ENODATA;
   const int error = ask_lazyverbs(version, node, service, flags, hints, result);
-  if (error == 0) rename_entries(result);
-  if (*result) return 0;
+  if (error == 0) {
+    rename_entries(*result);
+    return 0;
+  }
   FI_WARN(&alias, FI_LOG_CORE,
           "this ofi_rxm stands for lazyverbs, which offers nothing; see its lines above, and if "
           "there are none, add the folder of liblazyverbs-fi.so to FI_PROVIDER_PATH\n");
-  return error != 0 ? error : -FI_ENODATA;
+  return error;
 }
 
 static int open_fabric(struct fi_fabric_attr* attributes, struct fid_fabric** result,

@@ -7,6 +7,7 @@
 
 #include <strings.h>
 #include <algorithm>
+#include <cstring>
 #include <mutex>
 #include <span>
 
@@ -82,7 +83,7 @@ Handles::Handles(const fi_info& hints) {
   fabric_ = fabric->fabric;
   // Programs change an earlier entry and ask again, unaware of the handles that we put in it.
   is_binding_ = fabric->name == nullptr || fabric->prov_name == nullptr ||
-                strcasecmp(fabric->prov_name, provider().name) != 0;
+                strncasecmp(fabric->prov_name, provider().name, std::strlen(provider().name)) != 0;
 }
 
 void Handles::adopt_models(fi_domain_attr& attributes) const {
