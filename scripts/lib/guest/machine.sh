@@ -52,6 +52,9 @@ launch_qemu() {
   local kernel_line="console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off maxcpus=1"
     # Zeroing pages is slow, and so is translating a library anew for each address that it gets.
   kernel_line+=" init_on_alloc=0 transparent_hugepage=madvise norandmaps"
+  # If a busy host makes the watchdog give up the TSC, the kernel patches its scheduler's clock
+  # while both processors run it, which can crash it under emulation.
+  kernel_line+=" tsc=nowatchdog"
   kernel_line+=" no_timer_check cryptomgr.notests guest_devices=$devices guest_slots=$SLOTS"
   local options=("${accelerator[@]}" -smp 2 -m 4G -nodefaults -display none -no-reboot -nic none
     -kernel "$state/vmlinuz" -initrd "$state/initrd" -append "$kernel_line"
