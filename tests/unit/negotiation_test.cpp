@@ -70,6 +70,8 @@ Test(negotiation, asks_for_no_more_mr_mode_than_it_needs) {
   CHECK_EQ(mr_mode_for({.caps = FI_TAGGED, .mr_mode = 0}), 0);
   CHECK_EQ(mr_mode_for({.caps = FI_RMA}), kRemote);
   CHECK_EQ(mr_mode_for({.caps = FI_RMA, .mr_mode = ~(kBasic | kScalable)}), kRemote);
+  CHECK_EQ(mr_mode_for({.caps = FI_RMA | FI_RMA_EVENT}), FI_MR_ALLOCATED);
+  CHECK_EQ(mr_mode_for({.caps = FI_RMA | FI_RMA_EVENT, .mr_mode = kBasic}), kBasic);
   for (const int missing : {FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY}) {
     CHECK_EQ(mr_mode_for({.caps = FI_ATOMIC, .mr_mode = kAll & ~missing}), kRemote & ~missing);
     CHECK_EQ(mr_mode_for({.type = FI_EP_MSG, .caps = FI_RMA, .mr_mode = kAll & ~missing}),

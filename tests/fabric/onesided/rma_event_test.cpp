@@ -22,7 +22,7 @@ NodeOptions with_events(int mode, NodeOptions options = {}) {
 }  // namespace
 
 Test(rma_event, a_regions_counter_counts_each_operation_that_changes_it_once) {
-  for (const int mode : {0, kBasicMode}) {
+  for (const int mode : {0, kBasicMode, kForcedBasicMode}) {
     const Note note("mr_mode", static_cast<uint64_t>(mode));
     Pair pair(with_events(mode));
     const Counter counter(pair.b);

@@ -121,6 +121,9 @@ class Negotiation {
       mr_mode &= (mr_mode & FI_MR_LOCAL) != 0 ? FI_MR_LOCAL | tolerated : 0;
     }
     mr_mode &= tolerated | ~offer_.optional_mr_mode;
+    // Every key is then looked up, so these gain nothing. The other providers that count clear them
+    // too, and some programs rely on that.
+    if ((offer_.caps & FI_RMA_EVENT) != 0) mr_mode &= ~(FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
     require((mr_mode & ~tolerated & FI_MR_LOCAL) == 0, "needs FI_MR_LOCAL; add it to mr_mode");
     require((mr_mode & ~tolerated) == 0,
             "needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY for RMA and atomics; add "

@@ -35,7 +35,7 @@ Registration::Registration(Node& node, const std::vector<iovec>& parts, uint64_t
     support::add_locked_memory_for_region(std::min(part.iov_len, kMostPinned));
   CHECK_EQ(
       fi_mr_regv(domain, parts.data(), parts.size(), access, 0, key, 0, handle_.out(), nullptr), 0);
-  if ((node.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0) {
+  if ((node.info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | kForcedBasicMode)) != 0) {
     address_ = reinterpret_cast<uintptr_t>(parts.front().iov_base);
   }
   key_ = fi_mr_key(handle_.get());

@@ -13,6 +13,8 @@ namespace onesided {
 using namespace support;
 
 constexpr int kBasicMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+// FI_MR_BASIC, which insists on those three.
+constexpr int kForcedBasicMode = 1;
 constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 // Adds RMA and atomics, in the basic mode unless LAZYVERBS_TEST_MR_MODE has another mr_mode.
