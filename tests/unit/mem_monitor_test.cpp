@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -237,4 +238,43 @@ Test(mem_monitor, leaves_no_thread_waiting_when_it_stops) {
     eventually("the threads end", [&] { return running == 0; });
     CHECK(!watcher.drain());
   }
+}
+
+Test(mem_monitor, a_change_waits_for_the_holds_on_its_pages_and_for_no_other) {
+  for (const scale::Change& change : scale::changes_to_mappings()) {
+    const Note note(change.name);
+    Watcher watcher;
+    const Fd event(eventfd(0, EFD_NONBLOCK));
+    const std::unique_ptr<Pages> pages = change.make_pages();
+    const MappedPages others;
+    auto hold = watcher.watch.hold(range_of(*pages), event);
+    const auto other_hold = watcher.watch.hold(range_of(others), event);
+    CHECK(hold != nullptr && other_hold != nullptr);
+    const uint64_t generation = watcher.watch.generation();
+
+    std::atomic<bool> has_returned = false;
+    std::thread changer([&] {
+      change.apply(*pages);
+      has_returned = true;
+    });
+    eventfd_t raised = 0;
+    eventually("the hold to hear of it", [&] { return eventfd_read(event.get(), &raised) == 0; });
+    CHECK(hold->has_changed());
+    // Time for a thread that is not held to get away. Load cannot make this fail.
+    std::this_thread::sleep_for(5ms);
+    CHECK(!has_returned || hold->has_timed_out());
+    CHECK(watcher.watch.generation() != generation);
+    hold.reset();
+    changer.join();
+    CHECK(!other_hold->has_changed());
+  }
+}
+
+Test(mem_monitor, a_hold_that_is_never_released_is_given_up) {
+  Watcher watcher;
+  const Fd event(eventfd(0, EFD_NONBLOCK));
+  const MappedPages pages;
+  const auto hold = watcher.watch.hold(range_of(pages), event);
+  CHECK_EQ(madvise(pages.data(), kPagesSize, MADV_DONTNEED), 0);
+  CHECK(hold->has_timed_out());
 }
