@@ -1,5 +1,6 @@
 // One call or allocation fails. The error is clean, nothing leaks, and the same objects then work.
 #include <criterion/criterion.h>
+#include <rdma/fi_rma.h>
 
 #include "faults/support/msg_connection.hpp"
 #include "faults/support/round_trip.hpp"

@@ -89,24 +89,19 @@ template <class Queue, bool ProviderKeys>
       (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0) {
     return kNotShort;
   }
-  const auto post = [&]<bool IsMapped>() __attribute__((always_inline)) {
+  const auto take_on = [&]() __attribute__((always_inline)) {
     sender.traffic.add(Queue::kTransport, Protocol::Rma, from.size());
-    const Completion comp =
-        sender.reporter.completion_for(context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION));
-    if constexpr (IsMapped) {
-      return queue->put_short(from, to, comp) == 0 ? 0 : -FI_EAGAIN;
-    } else {
-      return queue->put_short_by_key(from, to, comp), 0;
-    }
+    return sender.reporter.completion_for(context, FI_RMA | FI_WRITE | (flags & FI_COMPLETION));
   };
   const bool is_mapped = ProviderKeys && map_by_key(to, Queue::kNeedsRkeys, true);
   if constexpr (Queue::kNeedsRkeys) {
     if (!is_mapped && !sender.rkeys.map_recent(peer, to, from.size(), true)) return kNotShort;
   } else if (!is_mapped) {
     if (ProviderKeys && !region_key::has(to.key, region_key::kWritable)) return kNotShort;
-    return post.template operator()<false>();
+    queue->put_short_by_key(from, to, take_on());
+    return 0;
   }
-  return post.template operator()<true>();
+  return queue->put_short(from, to, take_on()) == 0 ? 0 : -FI_EAGAIN;
 }
 
 // Calls `attempt` with each of ShortQueues as its template argument, until one gives a result.

@@ -1,6 +1,7 @@
 #include "transport/shm/iface.hpp"
 
 #include "transport/shm/ep.hpp"
+#include "util/random.hpp"
 
 namespace lazyverbs::shm {
 namespace {
