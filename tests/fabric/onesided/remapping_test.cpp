@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <sys/mman.h>
 
-#include <cstring>
+#include <list>
 
 #include "fabric/onesided/support/atomic.hpp"
 #include "fabric/onesided/support/rma.hpp"
@@ -205,4 +205,25 @@ Test(remapping, a_refresh_follows_pages_that_nothing_watches) {
 
   Node basic(in_mode(kBasicMode));
   CHECK_EQ(fi_mr_refresh(Region(basic, 8).get(), nullptr, 0, 0), -FI_ENOSYS);
+}
+
+// Each revocation empties the whole cache, and the change retires the extent that is being written.
+Test(remapping, transfers_under_way_outlast_what_happens_to_other_memory) {
+  constexpr size_t kSteady = 64 * kKiB;
+  Pair pair(in_mode(0));
+  const scale::MappedPages pages;
+  const Registration region(pair.b, pages.data(), kPagesSize);
+  for (int round = 0; round < 6; ++round) {
+    const Note note("round", static_cast<uint64_t>(round));
+    Region brief(pair.b, 8, kRemoteAccess, 1);
+    Write(pair.a, pair.to_b, brief.whole()).expect_done();
+    std::list<Write> writes;
+    for (int i = 0; i < 40; ++i)
+      writes.emplace_back(pair.a, pair.to_b, Piece{region.remote(0, i % 4 == 0 ? kSteady : 8)});
+    brief.close();
+    if (round == 3)
+      CHECK_EQ(madvise(pages.data() + kSteady, kPagesSize - kSteady, MADV_DONTNEED), 0);
+    for (const Write& write : writes) write.expect_done();
+    expect_access_to(pair, region.remote(0, kPagesSize), pages.data());
+  }
 }
