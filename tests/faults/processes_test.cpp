@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "faults/support/audit.hpp"
@@ -15,6 +17,7 @@
 #include "faults/support/round_trip.hpp"
 #include "support/log_capture.hpp"
 #include "support/ports.hpp"
+#include "support/process.hpp"
 #include "support/user.hpp"
 
 using namespace faults;
@@ -39,13 +42,28 @@ void exit_at_a_call(SharedState& shared) {
   std::exit(EXIT_SUCCESS);
 }
 
+bool are_other_threads_asleep() {
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string status;
+    std::getline(std::ifstream(task.path() / "stat"), status);
+    if (task.path().filename() != std::to_string(gettid()) &&
+        status.find(") S ") == std::string::npos)
+      return false;
+  }
+  return true;
+}
+
 // The child exits as a program would, unless LeakSanitizer would then count its parent's objects.
 void in_a_fork(Callback<void()> body) {
   std::fflush(nullptr);
+  // GCC 12's ASan takes no locks across a fork, and a thread that has just started is often inside
+  // its allocator. The child would wait for that lock for ever.
+  while (kHasAddressSanitizer && !are_other_threads_asleep()) std::this_thread::yield();
+  const pid_t parent = getpid();
   const pid_t child = fork();
   CHECK(child >= 0);
   if (child == 0) {
-    report_failures_on_stderr();
+    become_child_of(parent);
     body();
     kHasAddressSanitizer ? _exit(EXIT_SUCCESS) : std::exit(EXIT_SUCCESS);
   }
