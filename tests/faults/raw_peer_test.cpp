@@ -170,7 +170,7 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
   require_device();
   FaultNode node;
   const RawPeer peer;
-  for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 5})}) {
+  for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 4})}) {
     Ticket send = post_send(node, peer, "", 0);
     const RawConnection connection(peer, answer);
     CHECK_EQ(-node.await(send).error, -FI_ECONNREFUSED);

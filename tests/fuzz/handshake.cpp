@@ -15,7 +15,7 @@ int fuzz_handshake(const uint8_t* bytes, size_t size) {
   const auto parsed = lazyverbs::rc::parse_handshake(std::as_bytes(std::span(bytes, size)));
   const bool is_ours = size >= 6 && std::memcmp(bytes, "LZVR", 4) == 0;
   const bool is_current = is_ours && bytes[4] == lazyverbs::kWireVersion;
-  REQUIRE(parsed.has_value() == (is_current ? size >= 40 : is_ours));
-  if (parsed) REQUIRE(std::memcmp(&*parsed, bytes, is_current ? 40 : 6) == 0);
+  REQUIRE(parsed.has_value() == (is_current ? size >= 48 : is_ours));
+  if (parsed) REQUIRE(std::memcmp(&*parsed, bytes, is_current ? 48 : 6) == 0);
   return 0;
 }

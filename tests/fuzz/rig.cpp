@@ -76,14 +76,23 @@ void lower_unexpected_limit() {
 Rig::Rig()
     : open_region_(kRegionSize),
       read_only_region_(kRegionSize),
-      worker_({{executor_, protection_, mr_cache_, mr_map_, connections_, liveness_,
+      worker_({{{async_thread_},
+                protection_,
+                buffers_,
+                connections_,
+                liveness_,
                 bound(reporter_, queue_)},
+               listeners_,
                addresses_,
+               mem_monitor_,
+               mr_cache_,
+               mr_map_,
                pins_,
-               revocations_}) {
+               revocations_,
+               traffic_}) {
   const auto expose = [this](Bytes bytes, uint64_t access, uint64_t key) {
     const AddressRange range = AddressRange::of(bytes);
-    mr_map_.insert({{range}, range.size(), access, range.begin, key, key});
+    REQUIRE(mr_map_.insert({{range}, range.size(), access, range.begin, key, key}));
   };
   expose(open_region_, FI_REMOTE_READ | FI_REMOTE_WRITE, kOpenKey);
   expose(read_only_region_, FI_REMOTE_READ, kReadOnlyKey);

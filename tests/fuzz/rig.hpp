@@ -110,17 +110,21 @@ class Rig {
 
   LivenessWord liveness_;
   AsyncThread async_thread_;
-  Executor executor_{async_thread_, std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)};
+
   Device device_{async_thread_};
   ProtectionDomain::Owner nobody_;
-  ProtectionDomain protection_{device_, Port(), executor_, nobody_};
+  ProtectionDomain protection_{device_, Port(), async_thread_, nobody_};
   MemMonitor mem_monitor_;
-  MrCache mr_cache_{executor_, mem_monitor_};
+  BufferBudget budget_;
+  BufferPool buffers_{budget_};
+  MrCache mr_cache_{async_thread_, mem_monitor_};
   ConnectionManager connections_{async_thread_};
   AddressTable addresses_;
-  MrMap mr_map_{{}, mem_monitor_};
+  Listeners listeners_{{{async_thread_}, connections_}};
+  TrafficLedger traffic_;
+  MrMap mr_map_{{}};
   Revocations revocations_;
-  RegionPins pins_{{}, executor_, protection_, mem_monitor_, revocations_};
+  RegionPins pins_{{}, async_thread_, protection_, mem_monitor_, revocations_};
   CompletionQueue queue_{sizeof(CqEntry)};
   Reporter reporter_;
   Worker worker_;

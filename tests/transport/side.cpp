@@ -24,18 +24,20 @@ bool connects(TransportId transport) {
 }  // namespace
 
 Side::Side(TransportId transport, size_t port, const std::string& key)
-    : protection_(device_, find_port(port), executor_, nobody_) {
+    : protection_(device_, find_port(port), thread_, nobody_) {
   support::add_locked_memory_for_endpoint();
   const BiasedLock::Guard guard(lock());
   CHECK_EQ(reporter_.bind(queue_, FI_TRANSMIT | FI_RECV), 0);
+  Listeners& listeners =
+      listeners_.emplace(ListenerParams{{thread_}, connections_, protection_.port().node_local});
+  CHECK_EQ(listeners.listen(protection_.port().addresses.front().address), 0);
+  const TransportParams params{executor_,    protection_, buffers_,
+                               connections_, liveness_,   reporter_,
+                               false,        false,       AuthKey(std::as_bytes(std::span(key)))};
   transports_ = std::make_unique<Transports>(
-      TransportParams{executor_, protection_, mr_cache_.emplace(executor_, mem_monitor_), mr_map_,
-                      connections_, liveness_, reporter_, false, true,
-                      AuthKey(std::as_bytes(std::span(key)))},
-      *this);
-  CHECK_EQ(transports_->listen(protection_.port().addresses.front().address), 0);
-  transports_->for_each([&](auto& iface) {
-    if (iface.kId == transport && iface.is_enabled()) iface_ = &iface;
+      IfaceParams{params, mr_cache_view_, mr_map_view_, *this}, listeners, 0);
+  transports_->for_each([&]<class Each>(Each& iface) {
+    if (iface.kId == transport && listeners.of<Each>() != nullptr) iface_ = &iface;
   });
 }
 
@@ -45,8 +47,8 @@ Side::~Side() {
     routes_.clear();
     transports_.reset();
     regions_.clear();
-    mr_cache_.reset();
   }
+  listeners_.reset();
   thread_.stop();
 }
 
@@ -76,7 +78,7 @@ RemoteMemory Side::expose(std::string& bytes, uint64_t access) {
     key = region_key::make(regions_.emplace_back(region.take())->rkey, bits);
   }
   const AddressRange range = AddressRange::of(std::as_bytes(std::span(bytes)));
-  mr_map_.insert({{range}, range.size(), access, range.begin, key, key});
+  CHECK(mr_map_.insert({{range}, range.size(), access, range.begin, key, key}));
   return {reinterpret_cast<uintptr_t>(bytes.data()), key};
 }
 

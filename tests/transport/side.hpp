@@ -41,7 +41,7 @@ inline Completion tracked(size_t serial) {
 inline MutableBytes bytes_in(std::string& text) { return std::as_writable_bytes(std::span(text)); }
 
 // It has an async thread of its own, so holding its lock stops it and no other side.
-class Side final : public IfaceEvents, public support::Polled {
+class Side final : public IfaceEvents, public support::Polled, MrMap::User {
  public:
   // On the node-local port if this run has no device.
   Side(TransportId transport, size_t port, const std::string& key = "");
@@ -100,17 +100,23 @@ class Side final : public IfaceEvents, public support::Polled {
     note({.what = What::Unreachable, .error = error});
   }
   void drain() noexcept override;
+  void forget_region(uint64_t handle) noexcept override { mr_map_view_.forget(handle); }
 
   LivenessWord liveness_;
   AsyncThread thread_;
-  Executor executor_{thread_, std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)};
+  Executor executor_{thread_};
   Device device_{thread_};
   ConnectionManager connections_{thread_};
   ProtectionDomain::Owner nobody_;
   ProtectionDomain protection_;
   MemMonitor mem_monitor_;
-  std::optional<MrCache> mr_cache_;
-  MrMap mr_map_{{}, mem_monitor_};
+  BufferBudget budget_;
+  BufferPool buffers_{budget_};
+  MrCache mr_cache_{thread_, mem_monitor_};
+  MrCacheView mr_cache_view_{mr_cache_};
+  MrMap mr_map_{{}};
+  MrMapView mr_map_view_{mr_map_, mem_monitor_, *this, executor_.lock};
+  std::optional<Listeners> listeners_;
   std::vector<Registration> regions_;
   CompletionQueue queue_{sizeof(CqEntry)};
   Reporter reporter_;

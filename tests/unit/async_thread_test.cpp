@@ -1,4 +1,4 @@
-// The async thread, and the lock that keeps it apart from the application.
+// The async thread. lock_test.cpp has the lock that keeps it apart from the application.
 #include <criterion/criterion.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
@@ -14,47 +14,6 @@ using namespace support;
 using namespace std::chrono_literals;
 
 namespace {
-
-// Passes run for as long as holds do, so that the two meet however the threads are scheduled.
-void check_exclusion(BiasedLock::Callers callers, int passing_threads) {
-  constexpr int kHoldingThreads = 2;
-  constexpr int kHolds = 500;
-  BiasedLock lock(callers);
-  // Not atomic: a locked instruction would supply the fence that the lock must do without.
-  volatile uint64_t counter = 0;
-  const auto visit = [&counter](bool lingers) {
-    const uint64_t before = counter;
-    if (lingers) std::this_thread::yield();
-    CHECK(counter == before);
-    counter = before + 1;
-  };
-  std::atomic<uint64_t> passes = 0;
-  std::atomic<int> passing = 0;
-  std::atomic<int> holding = kHoldingThreads;
-  const auto pass_repeatedly = [&] {
-    uint64_t count = 0;
-    for (++passing; holding.load(std::memory_order_relaxed) != 0;) {
-      const BiasedLock::FastGuard guard(lock);
-      visit(++count % 1024 == 0);
-    }
-    passes += count;
-  };
-  const auto hold_repeatedly = [&] {
-    while (passing != passing_threads) std::this_thread::yield();
-    for (int i = 0; i < kHolds; ++i) {
-      std::this_thread::sleep_for(1us);
-      const BiasedLock::Guard guard(lock);
-      visit(i % 8 == 0);
-    }
-    --holding;
-  };
-  std::vector<std::thread> threads(static_cast<size_t>(passing_threads + kHoldingThreads));
-  for (size_t i = 0; i < threads.size(); ++i) {
-    threads[i] = i < kHoldingThreads ? std::thread(hold_repeatedly) : std::thread(pass_repeatedly);
-  }
-  for (std::thread& thread : threads) thread.join();
-  CHECK(counter == passes + kHoldingThreads * kHolds);
-}
 
 class Signal {
  public:
@@ -76,18 +35,10 @@ struct Service {
 
   Signal signal;
   AsyncThread async_thread;
-  Executor executor{async_thread, std::make_shared<BiasedLock>(BiasedLock::Callers::Serialised)};
+  Executor executor{async_thread};
 };
 
 }  // namespace
-
-Test(lock, excludes_guards_from_a_serialised_caller) {
-  check_exclusion(BiasedLock::Callers::Serialised, 1);
-}
-
-Test(lock, excludes_everyone_among_concurrent_callers) {
-  check_exclusion(BiasedLock::Callers::Concurrent, 2);
-}
 
 Test(async_thread, runs_timers_in_the_order_of_their_latest_times) {
   Service service;
@@ -164,6 +115,43 @@ Test(async_thread, never_calls_what_was_cancelled_under_the_lock) {
     service.settle();
   }
   CHECK_EQ(calls, 0);
+}
+
+Test(async_thread, serves_other_locks_while_one_is_busy) {
+  Service service;
+  const Executor busy{service.async_thread};
+  const Fd readable(eventfd(1, EFD_NONBLOCK));
+  std::atomic<int> calls = 0;
+  const auto note_call = [&] {
+    ++calls;
+    service.signal.raise();
+  };
+  Timer timer(busy, note_call);
+  std::unique_ptr<FdHandler> handler;
+  BiasedLock::Gate gate(busy.lock, BiasedLock::prepare_for(BiasedLock::Callers::Serialised));
+  // The first call takes the mutex, and the later ones only pass the gate.
+  for (int round = 0; round < 3; ++round) {
+    {
+      const BiasedLock::FastGuard opens_the_gate(gate);
+    }
+    {
+      const BiasedLock::FastGuard long_call(gate);
+      if (!handler) {
+        handler = FdHandler::create(busy, readable.get(), [&] {
+                    clear_event(readable);
+                    note_call();
+                  }).take();
+      }
+      raise_event(readable);
+      timer.arm(0s);
+      for (int i = 0; i < 10; ++i) service.settle();
+      CHECK_EQ(calls.load(), 2 * round);
+    }
+    service.signal.await();
+    service.signal.await();
+  }
+  service.async_thread.stop();
+  CHECK_EQ(calls.load(), 6);
 }
 
 // The thread must find input and a wake-up in one batch, and be told to stop between the two.

@@ -82,7 +82,7 @@ struct House {
 
   const Clock::time_point start = Clock::now();
   AsyncThread async_thread;
-  Executor executor{async_thread, std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)};
+  Executor executor{async_thread};
   ConnCache conn_cache;
   std::deque<Guest> guests;
 };

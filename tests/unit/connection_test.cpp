@@ -77,7 +77,7 @@ class Explorer {
 
   // Never started: the rig fires the timer itself.
   AsyncThread async_thread_;
-  Executor executor_{async_thread_, std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)};
+  Executor executor_{async_thread_};
   std::deque<Order> frontier_;
   std::set<uint64_t> fingerprints_;
   std::set<Connection::State> named_states_;

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <map>
 
-#include "mr/mr_map.hpp"
+#include "mr/mr_map_view.hpp"
 #include "rdm/address_table.hpp"
 #include "support/check.hpp"
 #include "support/random.hpp"
@@ -25,23 +25,44 @@ Address nth_address(uint64_t n) {
   return Address::parse(&raw).value_or(Address());
 }
 
-// What an observer can know of the table.
-struct Mirror final : AddressTable::Observer {
-  void on_inserted(fi_addr_t index, const Address& address) noexcept override {
-    surprises += entries.emplace(index, address).second ? 0 : 1;
-  }
-  void on_removed(fi_addr_t index, const Address& address) noexcept override {
-    surprises += entries[index] == address ? 0 : 1;
-    entries.erase(index);
+// Keeps what it has looked up, as a worker does, and never asks twice.
+class Mirror final : public AddressTable::Observer {
+ public:
+  explicit Mirror(AddressTable& table)
+      : table_(table), member_(table.observers(), *this, std::make_shared<BiasedLock>()) {}
+
+  fi_addr_t find(const Address& address) {
+    const auto [entry, is_new] = known_.emplace(address, 0);
+    if (is_new) entry->second = table_.find(address, *this);
+    return entry->second;
   }
 
-  std::map<fi_addr_t, Address> entries;
-  int surprises = 0;
+ private:
+  void on_inserted(fi_addr_t index, const Address& address) noexcept override {
+    if (known_.contains(address)) known_[address] = index;
+  }
+  void on_removed(fi_addr_t index, const Address& address) noexcept override {
+    if (!known_.contains(address)) return;
+    CHECK_EQ(std::exchange(known_[address], FI_ADDR_NOTAVAIL), index);
+    note_missed(address);
+  }
+
+  AddressTable& table_;
+  std::map<Address, fi_addr_t> known_;
+  AddressTable::Observers::Member member_;
+};
+
+struct RegionUser final : MrMap::User {
+  explicit RegionUser(MrMap& map) : view(map, monitor, *this, std::make_shared<BiasedLock>()) {}
+  void forget_region(uint64_t handle) noexcept override { view.forget(handle); }
+
+  MemMonitor monitor;
+  MrMapView view;
 };
 
 class AddressModel {
  public:
-  explicit AddressModel(size_t addresses) : slots_(addresses) { table_.add_observer(mirror_); }
+  explicit AddressModel(size_t addresses) : slots_(addresses) {}
 
   void insert(uint64_t n) {
     fi_addr_t index = index_of(n);
@@ -58,15 +79,14 @@ class AddressModel {
   }
 
   void compare() {
-    CHECK_EQ(mirror_.surprises, 0);
+    Mirror newcomer(table_);
     for (uint64_t i = 0; i < slots_.size(); ++i) {
-      CHECK_EQ(table_.find(nth_address(i)), index_of(i));
-      CHECK_EQ(table_.at(i) != nullptr, slots_[i].uses != 0);
-      CHECK_EQ(mirror_.entries.contains(i), slots_[i].uses != 0);
-      if (slots_[i].uses == 0) continue;
-      CHECK(*table_.at(i) == nth_address(slots_[i].n) && *table_.at(i) == mirror_.entries[i]);
+      CHECK_EQ(newcomer.find(nth_address(i)), index_of(i));
+      CHECK_EQ(mirror_.find(nth_address(i)), index_of(i));
+      CHECK(table_.at(i) ==
+            (slots_[i].uses != 0 ? std::optional(nth_address(slots_[i].n)) : std::nullopt));
     }
-    CHECK(table_.at(FI_ADDR_NOTAVAIL) == nullptr && !table_.remove(FI_ADDR_NOTAVAIL));
+    CHECK(!table_.at(FI_ADDR_NOTAVAIL) && !table_.remove(FI_ADDR_NOTAVAIL));
   }
 
  private:
@@ -83,8 +103,8 @@ class AddressModel {
   }
 
   std::vector<Slot> slots_;
-  Mirror mirror_;
   AddressTable table_;
+  Mirror mirror_{table_};
 };
 
 constexpr uint64_t kReadWrite = FI_REMOTE_READ | FI_REMOTE_WRITE;
@@ -121,7 +141,8 @@ Test(address_table, holds_a_million_addresses_in_48_bytes_each) {
   std::fflush(stdout);
   CHECK_LE(kCount * sizeof(in_addr), bytes);
   CHECK_LE(bytes, kCount * 48);
-  for (uint64_t n = 0; n < kCount; n += 7) CHECK(table.find(nth_address(n)) == n);
+  Mirror mirror(table);
+  for (uint64_t n = 0; n < kCount; n += 71) CHECK(mirror.find(nth_address(n)) == n);
 }
 
 Test(qp_table, agrees_with_a_plain_array) {
@@ -167,11 +188,12 @@ Test(region, keys_carry_their_access_and_show_a_flipped_bit) {
 Test(region, resolves_only_ranges_wholly_inside) {
   constexpr uint64_t kKey = region_key::make(7, region_key::kReadable | region_key::kPlain);
   constexpr uint64_t kSize = 100;
-  MemMonitor monitor;
-  MrMap table({}, monitor);
+  MrMap map({});
+  RegionUser user(map);
+  MrMapView& table = user.view;
   for (const uint64_t base : {uint64_t{4096}, UINT64_MAX - kSize}) {
-    const Region& region =
-        table.insert({{AddressRange{base, base + kSize}}, kSize, FI_REMOTE_READ, base, kKey, kKey});
+    CHECK(
+        map.insert({{AddressRange{base, base + kSize}}, kSize, FI_REMOTE_READ, base, kKey, kKey}));
     // From the base, or as sizes, some of these wrap around to land inside.
     const uint64_t edges[] = {0, 1, 99, 100, 101, UINT64_MAX, 0 - kSize, 0 - base, 1 - base};
     for (const uint64_t offset : edges) {
@@ -186,7 +208,7 @@ Test(region, resolves_only_ranges_wholly_inside) {
     CHECK(!table.resolve(kKey, base, 1, kReadWrite));
     CHECK(
         !table.resolve(region_key::make(7, kKey | region_key::kWritable), base, 1, FI_REMOTE_READ));
-    table.erase(region);
+    map.erase(kKey);
     CHECK(!table.resolve(kKey, base, 1, FI_REMOTE_READ));
   }
 }

@@ -21,8 +21,8 @@ constexpr const char* kOffer =
     "04 07 0000 04030201 1817161514131211 2827262524232221"
     "3837363534333231 4847464544434241 54535251 64636261";
 constexpr const char* kHandshake =
-    "4c5a5652 04 02 2f1d 1817161514131211 2827262524232221 3231000000000000"
-    "4241000000000000";
+    "4c5a5652 05 02 2f1d 1817161514131211 2827262524232221 3231000000000000"
+    "4241000000000000 51 61 000000000000";
 
 Buffer from_hex(std::string text) {
   std::erase(text, ' ');
@@ -111,11 +111,13 @@ Test(handshake, is_written_as_specified) {
                            .incarnation = kTag,
                            .attempt = kData,
                            .session = 0x3132,
-                           .proof = 0x4142};
+                           .proof = 0x4142,
+                           .context = 0x51,
+                           .peer_context = 0x61};
   CHECK(same(bytes_of(sent), from_hex(kHandshake)));
   int number = 0;
-  for (const Refusal refusal :
-       {None, Version, Crossed, Stale, WrongAddress, NoResources, WrongKey, Busy, WrongAdapter}) {
+  for (const Refusal refusal : {None, Version, Crossed, Stale, WrongAddress, NoResources, WrongKey,
+                                Busy, WrongAdapter, NoContext}) {
     CHECK_EQ(refusal, number++);
   }
 }

@@ -53,9 +53,14 @@ Av::Av(Domain& domain, const fi_av_attr& attributes, void* context)
 }
 
 int Av::check(fi_av_attr& attributes) {
-  if (attributes.name != nullptr || attributes.rx_ctx_bits != 0) {
-    LV_INFO(AV, "shared address vectors and receive contexts are not offered; leave name unset");
+  constexpr int kMostContextBits = 32;
+  if (attributes.name != nullptr) {
+    LV_INFO(AV, "shared address vectors are not offered; leave name unset");
     return -FI_ENOSYS;
+  }
+  if (attributes.rx_ctx_bits < 0 || attributes.rx_ctx_bits > kMostContextBits) {
+    LV_WARN(AV, "rx_ctx_bits cannot be %d; give 0 to %d", attributes.rx_ctx_bits, kMostContextBits);
+    return -FI_EINVAL;
   }
   if ((attributes.flags & ~(FI_EVENT | FI_SYMMETRIC)) != 0) {
     LV_WARN(AV, "bad flags for an address vector; give only FI_EVENT or FI_SYMMETRIC");
@@ -69,7 +74,7 @@ int Av::check(fi_av_attr& attributes) {
 
 int Av::bind(::fid* other, uint64_t flags) {
   Eq* queue = as<Eq>(other);
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock_);
   if (queue == nullptr || events_ || flags != 0) {
     LV_WARN(AV, "an address vector takes one event queue, without flags; bind it once");
     return -FI_EINVAL;
@@ -85,7 +90,7 @@ int Av::insert_each(size_t count, fi_addr_t* indices, uint64_t flags, void* cont
     LV_WARN(AV, "bad flags or count for an insertion; give only FI_MORE or FI_SYNC_ERR");
     return count > INT32_MAX ? -FI_EINVAL : -FI_EBADFLAGS;
   }
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock_);
   if (reports_to_events_ && !events_) {
     LV_WARN(AV, "the address vector was opened with FI_EVENT; bind an event queue to it");
     return -FI_ENOEQ;
@@ -153,7 +158,7 @@ int Av::remove(fi_addr_t* indices, size_t count, uint64_t flags) {
     LV_WARN(AV, "removal takes no flags; pass 0");
     return -FI_EBADFLAGS;
   }
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock_);
   int result = 0;
   for (const fi_addr_t index : std::span(indices, count)) {
     if (!remove_one(index) && result == 0) result = refuse_index(index);
@@ -162,7 +167,7 @@ int Av::remove(fi_addr_t* indices, size_t count, uint64_t flags) {
 }
 
 int Av::lookup(fi_addr_t index, void* buffer, size_t* room) {
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock_);
   return copy_one(index, buffer, room) ? 0 : refuse_index(index);
 }
 

@@ -17,6 +17,8 @@ class Av : public ObjectWith<fid_av> {
  protected:
   Av(Domain& domain, const fi_av_attr& attributes, void* context);
 
+  BiasedLock& lock() const { return lock_; }
+
   // Those that touch the entries run under the lock.
   virtual size_t address_size() const = 0;
   // Each gives FI_ADDR_NOTAVAIL for an address that it cannot take.
@@ -44,6 +46,7 @@ class Av : public ObjectWith<fid_av> {
   Use<Domain> domain_;
   Use<Eq> events_;
   const bool reports_to_events_;
+  mutable BiasedLock lock_;
 };
 
 }  // namespace lazyverbs

@@ -5,7 +5,8 @@
 
 namespace lazyverbs {
 
-Cntr::Cntr(Domain& domain, void* context) : ObjectWith(FI_CLASS_CNTR, context), domain_(domain) {
+Cntr::Cntr(Domain& domain, void* context)
+    : ObjectWith(FI_CLASS_CNTR, context), DataObject(domain, domain.callers()) {
   static constinit auto operations = make_table<fi_ops_cntr>([](fi_ops_cntr& table) {
     table.read = Entry<&Cntr::read>::call;
     table.readerr = Entry<&Cntr::read_errors>::call;
@@ -31,14 +32,12 @@ int Cntr::open(Domain& domain, const fi_cntr_attr& attributes, fid_cntr** result
 }
 
 Cntr::~Cntr() {
-  if (!counts_regions_) return;
-  const BiasedLock::Guard guard(domain_->lock());
-  domain_->region_counters().remove(counter_);
+  if (counts_regions_) domain().region_counters().remove(counter_, lock());
 }
 
 int Cntr::count_regions() {
   counts_regions_ = true;
-  return domain_->region_counters().add(counter_);
+  return domain().region_counters().add(counter_, gate().lock());
 }
 
 int Cntr::control(int command, void* argument) {
@@ -52,37 +51,37 @@ int Cntr::control(int command, void* argument) {
 }
 
 uint64_t Cntr::read() {
-  const BiasedLock::FastGuard guard(domain_->lock());
+  const BiasedLock::FastGuard guard(gate());
   counter_.progress();
   return successes_seen_ = counter_.successes();
 }
 
 uint64_t Cntr::read_errors() {
-  const BiasedLock::FastGuard guard(domain_->lock());
+  const BiasedLock::FastGuard guard(gate());
   counter_.progress();
   return errors_seen_ = counter_.errors();
 }
 
 int Cntr::add(uint64_t value) {
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock());
   counter_.set_successes(counter_.successes() + value);
   return 0;
 }
 
 int Cntr::set(uint64_t value) {
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock());
   counter_.set_successes(value);
   return 0;
 }
 
 int Cntr::add_errors(uint64_t value) {
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock());
   counter_.set_errors(counter_.errors() + value);
   return 0;
 }
 
 int Cntr::set_errors(uint64_t value) {
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock());
   counter_.set_errors(errors_seen_ = value);
   return 0;
 }
@@ -105,18 +104,18 @@ int Cntr::wait(uint64_t threshold, int timeout) {
   if (sleeps) {
     // fi_cntr(3) has no result for a signal, and programs take any but 0 for a failure.
     return counter_.waiter()
-        .block<BiasedLock::FastGuard>(domain_->lock(), deadline, Waiter::OnSignal::SleepOn, poll)
+        .block(gate(), deadline, Waiter::OnSignal::SleepOn, poll)
         .value_or(-FI_ETIMEDOUT);
   }
   for (;; std::this_thread::yield(), pthread_testcancel()) {
-    const BiasedLock::FastGuard guard(domain_->lock());
+    const BiasedLock::FastGuard guard(gate());
     if (const std::optional<int> result = poll()) return *result;
     if (timeout == 0 || deadline.milliseconds_left() == 0) return -FI_ETIMEDOUT;
   }
 }
 
 bool Cntr::has_events() {
-  const BiasedLock::FastGuard guard(domain_->lock());
+  const BiasedLock::FastGuard guard(gate());
   counter_.progress();
   const std::pair now(counter_.successes(), counter_.errors());
   return std::exchange(last_polled_, now) != now;
@@ -124,7 +123,7 @@ bool Cntr::has_events() {
 
 int Cntr::try_wait() {
   if (!counter_.waiter().is_open()) return refuse_to_wait();
-  const BiasedLock::Guard guard(domain_->lock());
+  const BiasedLock::Guard guard(lock());
   counter_.prepare_to_sleep();
   const bool has_events =
       std::exchange(successes_seen_, counter_.successes()) != counter_.successes();

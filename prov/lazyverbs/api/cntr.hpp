@@ -1,19 +1,18 @@
 #pragma once
 
-#include "api/domain.hpp"
+#include "api/data_object.hpp"
 #include "cq/counter.hpp"
 
 namespace lazyverbs {
 
-class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
+class Cntr final : public ObjectWith<fid_cntr>, public Waitable, public DataObject {
  public:
   static int open(Domain& domain, const fi_cntr_attr& attributes, fid_cntr** result, void* context);
 
   ~Cntr() override;
 
-  Domain& domain() const { return *domain_; }
   Counter& counter() { return counter_; }
-  // It is being bound to a region. The caller has the lock.
+  // It is being bound to a region. The caller holds no lock.
   [[nodiscard]] int count_regions();
 
   int try_wait() override;
@@ -31,9 +30,8 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable {
   int set_errors(uint64_t value);
   int wait(uint64_t threshold, int timeout);
 
-  Use<Domain> domain_;
   Counter counter_;
-  bool counts_regions_ = false;
+  std::atomic<bool> counts_regions_ = false;
   // What the application last saw.
   uint64_t successes_seen_ = 0;
   uint64_t errors_seen_ = 0;

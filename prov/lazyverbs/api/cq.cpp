@@ -35,10 +35,10 @@ void give_source(const Fabric& fabric, fi_addr_t source, fi_cq_err_entry& entry)
 }  // namespace
 
 Cq::Cq(Domain& domain, size_t entry_size, void* context)
-    : ObjectWith(FI_CLASS_CQ, context), lock_(domain.lock()), queue_(entry_size), domain_(domain) {
+    : ObjectWith(FI_CLASS_CQ, context), DataObject(domain, domain.callers()), queue_(entry_size) {
   static constinit auto operations = make_table<fi_ops_cq>([](fi_ops_cq& table) {
     table.read = [](fid_cq* cq, void* entries, size_t count) {
-      return BiasedLock::run_locked<lock_of, read, true>(cq, entries, count);
+      return BiasedLock::run_locked<gate_of, read>(cq, entries, count);
     };
     table.readfrom = Entry<&Cq::read_from>::call;
     table.readerr = Entry<&Cq::read_error>::call;
@@ -75,12 +75,12 @@ int Cq::control(int command, void* argument) {
 }
 
 ssize_t Cq::read_from(void* entries, size_t count, fi_addr_t* sources) {
-  const BiasedLock::FastGuard guard(lock_);
+  const BiasedLock::FastGuard guard(gate());
   return queue_.read_staged(entries, count, sources);
 }
 
 ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
-  const BiasedLock::FastGuard guard(lock_);
+  const BiasedLock::FastGuard guard(gate());
   const std::optional<CqError> failure = queue_.take_error();
   if (!failure) return -FI_EAGAIN;
   std::memcpy(entry, &failure->entry, sizeof failure->entry);
@@ -89,10 +89,10 @@ ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   entry->prov_errno = failure->device_status != 0 ? failure->device_status : failure->error;
   const Address& sender = failure->unknown_source;
   error_address_ = sender.socket_address();
-  give_error_data(domain_->fabric(),
+  give_error_data(domain().fabric(),
                   bytes_of(error_address_).first(sender.is_set() ? sender.socket_size() : 0),
                   *entry);
-  give_source(domain_->fabric(), failure->source, *entry);
+  give_source(domain().fabric(), failure->source, *entry);
   return 1;
 }
 
@@ -115,13 +115,13 @@ ssize_t Cq::wait_and_read_from(void* entries, size_t count, fi_addr_t* sources,
     return std::nullopt;
   };
   return queue_.waiter()
-      .block<BiasedLock::FastGuard>(lock_, Deadline(timeout), Waiter::OnSignal::Return, poll)
+      .block(gate(), Deadline(timeout), Waiter::OnSignal::Return, poll)
       .value_or(-FI_EAGAIN);
 }
 
 int Cq::signal() {
   if (!queue_.waiter().is_open()) return refuse_to_wait();
-  const BiasedLock::Guard guard(lock_);
+  const BiasedLock::Guard guard(lock());
   ++signals_;
   signal_pending_ = true;
   queue_.waiter().wake();
@@ -129,14 +129,14 @@ int Cq::signal() {
 }
 
 bool Cq::has_events() {
-  const BiasedLock::FastGuard guard(lock_);
+  const BiasedLock::FastGuard guard(gate());
   queue_.progress();
   return !queue_.empty();
 }
 
 int Cq::try_wait() {
   if (!queue_.waiter().is_open()) return refuse_to_wait();
-  const BiasedLock::Guard guard(lock_);
+  const BiasedLock::Guard guard(lock());
   if (queue_.empty()) queue_.prepare_to_sleep();
   // Arming would swallow a signal that came just before.
   if (!queue_.empty() || std::exchange(signal_pending_, false)) return -FI_EAGAIN;

@@ -1,15 +1,14 @@
 #pragma once
 
-#include "api/domain.hpp"
+#include "api/data_object.hpp"
 #include "cq/completion_queue.hpp"
 
 namespace lazyverbs {
 
-class Cq final : public ObjectWith<fid_cq>, public Waitable {
+class Cq final : public ObjectWith<fid_cq>, public Waitable, public DataObject {
  public:
   static int open(Domain& domain, fi_cq_attr& attributes, fid_cq** result, void* context);
 
-  Domain& domain() const { return *domain_; }
   CompletionQueue& queue() { return queue_; }
   int try_wait() override;
   bool has_events() override;
@@ -18,7 +17,7 @@ class Cq final : public ObjectWith<fid_cq>, public Waitable {
   Cq(Domain& domain, size_t entry_size, void* context);
 
   int control(int command, void* argument) override;
-  static BiasedLock& lock_of(fid_cq* cq) { return static_cast<Cq&>(*cq).lock_; }
+  static BiasedLock::Gate& gate_of(fid_cq* cq) { return static_cast<Cq&>(*cq).gate(); }
   [[gnu::always_inline]] static ssize_t read(fid_cq* cq, void* entries, size_t count) {
     return static_cast<Cq&>(*cq).queue_.read(entries, count);
   }
@@ -29,9 +28,7 @@ class Cq final : public ObjectWith<fid_cq>, public Waitable {
                              int timeout);
   int signal();
 
-  BiasedLock& lock_;
   CompletionQueue queue_;
-  Use<Domain> domain_;
   // A signal ends the waits under way, or if there is none, the next.
   uint64_t signals_ = 0;
   bool signal_pending_ = false;

@@ -12,8 +12,9 @@ namespace {
 constexpr uint64_t kReportRegistrations = 1;
 
 BiasedLock::Callers callers_for(fi_threading threading) {
-  return threading == FI_THREAD_DOMAIN ? BiasedLock::Callers::Serialised
-                                       : BiasedLock::Callers::Concurrent;
+  using enum BiasedLock::Callers;
+  if (threading == FI_THREAD_DOMAIN) return Serialised;
+  return is_thread_safe(threading) ? Concurrent : SerialisedPerGate;
 }
 
 uint32_t format_of(const fi_info& info) {
@@ -28,12 +29,16 @@ uint32_t format_of(const fi_info& info) {
 Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context)
     : ObjectWith(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
-      lock_(std::make_shared<BiasedLock>(callers_for(info.domain_attr->threading))),
-      protection_(fabric.runtime().devices().device(port.device), port, executor(), *this),
-      mr_map_(mr_mode_of(info), fabric.runtime().mem_monitor()),
-      mr_cache_(std::make_unique<MrCache>(executor(), fabric.runtime().mem_monitor())),
-      region_pins_(std::make_unique<RegionPins>(mr_map_.mode(), executor(), protection_,
-                                                fabric.runtime().mem_monitor(), revocations_)),
+      callers_(BiasedLock::prepare_for(callers_for(info.domain_attr->threading))),
+      protection_(fabric.runtime().devices().device(port.device), port,
+                  fabric.runtime().async_thread(), *this),
+      mr_map_(mr_mode_of(info)),
+      buffers_(fabric.runtime().buffer_budget()),
+      mr_cache_(std::make_unique<MrCache>(fabric.runtime().async_thread(),
+                                          fabric.runtime().mem_monitor())),
+      region_pins_(std::make_unique<RegionPins>(mr_map_.mode(), fabric.runtime().async_thread(),
+                                                protection_, fabric.runtime().mem_monitor(),
+                                                revocations_)),
       is_direct_(lazyverbs::is_direct(info)),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       has_allocated_regions_((info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0),
@@ -52,21 +57,26 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
 
 Domain::~Domain() {
   if (settings().stats) log_statistics(*this);
-  if (events_) events_->forget(&fid);
-  const BiasedLock::Guard guard(*lock_);
-  mr_cache_.reset();
   region_pins_.reset();
+  mr_cache_.reset();
+  buffers_.drop_spare();
+  if (Eq* events = events_) events->forget(&fid);
+}
+
+bool Domain::release_spare_regions() {
+  const bool had_buffers = buffers_.drop_spare();
+  return mr_cache_->drop_idle() || had_buffers;
 }
 
 void Domain::keep_remains(void* memory) {
-  const BiasedLock::Guard guard(*lock_);
+  const std::lock_guard guard(remains_mutex_);
   if (remains_.full()) remains_.pop_front();
   remains_.push_back(std::unique_ptr<void, Free>(memory));
 }
 
 void Domain::on_port_change(int error) {
-  if (events_)
-    events_->push({.type = FI_NOTIFY, .source = &fid, .error = error, .context = fid.context});
+  if (Eq* events = events_)
+    events->push({.type = FI_NOTIFY, .source = &fid, .error = error, .context = fid.context});
 }
 
 Result<Address> Domain::local_address(const Address& wanted) const {
@@ -132,12 +142,11 @@ int Domain::control(int command, void* argument) {
 
 int Domain::bind(::fid* other, uint64_t flags) {
   Eq* queue = as<Eq>(other);
-  const BiasedLock::Guard guard(*lock_);
-  if (queue == nullptr || events_) {
+  if (Eq* none = nullptr; queue == nullptr || !events_.compare_exchange_strong(none, queue)) {
     LV_WARN(DOMAIN, "a domain takes one event queue and nothing else; bind the rest to endpoints");
     return -FI_EINVAL;
   }
-  events_ = Use(*queue);
+  used_events_ = Use(*queue);
   protection_.look_out_for_removal();
   reports_registrations_ = (flags & kReportRegistrations) != 0;
   return 0;

@@ -10,6 +10,10 @@
 #include "msg/device_cq.hpp"
 #include "rdm/traffic.hpp"
 #include "util/ring.hpp"
+#include "verbs/buffer_pool.hpp"
+
+#include <atomic>
+#include <mutex>
 
 namespace lazyverbs {
 
@@ -20,15 +24,16 @@ Bytes auth_key_in(const Fabric& fabric, const Attributes* attributes) {
   return {reinterpret_cast<const std::byte*>(attributes->auth_key), attributes->auth_key_size};
 }
 
-// One port, with a PD of its own. Its lock covers all that is opened in it.
+// One port, with a PD of its own, and what its workers share. All of that is safe from any thread.
 class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
  public:
   Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context);
   ~Domain() override;
 
   Fabric& fabric() const { return *fabric_; }
-  BiasedLock& lock() const { return *lock_; }
-  Executor executor() const { return {fabric_->runtime().async_thread(), lock_}; }
+  // What the threading model promises of the data calls to one object.
+  BiasedLock::Callers callers() const { return callers_; }
+  BufferPool& buffers() { return buffers_; }
   ProtectionDomain& protection() { return protection_; }
   const Port& port() const { return protection_.port(); }
   MrMap& mr_map() { return mr_map_; }
@@ -43,6 +48,10 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   bool is_direct() const { return is_direct_; }
   size_t key_size() const { return is_direct_ ? sizeof(uint32_t) : sizeof(uint64_t); }
   bool has_datagram_addresses() const { return address_format_ == FI_ADDR_IB_UD; }
+  fi_ep_type endpoint_type() const {
+    if (!is_direct_) return FI_EP_RDM;
+    return has_datagram_addresses() ? FI_EP_DGRAM : FI_EP_MSG;
+  }
   // FI_MR_ALLOCATED: a region's pages stay as they are until it is closed.
   bool has_allocated_regions() const { return has_allocated_regions_; }
   bool has_automatic_progress() const { return automatic_progress_; }
@@ -64,30 +73,35 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   // Takes over a closed endpoint's memory, and frees it after a few more have come.
   void keep_remains(void* memory);
 
-  Eq* event_queue() const { return events_.get(); }
+  // Unpins the buffers and the cached registrations that nobody uses. False if there were none.
+  bool release_spare_regions() override;
+
+  Eq* event_queue() const { return events_; }
   // Null unless registrations are to be reported.
-  Eq* registration_events() const { return reports_registrations_ ? events_.get() : nullptr; }
+  Eq* registration_events() const { return reports_registrations_ ? event_queue() : nullptr; }
 
  private:
   int bind(::fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
   int open_extension(const char* name, uint64_t flags, void** operations) override;
   void on_port_change(int error) override;
-  bool release_spare_regions() override { return mr_cache_->drop_idle(); }
 
   Use<Fabric> fabric_;
-  std::shared_ptr<BiasedLock> lock_;
+  const BiasedLock::Callers callers_;
+  Use<Eq> used_events_;
+  std::atomic<Eq*> events_ = nullptr;
+  std::atomic<bool> reports_registrations_ = false;
   ProtectionDomain protection_;
   MrMap mr_map_;
   Revocations revocations_;
   RegionCounters region_counters_;
-  // Both are destroyed under the lock.
+  BufferPool buffers_;
+  // They end before the event queue is told to forget the domain.
   std::unique_ptr<MrCache> mr_cache_;
   std::unique_ptr<RegionPins> region_pins_;
   TrafficLedger traffic_;
   msg::DeviceCqs device_cqs_;
-  Use<Eq> events_;
-  bool reports_registrations_ = false;
+
   const bool is_direct_;
   const bool automatic_progress_;
   const bool has_allocated_regions_;
@@ -96,8 +110,9 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   std::vector<std::byte> auth_key_;
   Address preferred_address_;
   struct Free {
-    void operator()(void* memory) const { ::operator delete(memory); }
+    void operator()(void* memory) const { ::operator delete(memory, std::align_val_t{kCacheLine}); }
   };
+  std::mutex remains_mutex_;
   Ring<std::unique_ptr<void, Free>, 16> remains_;
   std::optional<OpenObjectListing> listing_;
 };

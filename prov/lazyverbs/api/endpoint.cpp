@@ -7,6 +7,7 @@
 #include "api/cq.hpp"
 #include "api/info/traffic_class.hpp"
 #include "api/refusing_tables.hpp"
+#include "api/shared_transmit_context.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -26,10 +27,10 @@ int refuse_foreign() {
 
 }  // namespace
 
-Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass)
+Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass,
+                   std::optional<BiasedLock::Callers> callers)
     : ObjectWith(fclass, context),
-      lock_(domain.lock()),
-      domain_(domain),
+      DataObject(domain, callers.value_or(domain.callers())),
       caps_(with_directions(info.caps)),
       traffic_class_(traffic_class_for(
           info.tx_attr != nullptr && info.tx_attr->tclass != FI_TC_UNSPEC ? info.tx_attr->tclass
@@ -51,7 +52,15 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, size_t fc
 int Endpoint::bind(::fid* other, uint64_t flags) {
   Object* object = as<Object>(other);
   if (object == nullptr) return refuse_foreign();
-  const BiasedLock::Guard guard(lock_);
+  if (const auto* partner = dynamic_cast<DataObject*>(object)) {
+    if (&partner->domain() != &domain()) return refuse_foreign();
+    if (fid.fclass == FI_CLASS_SEP) {
+      LV_WARN(EP_CTRL, "a scalable endpoint has no queues of its own; bind that to its contexts");
+      return -FI_EINVAL;
+    }
+    share_lock_with(*partner);
+  }
+  const BiasedLock::Guard guard(lock());
   if (enabled_) {
     LV_WARN(EP_CTRL, "the endpoint is already enabled; bind everything before fi_enable");
     return -FI_EOPBADSTATE;
@@ -63,16 +72,15 @@ int Endpoint::bind(::fid* other, uint64_t flags) {
 }
 
 int Endpoint::bind_object(Object& other, uint64_t flags) {
-  if (auto* queue = dynamic_cast<Cq*>(&other)) {
-    return &queue->domain() == &domain() ? reporter_.bind(queue->queue(), flags) : refuse_foreign();
-  }
+  if (auto* queue = dynamic_cast<Cq*>(&other)) return reporter_.bind(queue->queue(), flags);
+  if (auto* shared = dynamic_cast<SharedTransmitContext*>(&other))
+    return bind_transmit_context(*shared);
   if (auto* counter = dynamic_cast<Cntr*>(&other)) {
     if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0 && (caps_ & FI_RMA_EVENT) == 0) {
       LV_WARN(EP_CTRL, "the endpoint counts no accesses by peers; add FI_RMA_EVENT to its caps");
       return -FI_EBADFLAGS;
     }
-    return &counter->domain() == &domain() ? reporter_.bind(counter->counter(), flags)
-                                           : refuse_foreign();
+    return reporter_.bind(counter->counter(), flags);
   }
   auto* events = dynamic_cast<Eq*>(&other);
   if (events == nullptr) return bind_other(other);
@@ -81,6 +89,17 @@ int Endpoint::bind_object(Object& other, uint64_t flags) {
     return -FI_EINVAL;
   }
   event_queue_ = Use(*events);
+  return 0;
+}
+
+int Endpoint::bind_transmit_context(const SharedTransmitContext& shared) {
+  if (&shared.domain() != &domain()) return refuse_foreign();
+  if (fid.fclass != FI_CLASS_EP || std::exchange(has_shared_transmit_context_, true)) {
+    LV_WARN(EP_CTRL,
+            "cannot bind that shared transmit context; give one to each ordinary endpoint");
+    return -FI_EINVAL;
+  }
+  transmit_op_flags_ |= shared.completion_levels();
   return 0;
 }
 
@@ -99,18 +118,25 @@ int Endpoint::enable() {
   if (const uint64_t unkept = transmit_op_flags_ & unkept_flags()) return refuse_flags(unkept);
   if (const int error = on_enable()) return error;
   enabled_ = true;
-  refresh_flags();
+  transmit_flags_ = for_transmit(transmit_op_flags_);
+  set_op_flags(FI_RECV, receive_op_flags_);
   return 0;
 }
 
-void Endpoint::refresh_flags() {
-  transmit_flags_ = for_transmit(transmit_op_flags_);
-  receive_flags_ = for_receive(receive_op_flags_);
+// Calls in the other direction may be reading their own flags.
+void Endpoint::set_op_flags(uint64_t direction, uint64_t flags) {
+  if (direction == FI_TRANSMIT) {
+    transmit_op_flags_ = flags;
+    transmit_flags_ = for_transmit(flags);
+  } else {
+    receive_op_flags_ = flags;
+    receive_flags_ = for_receive(flags);
+  }
   if (enabled_) on_flags_changed();
 }
 
 int Endpoint::control(int command, void* argument) {
-  const BiasedLock::Guard guard(lock_);
+  const BiasedLock::Guard guard(lock());
   if (command == FI_ENABLE) return enable();
   if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
   if (argument == nullptr) return -FI_EINVAL;
@@ -123,14 +149,13 @@ int Endpoint::exchange_flags(bool is_setting, uint64_t& flags) {
     LV_WARN(EP_CTRL, "default flags are for one direction; give either FI_TRANSMIT or FI_RECV");
     return -FI_EINVAL;
   }
-  uint64_t& defaults = direction == FI_TRANSMIT ? transmit_op_flags_ : receive_op_flags_;
+
   if (is_setting) {
     if (direction == FI_TRANSMIT && (flags & unkept_flags()) != 0)
       return refuse_flags(flags & unkept_flags());
-    defaults = flags & ~direction;
-    refresh_flags();
+    set_op_flags(direction, flags & ~direction);
   } else {
-    flags = defaults;
+    flags = direction == FI_TRANSMIT ? transmit_op_flags_ : receive_op_flags_;
   }
   return 0;
 }
@@ -139,20 +164,20 @@ int Endpoint::cancel(void* /*context*/) { return report_unsupported(); }
 
 ssize_t Endpoint::cancel_entry(void* context) {
   // It acts on operations, so the threading model covers it as it does their posting.
-  const BiasedLock::FastGuard guard(lock_);
+  const BiasedLock::FastGuard guard(gate());
   return cancel(context);
 }
 
 size_t* Endpoint::option(int /*name*/) { return nullptr; }
 
 int Endpoint::get_option(int level, int name, void* value, size_t* room) {
-  const BiasedLock::Guard guard(lock_);
+  const BiasedLock::Guard guard(lock());
   const size_t* stored = level == FI_OPT_ENDPOINT ? option(name) : nullptr;
   return stored != nullptr ? copy_out(stored, sizeof *stored, value, room) : -FI_ENOPROTOOPT;
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
-  const BiasedLock::Guard guard(lock_);
+  const BiasedLock::Guard guard(lock());
   if (level == FI_OPT_ENDPOINT && name == kSharedMemoryPermitted) {
     if (size == sizeof(bool)) return permit_shared_memory(*static_cast<const uint8_t*>(value) != 0);
     LV_WARN(EP_CTRL, "that option is a bool; give its size as the length");
@@ -165,7 +190,7 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
     return -FI_EINVAL;
   }
   std::memcpy(stored, value, size);
-  refresh_flags();
+  if (enabled_) on_flags_changed();
   return 0;
 }
 
@@ -183,6 +208,11 @@ int refuse_parts(size_t count, size_t limit) {
 int refuse_size(const char* limit_name, size_t size, size_t limit) {
   LV_WARN(EP_DATA, "%zu is more than %s; give at most %zu", size, limit_name, limit);
   return -FI_EMSGSIZE;
+}
+
+int refuse_own_receive() {
+  LV_WARN(EP_DATA, "this endpoint has a shared receive context; post receives to that");
+  return -FI_EOPBADSTATE;
 }
 
 int give_name(const Address& name, void* buffer, size_t* room) {

@@ -5,26 +5,27 @@
 
 #include <vector>
 
-#include "api/domain.hpp"
+#include "api/data_object.hpp"
 #include "cq/reporter.hpp"
 
 namespace lazyverbs {
 
+class SharedTransmitContext;
+
 // What endpoints of every type share: their bindings, flags and options, and being enabled.
-class Endpoint : public ObjectWith<fid_ep> {
+class Endpoint : public ObjectWith<fid_ep>, public DataObject {
  protected:
   // Every data call is refused until the subclass puts in its own tables.
-  Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass = FI_CLASS_EP);
-
-  Domain& domain() const { return *domain_; }
-  BiasedLock& lock() const { return lock_; }
+  Endpoint(Domain& domain, const fi_info& info, void* context, size_t fclass = FI_CLASS_EP,
+           std::optional<BiasedLock::Callers> callers = {});
   Reporter& reporter() { return reporter_; }
   uint64_t caps() const { return caps_; }
   std::optional<uint8_t> traffic_class() const { return traffic_class_; }
-  Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain_->event_queue(); }
+  Eq* event_queue() const { return event_queue_ ? event_queue_.get() : domain().event_queue(); }
   // The flags of the calls that take none, with FI_COMPLETION as the bindings decide.
   uint64_t transmit_flags() const { return transmit_flags_; }
   uint64_t receive_flags() const { return receive_flags_; }
+  uint64_t transmit_op_flags() const { return transmit_op_flags_; }
   uint64_t receive_op_flags() const { return receive_op_flags_; }
   // The same for the flags that a call brings.
   uint64_t for_transmit(uint64_t flags) const {
@@ -36,6 +37,8 @@ class Endpoint : public ObjectWith<fid_ep> {
 
   // All of these run under the lock.
   int enable();
+  // For one direction, FI_TRANSMIT or FI_RECV. Call it also when its bindings have changed.
+  void set_op_flags(uint64_t direction, uint64_t flags);
   virtual int on_enable() = 0;
   virtual void on_flags_changed() {}
   // For what only one type of endpoint takes. The object is then kept from closing.
@@ -62,16 +65,16 @@ class Endpoint : public ObjectWith<fid_ep> {
   int bind(::fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
   int bind_object(Object& other, uint64_t flags);
+  int bind_transmit_context(const SharedTransmitContext& shared);
   int exchange_flags(bool is_setting, uint64_t& flags);
-  void refresh_flags();
+
   ssize_t cancel_entry(void* context);
   int get_option(int level, int name, void* value, size_t* room);
   int set_option(int level, int name, const void* value, size_t size);
 
-  BiasedLock& lock_;
   uint64_t transmit_flags_ = 0;
   uint64_t receive_flags_ = 0;
-  Use<Domain> domain_;
+
   Use<Eq> event_queue_;
   std::vector<Use<Object>> bound_;
   Reporter reporter_;
@@ -79,6 +82,7 @@ class Endpoint : public ObjectWith<fid_ep> {
   const std::optional<uint8_t> traffic_class_;
   uint64_t transmit_op_flags_;
   uint64_t receive_op_flags_;
+  bool has_shared_transmit_context_ = false;
   bool enabled_ = false;
 };
 
@@ -86,6 +90,8 @@ class Endpoint : public ObjectWith<fid_ep> {
 int refuse_flags(uint64_t flags);
 int refuse_parts(size_t count, size_t limit);
 int refuse_size(const char* limit_name, size_t size, size_t limit);
+// For an endpoint that has a shared receive context.
+int refuse_own_receive();
 
 // For fi_getname and fi_getpeer, as copy_out().
 int give_name(const Address& name, void* buffer, size_t* room);

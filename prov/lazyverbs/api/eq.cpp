@@ -122,7 +122,7 @@ ssize_t Eq::wait_and_read(uint32_t* type, void* buffer, size_t room, int timeout
     if (events_.empty()) return std::nullopt;
     return take(type, buffer, room, flags);
   };
-  return waiter_.block<BiasedLock::Guard>(lock_, Deadline(timeout), Waiter::OnSignal::Return, poll)
+  return waiter_.block(gate_, Deadline(timeout), Waiter::OnSignal::Return, poll)
       .value_or(-FI_EAGAIN);
 }
 

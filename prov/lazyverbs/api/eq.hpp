@@ -55,7 +55,8 @@ class Eq final : public ObjectWith<fid_eq>, public Waitable {
 
   Use<Fabric> fabric_;
   const bool writable_;
-  BiasedLock lock_{BiasedLock::Callers::Concurrent};
+  BiasedLock::Gate gate_{std::make_shared<BiasedLock>(), BiasedLock::Callers::Unbiased};
+  BiasedLock& lock_ = *gate_.lock();
   Waiter waiter_;
   Events events_;
   // What the last error entry points at.

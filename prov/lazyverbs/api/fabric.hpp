@@ -26,7 +26,7 @@ class Fabric final : public ObjectWith<fid_fabric> {
 
  private:
   Runtime::Ref runtime_ = Runtime::acquire();
-  std::shared_ptr<BiasedLock> lock_ = std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent);
+  std::shared_ptr<BiasedLock> lock_ = std::make_shared<BiasedLock>();
   Requests requests_;
   OpenObjectListing listing_;
 };

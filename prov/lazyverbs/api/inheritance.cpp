@@ -87,6 +87,9 @@ void disown(fid& object) {
       });
       break;
     case FI_CLASS_EP:
+    case FI_CLASS_SEP:
+    case FI_CLASS_TX_CTX:
+    case FI_CLASS_RX_CTX:
     case FI_CLASS_SRX_CTX:
       disown_endpoint(face<fid_ep>(object).ops, face<fid_ep>(object).cm);
       refuse_data_calls(face<fid_ep>(object), Refusing::Inherited);

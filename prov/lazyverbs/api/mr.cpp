@@ -68,7 +68,7 @@ Mr::~Mr() {
 // nothing. Nor does enabling it.
 int Mr::bind(::fid* other, uint64_t flags) {
   if (Cntr* counter = as<Cntr>(other)) return bind_counter(*counter, flags);
-  return other != nullptr && other->fclass == FI_CLASS_EP ? 0 : report_unsupported();
+  return as<Endpoint>(other) != nullptr ? 0 : report_unsupported();
 }
 
 int Mr::control(int command, void* argument) {

@@ -11,6 +11,9 @@
 #include "api/msg/passive_endpoint.hpp"
 #include "api/poll_set.hpp"
 #include "api/rdm/rdm_endpoint.hpp"
+#include "api/rdm/rdm_shared_receive_context.hpp"
+#include "api/rdm/scalable_endpoint.hpp"
+#include "api/shared_transmit_context.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -59,13 +62,29 @@ int open_av(Domain& domain, fi_av_attr& attributes, fid_av** result, void* conte
   return 0;
 }
 
-int open_endpoint(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
-  const fi_ep_type type = info.ep_attr != nullptr ? info.ep_attr->type : FI_EP_UNSPEC;
-  if (const int error =
-          check_class_and_key(info.tx_attr != nullptr ? info.tx_attr->tclass : 0,
-                              auth_key_in(domain.fabric(), info.ep_attr), type != FI_EP_RDM)) {
-    return error;
+fi_ep_type type_in(const fi_info& info) {
+  return info.ep_attr != nullptr ? info.ep_attr->type : FI_EP_UNSPEC;
+}
+
+int check_class_and_key(const Domain& domain, const fi_info& info) {
+  return check_class_and_key(info.tx_attr != nullptr ? info.tx_attr->tclass : 0,
+                             auth_key_in(domain.fabric(), info.ep_attr),
+                             type_in(info) != FI_EP_RDM);
+}
+
+int open_scalable_endpoint(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  if (type_in(info) != FI_EP_RDM || domain.is_direct()) {
+    LV_WARN(EP_CTRL,
+            "only FI_EP_RDM is scalable; open the domain and the endpoint from such an entry");
+    return -FI_ENOSYS;
   }
+  const int error = check_class_and_key(domain, info);
+  return error != 0 ? error : ScalableEndpoint::open(domain, info, result, context);
+}
+
+int open_endpoint(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  const fi_ep_type type = type_in(info);
+  if (const int error = check_class_and_key(domain, info)) return error;
   if (type == FI_EP_MSG) return MsgEndpoint::open(domain, info, result, context);
   if (type == FI_EP_DGRAM) return DatagramEndpoint::open(domain, info, result, context);
   if (type == FI_EP_RDM && !domain.is_direct())
@@ -83,7 +102,6 @@ int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr&
                           : flags == FI_FETCH_ATOMIC ? AtomicKind::Fetch
                                                      : AtomicKind::Compare;
   if (domain.is_direct()) {
-    const BiasedLock::Guard guard(domain.lock());
     attributes = {1, sizeof(uint64_t)};
     return MsgEndpoint::query_atomic(domain, kind, datatype, op);
   }
@@ -129,7 +147,9 @@ constinit auto domain_operations = make_table<fi_ops_domain>([](fi_ops_domain& t
   table.endpoint = Opener<open_endpoint>::call;
   table.srx_ctx = [](fid_domain* domain, fi_rx_attr* attributes, fid_ep** result, void* context) {
     return controlled([&] {
-      return SharedReceiveContext::open(static_cast<Domain&>(*domain), attributes, result, context);
+      auto& owner = static_cast<Domain&>(*domain);
+      return owner.is_direct() ? SharedReceiveContext::open(owner, attributes, result, context)
+                               : RdmSharedReceiveContext::open(owner, attributes, result, context);
     });
   };
   table.query_atomic = [](fid_domain* domain, fi_datatype datatype, fi_op op,
@@ -138,14 +158,19 @@ constinit auto domain_operations = make_table<fi_ops_domain>([](fi_ops_domain& t
       return query_atomic(static_cast<Domain&>(*domain), datatype, op, *attributes, flags);
     });
   };
-  table.scalable_ep = unsupported;
+  table.scalable_ep = Opener<open_scalable_endpoint>::call;
   table.poll_open = [](fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) {
     return controlled([&] {
       return PollSet::open(static_cast<Domain&>(*domain),
                            attributes != nullptr ? *attributes : fi_poll_attr{}, result);
     });
   };
-  table.stx_ctx = unsupported;
+  table.stx_ctx = [](fid_domain* domain, fi_tx_attr* attributes, fid_stx** result, void* context) {
+    return controlled([&] {
+      return SharedTransmitContext::open(static_cast<Domain&>(*domain), attributes, result,
+                                         context);
+    });
+  };
 });
 
 int open_domain(Fabric& fabric, const fi_info& info, fid_domain** result, void* context) {

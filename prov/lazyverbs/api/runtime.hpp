@@ -5,6 +5,7 @@
 #include "cm/connection_manager.hpp"
 #include "mr/mem_monitor.hpp"
 #include "util/liveness_word.hpp"
+#include "verbs/buffer_budget.hpp"
 #include "verbs/device.hpp"
 
 namespace lazyverbs {
@@ -25,6 +26,7 @@ class Runtime : Immovable {
   ConnectionManager& connections() { return connections_; }
   MemMonitor& mem_monitor() { return mem_monitor_; }
   LivenessWord& liveness() { return liveness_; }
+  BufferBudget& buffer_budget() { return buffer_budget_; }
 
  private:
   Runtime() = default;
@@ -33,6 +35,7 @@ class Runtime : Immovable {
   size_t references_ = 0;
   MemMonitor mem_monitor_;
   LivenessWord liveness_;
+  BufferBudget buffer_budget_;
   AsyncThread async_thread_;
   DeviceTable devices_{async_thread_};
   ConnectionManager connections_{async_thread_};

@@ -27,12 +27,12 @@ fi_lazyverbs_stats collect_statistics(Domain& domain) {
     row.queue_refs += connection.references(RefKind::Queue);
   });
 
-  const BiasedLock::Guard guard(domain.lock());
+  const MrCache::Counts cache = domain.mr_cache().counts();
   stats.pd_refs = domain.protection().references();
   stats.pinned_bytes = domain.protection().pinned_bytes();
-  stats.cache_hits = domain.mr_cache().counts().hits;
-  stats.cache_misses = domain.mr_cache().counts().misses;
-  stats.cache_invalidations = domain.mr_cache().counts().invalidations;
+  stats.cache_hits = cache.hits;
+  stats.cache_misses = cache.misses;
+  stats.cache_invalidations = cache.invalidations;
   const Traffic::Counts traffic = domain.traffic().total();
   for (size_t transport = 0; transport < kMaxTransports; ++transport) {
     for (size_t protocol = 0; protocol < Traffic::kProtocols; ++protocol) {

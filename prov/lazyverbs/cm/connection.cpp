@@ -127,18 +127,12 @@ void Connection::notice_traffic() {
   if (has_replied()) id_->notify_established();
 }
 
-void Connection::deliver(const CmEvent& event) {
-  const BiasedLock::Guard guard(*lock_);
-  handle(event);
-}
-
 void Connection::deliver_request(QueueRef request) {
-  const BiasedLock::Guard guard(*lock_);
   if (state_ == State::Listening) owner_->on_request(std::move(request));
 }
 
 // Each event counts only in the states that expect it, so late and repeated ones are absorbed.
-void Connection::handle(const CmEvent& event) {
+void Connection::deliver(const CmEvent& event) {
   switch (event.kind) {
     case Kind::AddressResolved:
       if (state_ != State::ResolvingAddress) break;

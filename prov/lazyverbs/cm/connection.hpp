@@ -123,7 +123,8 @@ class Connection : public ConnectionList::Member {
   Clock::duration time_in_line() const { return attempt_->time_in_line; }
   void set_time_in_line(Clock::duration time) { attempt_->time_in_line = time; }
 
-  // Each takes the owner's lock. The caller holds a queue reference.
+  BiasedLock& lock() const { return *lock_; }
+  // The caller holds that lock, and a queue reference.
   void deliver(const CmEvent& event);
   void deliver_request(QueueRef request);
   // The timer's callback: the deadline has passed, or a pause between retries is over.
@@ -162,7 +163,6 @@ class Connection : public ConnectionList::Member {
   void release(RefKind kind);
   void destroy();
 
-  void handle(const CmEvent& event);
   void take_step();
   void step_done(int error);
   bool is_resolving() const {

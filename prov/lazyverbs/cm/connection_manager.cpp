@@ -61,10 +61,6 @@ int bind_within_range(Connection& listener, const Address& address) {
   return -FI_EADDRINUSE;
 }
 
-ConnectionManager::ConnectionManager(AsyncThread& async_thread)
-    : async_thread_(async_thread),
-      dispatch_lock_(std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)) {}
-
 ConnectionManager::~ConnectionManager() {
   const BiasedLock::Guard guard(*dispatch_lock_);
   handler_.reset();
@@ -161,8 +157,19 @@ bool ConnectionManager::take_event() {
     event.target = static_cast<Connection*>(raw->id->context)->enqueue();
     event.what = translate(*raw, event.data.bytes());
   }
-  events_.splice(events_.end(), one);
+  if (event.request || event.what) events_.splice(events_.end(), one);
   return true;
+}
+
+bool ConnectionManager::try_to_deliver(Event& event) {
+  const BiasedLock::TryGuard guard(event.target->lock());
+  if (guard && event.request) {
+    event.request->set_time_in_line(Clock::now() - event.taken);
+    event.target->deliver_request(std::move(event.request));
+  } else if (guard && event.what) {
+    event.target->deliver(*event.what);
+  }
+  return static_cast<bool>(guard);
 }
 
 // A listener's backlog overflows in silence, and the peer repeats its request only after seconds.
@@ -173,18 +180,23 @@ void ConnectionManager::dispatch() {
   constexpr int kEventsPerTurn = 32;
   // Armed first, in case memory runs out.
   next_turn_->arm({});
+  // The events of an owner that is busy keep their places, and so their order.
+  std::vector<const BiasedLock*> busy;
+  auto last_kept = events_.end();
   for (int i = 0; i < kEventsPerTurn; ++i) {
     while (events_.size() < kMaxTaken && take_event()) continue;
+    auto next = last_kept == events_.end() ? events_.begin() : std::next(last_kept);
+    while (next != events_.end() && std::ranges::count(busy, &next->target->lock()) != 0)
+      last_kept = next++;
     if (events_.empty()) return next_turn_->cancel();
+    if (next == events_.end()) return next_turn_->arm(BiasedLock::kTimeToTryAgain);
+    // Out of the list, so that it is not delivered again after an exception.
     std::list<Event> one;
-    one.splice(one.end(), events_, events_.begin());
-    Event& event = one.front();
-    if (event.request) {
-      event.request->set_time_in_line(Clock::now() - event.taken);
-      event.target->deliver_request(std::move(event.request));
-    } else if (event.what) {
-      event.target->deliver(*event.what);
-    }
+    one.splice(one.end(), events_, next++);
+    if (try_to_deliver(one.front())) continue;
+    const BiasedLock* lock = &one.front().target->lock();
+    events_.splice(next, one);
+    busy.push_back(lock);
   }
 }
 

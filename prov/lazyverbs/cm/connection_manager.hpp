@@ -18,7 +18,7 @@ class ConnectionManager : Immovable {
   // The kernel's default limit.
   static constexpr int kBacklog = 1024;
 
-  explicit ConnectionManager(AsyncThread& async_thread);
+  explicit ConnectionManager(AsyncThread& async_thread) : async_thread_(async_thread) {}
   ~ConnectionManager();
 
   // An idle connection. This opens no device.
@@ -42,13 +42,14 @@ class ConnectionManager : Immovable {
 
   int open_channel();
   bool take_event();
+  static bool try_to_deliver(Event& event);
   void dispatch();
 
   AsyncThread& async_thread_;
   ConnectionList connections_;
   ChannelState shared_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
-  std::shared_ptr<BiasedLock> dispatch_lock_;
+  const std::shared_ptr<BiasedLock> dispatch_lock_ = std::make_shared<BiasedLock>();
   std::list<Event> events_;
   std::unique_ptr<Timer> next_turn_;
   std::unique_ptr<FdHandler> handler_;

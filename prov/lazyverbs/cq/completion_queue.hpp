@@ -36,7 +36,12 @@ class CompletionQueue : public Sink {
     return ring_.reserve(count) && errors_.reserve(count);
   }
 
-  [[gnu::always_inline]] void push(const CqEntry& entry, const fi_addr_t& source = kNoSource) {
+  [[gnu::always_inline]] void push(const CqEntry& entry, fi_addr_t source = kNoSource) {
+    push_from(entry, [source] { return source; });
+  }
+  // `source` gives the sender's address, which an entry that goes straight to the reader lacks.
+  template <class Source>
+  [[gnu::always_inline]] void push_from(const CqEntry& entry, Source source) {
     std::byte* const cursor = direct_;
     if (cursor < direct_end_) [[likely]] {
       const size_t size = entry_size_;
@@ -54,7 +59,7 @@ class CompletionQueue : public Sink {
       out->buf = entry.buf;
       out->data = entry.data;
     } else {
-      stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source);
+      stage(entry.op_context, entry.flags, entry.len, entry.buf, entry.data, entry.tag, source());
     }
   }
   // The same for a send that is complete within its own call, when no read is under way.

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <algorithm>
+#include <memory>
+#include <mutex>
 #include <vector>
 
 #include "cq/counter.hpp"
@@ -8,26 +9,45 @@
 namespace lazyverbs {
 
 // The counters that have been bound to a domain's regions. An access may come through any endpoint
-// with FI_RMA_EVENT, so each of them drives, and waits for, all of those. Everything here runs
-// under the domain's lock.
-struct RegionCounters : Immovable {
-  [[nodiscard]] int add(Counter& counter) {
-    if (std::ranges::count(counters, &counter) == 0) counters.push_back(&counter);
-    for (ProgressSource* source : sources) counter.attach(*source);
-    // A thread that sleeps on it has armed none of them.
-    counter.waiter().keep_awake();
-    for (const int fd : descriptors) {
-      if (const int error = counter.waiter().watch(fd)) return error;
-    }
-    return 0;
-  }
-  // For one that is closing.
-  void remove(Counter& counter) { std::erase(counters, &counter); }
+// that is a target, so from the first counter on, all of those share one lock with the counters.
+class RegionCounters : Immovable {
+ public:
+  // An endpoint that counts in them. It begins and ends outside any worker's lock.
+  class Target : public ListNode<> {
+   public:
+    Target(RegionCounters& counters, std::shared_ptr<BiasedLock> lock);
+    ~Target();
 
-  std::vector<Counter*> counters;
-  // The endpoints' Reporters keep these two.
-  std::vector<ProgressSource*> sources;
-  std::vector<int> descriptors;
+   private:
+    friend class RegionCounters;
+
+    RegionCounters& counters_;
+    const std::shared_ptr<BiasedLock> lock_;
+  };
+
+  // `lock` is the counter's. The caller of these two holds no worker's lock.
+  [[nodiscard]] int add(Counter& counter, const std::shared_ptr<BiasedLock>& lock);
+  void remove(Counter& counter, BiasedLock& lock);
+
+  // The rest is for the Reporters of targets, under their locks. Each counter drives these sources,
+  // and waits for these descriptors.
+  const std::vector<Counter*>& counters() const { return counters_; }
+  void add_source(ProgressSource& source);
+  void remove_source(ProgressSource& source);
+  void add_descriptor(int fd);
+  void remove_descriptor(int fd);
+
+ private:
+  // Taken before the workers' locks.
+  std::mutex targets_mutex_;
+  List<Target> targets_;
+  std::shared_ptr<BiasedLock> common_lock_;
+
+  std::vector<Counter*> counters_;
+  // For the time before the first counter.
+  std::mutex sources_mutex_;
+  std::vector<ProgressSource*> sources_;
+  std::vector<int> descriptors_;
 };
 
 }  // namespace lazyverbs

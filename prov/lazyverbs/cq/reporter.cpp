@@ -12,7 +12,7 @@ void Reporter::for_each_sink(Visit visit) const {
     if (counter != nullptr) visit(*counter);
   }
   if (region_counters_ == nullptr) return;
-  for (Counter* counter : region_counters_->counters) visit(*counter);
+  for (Counter* counter : region_counters_->counters()) visit(*counter);
 }
 
 int Reporter::bind(CompletionQueue& queue, uint64_t flags) {
@@ -60,6 +60,54 @@ int Reporter::bind(Counter& counter, uint64_t flags) {
   return 0;
 }
 
+void Reporter::copy_bindings(uint64_t direction, const Reporter& other) {
+  constexpr uint64_t kOfTransmit = FI_SEND | FI_READ | FI_WRITE;
+  const uint64_t events = direction == FI_TRANSMIT ? kOfTransmit : kCountable & ~kOfTransmit;
+  if (direction == FI_TRANSMIT) {
+    transmit_ = other.transmit_;
+    transmit_always_ = other.transmit_always_;
+    transmit_possible_ = other.transmit_possible_;
+  } else {
+    receive_ = other.receive_;
+    receive_always_ = other.receive_always_;
+    receive_possible_ = other.receive_possible_;
+  }
+  counted_ = (counted_ & ~events) | (other.counted_ & events);
+  for (size_t i = 0; i < kEvents.size(); ++i) {
+    if ((events & kEvents[i]) != 0) counters_[i] = other.counters_[i];
+  }
+}
+
+void Reporter::leave_sinks_of(const Reporter& other) {
+  other.for_each_sink([&](Sink& theirs) {
+    bool is_ours = false;
+    for_each_sink([&](const Sink& ours) { is_ours = is_ours || &ours == &theirs; });
+    if (is_ours) return;
+    if (source_ != nullptr) theirs.detach(*source_);
+    for (const int fd : watched_) theirs.waiter().unwatch(fd);
+  });
+}
+
+int Reporter::rebind(uint64_t direction, const Reporter& other) noexcept {
+  Reporter before;
+  before.copy_bindings(direction, *this);
+  Reporter added;
+  added.copy_bindings(direction, other);
+  const int error = without_exceptions([&] {
+    int refusal = 0;
+    added.for_each_sink([&](Sink& sink) {
+      if (source_ != nullptr) sink.attach(*source_);
+      for (const int fd : watched_) refusal = refusal != 0 ? refusal : sink.waiter().watch(fd);
+      // A thread that sleeps on it has armed none of those.
+      if (source_ != nullptr) sink.waiter().keep_awake();
+    });
+    return refusal;
+  });
+  if (error == 0) copy_bindings(direction, other);
+  leave_sinks_of(error == 0 ? before : added);
+  return error;
+}
+
 void Reporter::count(uint64_t flags, int error) {
   for (size_t i = 0; i < kEvents.size(); ++i) {
     if ((flags & counted_ & kEvents[i]) != 0) counters_[i]->count(error);
@@ -96,18 +144,22 @@ bool Reporter::can_be_waited_for() const {
 }
 
 void Reporter::attach(ProgressSource& source) {
-  if (region_counters_ != nullptr) region_counters_->sources.push_back(&source);
+  source_ = &source;
+  if (region_counters_ != nullptr) region_counters_->add_source(source);
   for_each_sink([&](Sink& sink) { sink.attach(source); });
 }
 
-void Reporter::detach(ProgressSource& source) {
-  if (region_counters_ != nullptr) std::erase(region_counters_->sources, &source);
+void Reporter::detach() {
+  if (source_ == nullptr) return;
+  ProgressSource& source = *std::exchange(source_, nullptr);
+  if (region_counters_ != nullptr) region_counters_->remove_source(source);
   for_each_sink([&](Sink& sink) { sink.detach(source); });
 }
 
 int Reporter::watch(int fd) {
   int error = without_exceptions([&] {
-    if (region_counters_ != nullptr) region_counters_->descriptors.push_back(fd);
+    watched_.push_back(fd);
+    if (region_counters_ != nullptr) region_counters_->add_descriptor(fd);
     return 0;
   });
   for_each_sink([&](Sink& sink) { error = error != 0 ? error : sink.waiter().watch(fd); });
@@ -116,7 +168,8 @@ int Reporter::watch(int fd) {
 }
 
 void Reporter::unwatch(int fd) {
-  if (region_counters_ != nullptr) std::erase(region_counters_->descriptors, fd);
+  std::erase(watched_, fd);
+  if (region_counters_ != nullptr) region_counters_->remove_descriptor(fd);
   for_each_sink([&](Sink& sink) { sink.waiter().unwatch(fd); });
 }
 

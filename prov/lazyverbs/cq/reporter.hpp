@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "cq/completion_queue.hpp"
 #include "cq/counter.hpp"
@@ -19,6 +20,10 @@ class Reporter : Immovable {
   [[nodiscard]] int bind(Counter& counter, uint64_t flags);
   // Call it before attach() and watch().
   void bind(RegionCounters& counters) { region_counters_ = &counters; }
+
+  // Replaces the bindings of one direction, FI_TRANSMIT or FI_RECV, with the other's. That works
+  // also after attach() and watch(). A failure changes nothing.
+  [[nodiscard]] int rebind(uint64_t direction, const Reporter& other) noexcept;
 
   CompletionQueue* transmit_queue() const { return transmit_; }
   CompletionQueue* receive_queue() const { return receive_; }
@@ -45,8 +50,9 @@ class Reporter : Immovable {
   void count(uint64_t flags, int error);
 
   bool can_be_waited_for() const;
+  // It has at most one source.
   void attach(ProgressSource& source);
-  void detach(ProgressSource& source);
+  void detach();
   // Makes those who wait on any of the sinks wake for `fd` too.
   [[nodiscard]] int watch(int fd);
   void unwatch(int fd);
@@ -57,6 +63,9 @@ class Reporter : Immovable {
                                                       FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
   template <class Visit>
   void for_each_sink(Visit visit) const;
+  void copy_bindings(uint64_t direction, const Reporter& other);
+  // Takes the source and the descriptors from those of `other`'s sinks that are not ours.
+  void leave_sinks_of(const Reporter& other);
 
   CompletionQueue* transmit_ = nullptr;
   CompletionQueue* receive_ = nullptr;
@@ -67,6 +76,8 @@ class Reporter : Immovable {
   uint64_t receive_possible_ = 0;
   std::array<Counter*, kEvents.size()> counters_{};
   RegionCounters* region_counters_ = nullptr;
+  ProgressSource* source_ = nullptr;
+  std::vector<int> watched_;
 };
 
 }  // namespace lazyverbs

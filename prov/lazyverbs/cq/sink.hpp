@@ -6,7 +6,7 @@
 
 namespace lazyverbs {
 
-// Something that produces completions when it is driven. Called under the domain's lock.
+// Something that produces completions when it is driven. Called under the worker's lock.
 class ProgressSource {
  public:
   // The two halves of progress(), so that a poll that finds nothing costs its caller little. What

@@ -46,16 +46,16 @@ class Waiter : Immovable {
   // Blocks until `poll` gives a result, or the deadline passes. `poll` runs under the lock, and
   // must leave every watched descriptor ready to report the next event. The sleep is a cancellation
   // point, so no caller may be noexcept.
-  template <class Guard, class Poll>
-  auto block(BiasedLock& lock, const Deadline& deadline, OnSignal on_signal, Poll poll)
+  template <class Poll>
+  auto block(BiasedLock::Gate& gate, const Deadline& deadline, OnSignal on_signal, Poll poll)
       -> decltype(poll()) {
     const DeferCancellation defer;
-    Sleeper sleeper(*this, lock);
+    Sleeper sleeper(*this, *gate.lock());
     for (bool was_signalled = false;;) {
       const int timeout =
           was_signalled && on_signal == OnSignal::Return ? 0 : deadline.milliseconds_left();
       {
-        const Guard guard(lock);
+        const BiasedLock::FastGuard guard(gate);
         sleeper.end();
         if (auto result = poll(); result || timeout == 0) return result;
         sleeper.begin();

@@ -28,6 +28,10 @@ class MemMonitor : Immovable {
   std::unique_ptr<UnmapHolds::Hold> hold(AddressRange range, const Fd& event);
   // While it stays the same, no thread has got past a change that drain() has not told of.
   uint64_t generation() const { return uffd_.generation(); }
+  // Whether nothing has changed since a drain() that came after reading this generation.
+  bool is_unchanged_since(uint64_t then) {
+    return is_running() && uffd_.is_up_to_date() && generation() == then;
+  }
   bool is_running() { return state_ == State::Running || start(); }
   // Counts the forks that may have moved the process off its pinned pages.
   static uint64_t harmful_forks();
@@ -50,7 +54,7 @@ class MemMonitor : Immovable {
 
   std::atomic<State> state_ = State::Unused;
   UffdMonitor uffd_;
-  std::mutex mutex_;
+  alignas(kCacheLine) std::mutex mutex_;
   uint64_t position_ = 0;
   // Only to save looking them up again.
   std::deque<AddressRange> followed_;

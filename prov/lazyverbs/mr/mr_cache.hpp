@@ -1,21 +1,21 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <optional>
-#include <tuple>
 #include <unordered_map>
+#include <vector>
 
-#include "mr/mem_handle.hpp"
 #include "mr/mem_monitor.hpp"
+#include "mr/mr_cache_key.hpp"
 #include "util/async_thread.hpp"
 #include "util/list.hpp"
 
 namespace lazyverbs {
 
-// Makes a domain's memory handles, and keeps their registrations for a while in case the buffers
-// come again. A registration that is in use outlives its entry. Everything here runs under the
-// domain's lock.
+class MrCacheView;
+
+// Keeps a domain's registrations for a while, in case the buffers come again. A registration that
+// is in use outlives its entry. Workers reach it through their views, and it is safe from any
+// thread.
 class MrCache : Immovable {
  public:
   struct Counts {
@@ -25,17 +25,12 @@ class MrCache : Immovable {
     uint64_t invalidations = 0;
   };
 
-  MrCache(const Executor& executor, MemMonitor& monitor);
+  MrCache(AsyncThread& async_thread, MemMonitor& monitor);
+  ~MrCache();
 
-  // If the device refuses, that is logged now and then. A descriptor that is not from add_region(),
-  // or does not cover the bytes, is ignored.
-  Result<MemHandle> reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrDesc desc = nullptr);
-  // For bytes that could as well be copied. Their whole region is registered, once it has been used
-  // again and if the cache has room for it. Nothing otherwise, or without a region.
-  std::optional<MemHandle> reg_if_reused(const PdRef& pd, Bytes bytes, MrDesc desc);
   // Drops the entries that no transfer uses. False if there were none.
   bool drop_idle();
-  const Counts& counts() const { return counts_; }
+  Counts counts();
 
   // With `is_allocated`, the application promises to keep the pages until the region is removed.
   // Transfers that bring the descriptor are then cached without the kernel's help.
@@ -45,48 +40,71 @@ class MrCache : Immovable {
   void refresh_region(MrDesc desc);
 
  private:
-  // Entries of one group never overlap, unless peers read them.
-  struct Group {
-    // Zero for memory that is watched.
-    uintptr_t region;
-    RegFor purpose;
-    auto operator<=>(const Group&) const = default;
-  };
-  // By group, first byte and end.
-  using Key = std::tuple<Group, uintptr_t, uintptr_t>;
+  friend class MrCacheView;
+  using Key = MrCacheKey;
+  using Group = Key::Group;
+  // A bit for each view that may have a copy.
+  using Views = uint64_t;
 
-  // Listed with the least recently used first.
+  // Listed with the least recently used first, as far as that is known here.
   struct Entry : ListNode<> {
     Key key;
     std::shared_ptr<const Registration> registration;
+    Views views = 0;
     unsigned idle_sweeps = 0;
-
-    Group group() const { return std::get<0>(key); }
-    AddressRange range() const { return {std::get<1>(key), std::get<2>(key)}; }
-    bool is_idle() const { return registration.use_count() == 1; }
   };
+  // A registration that is being made, outside the lock.
+  struct Pending : ListNode<> {
+    explicit Pending(BiasedLock& its_lock) : lock(its_lock) {}
+    ~Pending();
 
+    BiasedLock& lock;
+    Key key{};
+    bool is_wanted = false;
+    // Only its own thread's. The links also change with its neighbours.
+    bool is_listed = false;
+  };
   struct Region {
     AddressRange range;
     bool is_allocated = false;
-    // What reg_if_reused() has left to be copied since it last tried to register.
-    size_t copied = 0;
-    bool is_refused = false;
+    Views views = 0;
   };
 
-  uintptr_t region_of(MrDesc desc, AddressRange range);
-  bool forget_changed();
-  Entry* find(Group group, AddressRange range);
-  AddressRange merge(Group group, AddressRange range);
-  void keep(const Key& key, std::shared_ptr<const Registration> registration);
-  void drop(Entry& entry);
-  // Gives each to `visit` first.
+  // These are for a view, which holds its worker's lock but not its own mutex.
+  size_t add_view(MrCacheView& view);
+  void remove_view(MrCacheView& view);
+  void copy_region(MrCacheView& view, uintptr_t region);
+  // Whether it has that entry, or room for it.
+  bool could_take(const Key& wanted);
+  // It may throw. The view gets a copy of the entry, if there is one afterwards.
+  Result<MemHandle> reg(MrCacheView& view, const PdRef& pd, Key wanted);
+
+  // The rest runs under the lock.
   template <class Visit>
-  void drop_overlapping(Group group, AddressRange range, Visit visit);
+  void for_each_view(Views views, Visit visit);
+  template <class Visit>
+  void for_each_lease(const Entry& entry, Visit visit);
+  MemHandle lend(MrCacheView& view, Entry& entry);
+  void note_use(Entry& entry);
+  bool forget_changed();
+  bool catch_up(MrCacheView& view, bool is_watched);
+  AddressRange merge(const Key& key);
+  Entry& keep(const Key& key, std::shared_ptr<const Registration> registration);
+  bool is_idle(const Entry& entry);
+  bool take_use(const Entry& entry);
+  void drop(Entry& entry);
+  // Those that overlap the key, each of which goes to `visit` first.
+  template <class Visit>
+  void drop_entries(const Key& key, Visit visit);
+  // The same, and what is being registered there is not going to be kept.
+  template <class Visit>
+  void drop_overlapping(const Key& key, Visit visit);
   template <class Unwanted>
   size_t drop_if(Unwanted unwanted);
+  void drop_region(uintptr_t region);
   void sweep();
 
+  const Executor executor_;
   MemMonitor& monitor_;
   uint64_t position_ = 0;
   uint64_t forks_seen_ = 0;
@@ -96,8 +114,12 @@ class MrCache : Immovable {
   size_t longest_ = 0;
   std::map<Key, Entry> entries_;
   List<Entry> by_age_;
+  List<Pending> pending_;
   std::unordered_map<uintptr_t, Region> regions_;
-  uintptr_t last_region_;
+  const uintptr_t first_region_;
+  uintptr_t next_region_;
+  // Some are null.
+  std::vector<MrCacheView*> views_;
   Counts counts_;
   Timer sweep_;
 };

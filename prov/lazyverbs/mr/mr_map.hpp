@@ -1,66 +1,65 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
 #include <unordered_map>
 
-#include "mr/accessible_areas.hpp"
 #include "mr/region.hpp"
+#include "util/roster.hpp"
 
 namespace lazyverbs {
 
-// A domain's regions, and the checks of the accesses that its processor carries out. Everything
-// here runs under the domain's lock.
+// A domain's regions. Workers reach them through their views. It is safe from any thread, but what
+// changes a region visits the workers that have used it, and so must hold no worker's lock.
 class MrMap : Immovable {
  public:
-  struct Target {
-    Region* region;
-    IoVec bytes;
-  };
+  // A worker that may have a copy of a region.
+  class User {
+   public:
+    // Under its lock: it drops the copy, and takes back what it has told its peers.
+    virtual void forget_region(uint64_t handle) noexcept = 0;
 
-  MrMap(MrMode mode, MemMonitor& monitor) : mode_(mode), areas_(monitor) {}
+   protected:
+    ~User() = default;
+  };
+  using Users = Roster<User>;
+
+  explicit MrMap(MrMode mode) : mode_(mode) {}
 
   const MrMode& mode() const { return mode_; }
+  Users& users() { return users_; }
 
   // Random, so that neither an old key nor another domain's fits. `bits` are region_key's.
-  uint64_t unused_handle(uint64_t bits) const;
-  // Its key and its handle must be unused.
-  Region& insert(const Region& region);
-  void erase(const Region& region);
+  uint64_t unused_handle(uint64_t bits);
+  // False if its key is taken.
+  [[nodiscard]] bool insert(const Region& region);
+  // No worker touches its memory afterwards.
+  void erase(uint64_t handle) noexcept;
+  void set_write_counter(uint64_t handle, Counter& counter) noexcept;
   // Its mappings may have changed in ways that nothing reports.
-  void refresh(const Region& region);
+  void refresh(uint64_t handle) noexcept;
 
-  Region* find(uint64_t key);
-  Region* find_handle(uint64_t handle) {
-    const auto found = by_handle_.find(handle);
-    return found != by_handle_.end() ? &found->second : nullptr;
-  }
-
-  // For an access as the application at a peer has named it. Nothing unless the whole range is in
-  // the key's region, is mapped, and allows `access`.
-  std::optional<Target> translate(uint64_t key, uint64_t address, size_t size, uint64_t access);
-
-  // The same for a transport, which has a handle and a real address. As on a device, a read of no
-  // bytes needs no region.
-  std::optional<MutableBytes> resolve(uint64_t handle, uint64_t address, size_t size,
-                                      uint64_t access) {
-    if (size == 0 && access == FI_REMOTE_READ) return MutableBytes();
-    const Region* region = find_handle(handle);
-    if (region == nullptr || (region_key::bits_for(access) & ~handle) != 0) return {};
-    const bool is_plain =
-        (handle & region_key::kPlain) != 0 && region->parts[0].contains(address, size);
-    if (!is_plain && !reaches(*region, address, size, access)) return {};
-    return MutableBytes(reinterpret_cast<std::byte*>(address), size);
-  }
+  // For a user, under its lock. It hears if the region changes.
+  std::optional<Region> copy_by_handle(uint64_t handle, const Users::Member& user);
+  std::optional<Region> copy_by_key(uint64_t key, const Users::Member& user);
 
  private:
-  bool reaches(const Region& region, uint64_t address, size_t size, uint64_t access) noexcept;
-  bool is_backed(AddressRange range, uint64_t access) noexcept;
+  struct Entry {
+    Region region;
+    Users::Mask users = 0;
+    bool is_closing = false;
+  };
+
+  static std::optional<Region> copy_of(Entry& entry, const Users::Member& user);
+  template <class Change>
+  void change(uint64_t handle, Change apply) noexcept;
 
   const MrMode mode_;
-  std::unordered_map<uint64_t, Region> by_handle_;
+  Users users_;
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, Entry> by_handle_;
   // Only for the application's own keys.
-  std::unordered_map<uint64_t, Region*> by_key_;
-  AccessibleAreas areas_;
+  std::unordered_map<uint64_t, Entry*> by_key_;
 };
 
 }  // namespace lazyverbs

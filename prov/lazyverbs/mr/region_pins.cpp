@@ -22,15 +22,21 @@ static_assert(Revocations::kPatience < UnmapHolds::kLongestWait);
 
 }  // namespace
 
-RegionPins::RegionPins(MrMode mode, const Executor& executor, ProtectionDomain& protection,
+RegionPins::RegionPins(MrMode mode, AsyncThread& async_thread, ProtectionDomain& protection,
                        MemMonitor& monitor, Revocations& revocations)
     : mode_(mode),
-      executor_(executor),
+      executor_{async_thread},
       protection_(protection),
       monitor_(monitor),
       revocations_(revocations),
       generation_(random_word()),
-      review_(executor, [this] { review(); }) {}
+      review_(executor_, [this] { review_all(); }) {}
+
+RegionPins::~RegionPins() {
+  const BiasedLock::Guard guard(*executor_.lock);
+  review_.cancel();
+  on_changed_.reset();
+}
 
 Result<uint64_t> RegionPins::pin_whole(const Region& region) {
   using namespace region_key;
@@ -47,11 +53,13 @@ Result<uint64_t> RegionPins::pin_whole(const Region& region) {
       make(generation | (*registration)->rkey, bits_for(region.access) | kPlain | kHasRkey);
   Pins pins;
   pins.extents.emplace(memory.end, Extent{memory, iova, registration.take()});
+  const BiasedLock::Guard guard(*executor_.lock);
   pins_.emplace(key, std::move(pins));
   return key;
 }
 
 void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
+  const BiasedLock::Guard guard(*executor_.lock);
   Pins& pins = pins_[region.handle];
   const auto next = pins.extents.upper_bound(address);
   const bool is_known = next != pins.extents.end() && next->second.range.begin <= address;
@@ -107,7 +115,7 @@ bool RegionPins::watch(AddressRange memory, Extent& extent) {
     changed_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     auto handler = FdHandler::create(executor_, changed_.get(), [this] {
       clear_event(changed_);
-      review();
+      review_all();
     });
     if (handler) on_changed_ = handler.take();
   }
@@ -149,48 +157,60 @@ void RegionPins::retire(Extent& extent) {
   review_.arm({});
 }
 
-void RegionPins::refresh(const Region& region) {
-  const auto found = pins_.find(region.handle);
+void RegionPins::refresh(uint64_t handle) {
+  const BiasedLock::Guard guard(*executor_.lock);
+  const auto found = pins_.find(handle);
   if (found == pins_.end()) return;
   for (auto& [end, extent] : found->second.extents) retire(extent);
-  revocations_.revoke(region.handle);
+  found->second.revoked_at = revocations_.revoke_soon(handle);
 }
 
 void RegionPins::remove(uint64_t handle) noexcept {
-  if (pins_.erase(handle) != 0) revocations_.revoke(handle);
+  // Deregistering is slow, so that comes after the lock.
+  decltype(pins_)::node_type removed;
+  const BiasedLock::Guard guard(*executor_.lock);
+  removed = pins_.extract(handle);
 }
 
 void RegionPins::review() {
-  // First, because polling may add extents.
-  const bool are_confirmed = revocations_.are_confirmed();
+  const BiasedLock::Guard guard(*executor_.lock);
+  review_all();
+}
+
+void RegionPins::review_all() {
   const Clock::time_point now = Clock::now();
   Clock::time_point next = Clock::time_point::max();
-  for (auto& [handle, pins] : pins_) {
-    bool has_news = std::erase_if(pins.extents, [&](const auto& entry) {
-                      return entry.second.retired_until.value_or(now) < now;
-                    }) != 0;
-    for (auto& [end, extent] : pins.extents) {
-      if (extent.hold && extent.hold->has_timed_out() && std::exchange(pins.may_pin, false)) {
-        LV_WARN(MR,
-                "a thread unmapped part of a region while it held a lock that revoking needs, so "
-                "the processor now serves that region; register only memory that stays mapped");
-      }
-      if (extent.retired_until && are_confirmed) {
-        // A refusal is better than a write to the old pages.
-        if (revocations_.has_unconfirmed()) extent.registration = {};
-        extent.hold.reset();
-      }
-      if (extent.hold && extent.hold->has_changed() && !extent.retired_until) {
-        extent.retired_until = now + kTimeRetired;
-        has_news = true;
-      }
-      if (!extent.retired_until) continue;
-      next =
-          std::min(next, extent.hold ? now + std::chrono::milliseconds(1) : *extent.retired_until);
-    }
-    if (has_news) revocations_.revoke(handle);
-  }
+  for (auto& [handle, pins] : pins_) next = std::min(next, review(handle, pins, now));
   if (next != Clock::time_point::max()) review_.arm(next - now);
+}
+
+Clock::time_point RegionPins::review(uint64_t handle, Pins& pins, Clock::time_point now) {
+  using State = Revocations::State;
+  bool has_news = std::erase_if(pins.extents, [&](const auto& entry) {
+                    return entry.second.retired_until.value_or(now) < now;
+                  }) != 0;
+  std::optional<State> state;
+  Clock::time_point next = Clock::time_point::max();
+  for (auto& [end, extent] : pins.extents) {
+    if (extent.hold && extent.hold->has_timed_out() && std::exchange(pins.may_pin, false)) {
+      LV_WARN(MR,
+              "a thread unmapped part of a region while it held a lock that revoking needs, so "
+              "the processor now serves that region; register only memory that stays mapped");
+    }
+    if (extent.retired_until) {
+      if (!state) state = revocations_.state_at(pins.revoked_at);
+      // A refusal is better than a write to the old pages.
+      if (state == State::Overdue) extent.registration = {};
+      if (state != State::Pending) extent.hold.reset();
+    } else if (extent.hold && extent.hold->has_changed()) {
+      extent.retired_until = now + kTimeRetired;
+      has_news = true;
+    }
+    if (!extent.retired_until) continue;
+    next = std::min(next, extent.hold ? now + std::chrono::milliseconds(1) : *extent.retired_until);
+  }
+  if (has_news) pins.revoked_at = revocations_.revoke_soon(handle);
+  return next;
 }
 
 }  // namespace lazyverbs

@@ -14,11 +14,12 @@
 namespace lazyverbs {
 
 // The adapter's side of a domain's regions. Each is registered in extents, as peers first touch
-// them. Everything here runs under the domain's lock.
+// them. It is safe from any thread, also under a worker's lock.
 class RegionPins : Immovable {
  public:
-  RegionPins(MrMode mode, const Executor& executor, ProtectionDomain& protection,
+  RegionPins(MrMode mode, AsyncThread& async_thread, ProtectionDomain& protection,
              MemMonitor& monitor, Revocations& revocations);
+  ~RegionPins();
 
   // For a region of one part in the basic mode. Registers it now, and gives the key that has its
   // rkey. The error is not logged.
@@ -26,10 +27,10 @@ class RegionPins : Immovable {
   // Fills in the extent that has `address`, which is mapped unless it cannot be pinned safely.
   void look_up(const Region& region, uint64_t address, Rkey& rkey);
   // The region's pages may have changed. Revokes its rkeys, and pins it again later.
-  void refresh(const Region& region);
+  void refresh(uint64_t handle);
   // Deals with the extents that have changed. It runs by itself, also soon after refresh().
   void review();
-  // Revokes them too. No peer reaches the region afterwards.
+  // For a region that has left the MrMap. No peer reaches it afterwards.
   void remove(uint64_t handle) noexcept;
 
  private:
@@ -48,6 +49,7 @@ class RegionPins : Immovable {
     // By their ends.
     std::map<uint64_t, Extent> extents;
     bool may_pin = true;
+    Clock::time_point revoked_at;
   };
 
   Extent& add_extent(const Region& region, Pins& pins, uint64_t address);
@@ -56,13 +58,16 @@ class RegionPins : Immovable {
   void pin(AddressRange memory, uint64_t access, Extent& extent);
   uint64_t unused_iova(AddressRange memory);
   void retire(Extent& extent);
+  void review_all();
+  // Gives the time for its next review.
+  Clock::time_point review(uint64_t handle, Pins& pins, Clock::time_point now);
 
   const MrMode mode_;
   const Executor executor_;
   ProtectionDomain& protection_;
   MemMonitor& monitor_;
   Revocations& revocations_;
-  uint64_t generation_;
+  std::atomic<uint64_t> generation_;
   uint64_t next_iova_ = uint64_t{1} << 63;
   // The holds raise it, so it outlives them.
   Fd changed_;

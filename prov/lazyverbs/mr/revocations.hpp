@@ -1,75 +1,98 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <vector>
+
 #include "util/async_thread.hpp"
 #include "util/list.hpp"
 
 namespace lazyverbs {
 
-// How a domain takes back the rkeys that its endpoints have given to peers. Everything here runs
-// under the domain's lock.
+// How a domain takes back the rkeys that its workers have given to peers. It takes no worker's
+// lock, so it is safe from any thread and under any lock.
 class Revocations : Immovable {
  public:
   // A peer whose adapter takes longer to confirm one is taken for unreachable.
   static constexpr std::chrono::seconds kPatience{2};
 
-  // An endpoint that answers look-ups.
-  class Server : public ListNode<> {
+  // A worker that answers look-ups. These are called under its lock.
+  class Owner {
    public:
-    // Starts to empty the caches of the peers that have an rkey for this region.
-    virtual void revoke(uint64_t handle) noexcept = 0;
+    // Starts to empty the caches of the peers that have an rkey for this region, or for any.
+    virtual void revoke(std::optional<uint64_t> handle) noexcept = 0;
     // Polls, so that their adapters' confirmations are seen.
     virtual void confirm_revocations() noexcept = 0;
     // Peers may now need answers while the application makes no call.
     virtual void on_lookups_expected() noexcept = 0;
 
    protected:
-    ~Server() = default;
+    ~Owner() = default;
   };
 
-  // It lives until one peer's adapter has confirmed.
+  class Server;
+
+  // It lives until one peer's adapter has confirmed. It is made within Owner::revoke().
   class Unconfirmed : public ListNode<> {
    public:
-    explicit Unconfirmed(Revocations& all) { all.unconfirmed_.push_back(*this); }
-    ~Unconfirmed() { unlink(); }
+    explicit Unconfirmed(Server& server);
+    ~Unconfirmed();
 
    private:
     friend class Revocations;
-    const Clock::time_point deadline_ = Clock::now() + kPatience;
+
+    Server& server_;
+    const Clock::time_point asked_at_;
   };
 
-  // The server unlinks itself.
-  void add(Server& server) {
-    servers_.push_back(server);
-    if (expects_lookups_) server.on_lookups_expected();
-  }
+  // One worker's side. It needs that worker's lock.
+  class Server : public ListNode<> {
+   public:
+    Server(Revocations& all, const Executor& executor, Owner& owner);
+    ~Server();
 
-  void expect_lookups() {
-    if (std::exchange(expects_lookups_, true)) return;
-    for (Server& server : servers_) server.on_lookups_expected();
-  }
+    // Call it before giving out an rkey.
+    void note_lookup() { has_served_.store(true, std::memory_order_relaxed); }
+    void revoke(uint64_t handle) noexcept;
 
-  void revoke(uint64_t handle) noexcept {
-    for (Server& server : servers_) server.revoke(handle);
-  }
+   private:
+    friend class Revocations;
 
-  // Makes progress. True once no peer within reach can begin to use a revoked rkey.
-  bool are_confirmed() noexcept {
-    if (!is_waiting()) return true;
-    for (Server& server : servers_) server.confirm_revocations();
-    return !is_waiting();
-  }
+    void take_orders() noexcept;
+    void on_timer() noexcept;
 
-  // Whether one out of reach still can.
-  bool has_unconfirmed() const { return !unconfirmed_.empty(); }
+    Revocations& all_;
+    Owner& owner_;
+    std::atomic<bool> has_served_ = false;
+    bool expects_lookups_ = false;
+    // When the revocation that it is now starting was asked for.
+    Clock::time_point asked_at_;
+    // These are under the mutex. Without the memory to list a handle, it revokes all.
+    std::vector<uint64_t> orders_;
+    bool revokes_all_ = false;
+    std::optional<Clock::time_point> ordered_at_;
+    Timer timer_;
+  };
+
+  void expect_lookups();
+  // Has the async thread start it in each worker. Gives a time for state_at().
+  Clock::time_point revoke_soon(uint64_t handle) noexcept;
+
+  enum class State : uint8_t {
+    Pending,
+    // No peer within reach can begin to use a revoked rkey, but one out of reach still can.
+    Overdue,
+    Confirmed,
+  };
+  // Of the revocations that were asked for until then. It also has their workers poll.
+  State state_at(Clock::time_point time) noexcept;
 
  private:
-  bool is_waiting() {
-    return !unconfirmed_.empty() && Clock::now() < unconfirmed_.back().deadline_;
-  }
-
+  std::mutex mutex_;
   List<Server> servers_;
   List<Unconfirmed> unconfirmed_;
-  bool expects_lookups_ = false;
+  std::atomic<bool> expects_lookups_ = false;
 };
 
 }  // namespace lazyverbs

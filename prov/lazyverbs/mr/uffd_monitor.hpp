@@ -16,7 +16,7 @@ namespace lazyverbs {
 // The kernel's word, through userfaultfd, on memory that has lost its pages.
 //
 // A thread that unmaps followed memory sleeps until the event has been read, perhaps holding
-// malloc's lock or a domain's. So the monitor has a thread of its own, which needs neither.
+// malloc's lock or a worker's. So the monitor has a thread of its own, which needs neither.
 class UffdMonitor : Immovable {
  public:
   struct Change {
@@ -58,11 +58,12 @@ class UffdMonitor : Immovable {
   std::optional<pthread_t> thread_;
 
   // Nobody allocates or frees under it.
-  std::mutex mutex_;
+  alignas(kCacheLine) std::mutex mutex_;
   std::array<Change, 256> changes_{};
   uint64_t count_ = 0;
-  std::atomic<uint64_t> generation_ = 0;
-  UnmapHolds holds_;
+  // Every worker reads it, so it is apart from the mutexes.
+  alignas(kCacheLine) std::atomic<uint64_t> generation_ = 0;
+  alignas(kCacheLine) UnmapHolds holds_;
 };
 
 }  // namespace lazyverbs

@@ -9,7 +9,7 @@ namespace lazyverbs::msg {
 DeviceCq::DeviceCq(const PdRef& pd, VerbsCq cq, uint32_t entries)
     : ProgressSource({poll_device, dispatch_completions}),
       cq_(std::move(cq)),
-      tx_resources_(pd, INT32_MAX),
+      tx_resources_(pd, INT32_MAX, buffers_),
       entries_(entries) {}
 
 Result<std::shared_ptr<DeviceCq>> DeviceCq::create(const PdRef& pd, const Reporter& reporter,
@@ -31,13 +31,8 @@ Result<std::shared_ptr<DeviceCq>> DeviceCq::create(const PdRef& pd, const Report
 }
 
 DeviceCq::~DeviceCq() {
-  queues_.detach(*this);
+  queues_.detach();
   if (cq_.descriptor() >= 0) queues_.unwatch(cq_.descriptor());
-}
-
-bool DeviceCq::reports_like(const Reporter& reporter) const {
-  return reporter.transmit_queue() == queues_.transmit_queue() &&
-         reporter.receive_queue() == queues_.receive_queue();
 }
 
 bool DeviceCq::claim(const Demand& demand) {
@@ -99,16 +94,17 @@ Result<std::shared_ptr<DeviceCq>> DeviceCqs::join(const PdRef& pd, const Reporte
                                                   const Demand& demand) {
   constexpr uint32_t kSmallest = 2048;
   constexpr uint32_t kGrowth = 4;
-  std::erase_if(device_cqs_,
-                [](const std::weak_ptr<DeviceCq>& device_cq) { return device_cq.expired(); });
-  device_cqs_.reserve(device_cqs_.size() + 1);
+  const Queues queues(reporter.transmit_queue(), reporter.receive_queue());
+  std::unique_lock lock(mutex_);
+  std::erase_if(device_cqs_, [](const auto& entry) { return entry.second.expired(); });
   uint32_t wanted = std::max(kSmallest, 2 * (demand.own + demand.shared));
-  for (const std::weak_ptr<DeviceCq>& entry : device_cqs_) {
-    std::shared_ptr<DeviceCq> device_cq = entry.lock();
-    if (!device_cq->reports_like(reporter)) continue;
+  for (const auto& [its_queues, entry] : device_cqs_) {
+    std::shared_ptr<DeviceCq> device_cq = its_queues == queues ? entry.lock() : nullptr;
+    if (!device_cq) continue;
     if (device_cq->claim(demand)) return device_cq;
     wanted = std::max(wanted, kGrowth * device_cq->entries());
   }
+  lock.unlock();
   // Adapters round up to a power of two, and keep one entry for themselves.
   const auto most = static_cast<uint32_t>(pd.context().limits().max_cqe);
   auto device_cq = DeviceCq::create(pd, reporter, std::min(std::bit_ceil(wanted) - 1, most));
@@ -118,7 +114,10 @@ Result<std::shared_ptr<DeviceCq>> DeviceCqs::join(const PdRef& pd, const Reporte
             pd.context().name(), most);
     return Failure{-FI_ENOSPC};
   }
-  device_cqs_.push_back(*device_cq);
+  // With no queue, nothing makes the next endpoint share this one's lock.
+  if (queues == Queues()) return device_cq;
+  lock.lock();
+  device_cqs_.emplace_back(queues, *device_cq);
   return device_cq;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "cq/reporter.hpp"
@@ -25,14 +26,13 @@ struct Demand {
 
 // One device CQ, for endpoints that report to the same queues. It never holds more requests than it
 // has entries, so it cannot overrun.
-class DeviceCq final : public ProgressSource, Immovable {
+class alignas(kCacheLine) DeviceCq final : public ProgressSource, Immovable {
  public:
   static Result<std::shared_ptr<DeviceCq>> create(const PdRef& pd, const Reporter& reporter,
                                                   uint32_t entries);
   DeviceCq(const PdRef& pd, VerbsCq cq, uint32_t entries);
   ~DeviceCq();
 
-  bool reports_like(const Reporter& reporter) const;
   uint32_t entries() const { return entries_; }
   [[nodiscard]] bool claim(const Demand& demand);
   void release(const Demand& demand);
@@ -53,6 +53,9 @@ class DeviceCq final : public ProgressSource, Immovable {
 
   VerbsCq cq_;
   QpTable<Qp> qps_;
+  // These endpoints pin next to nothing for themselves, so they stay out of the workers' budget.
+  BufferBudget budget_;
+  BufferPool buffers_{budget_};
   TxResources tx_resources_;
   // Only to attach to the queues: each QP reports through its own endpoint's.
   Reporter queues_;
@@ -65,12 +68,16 @@ class DeviceCq final : public ProgressSource, Immovable {
 // A domain's device CQs. Each new one for the same queues is larger, so a poll visits few.
 class DeviceCqs : Immovable {
  public:
-  // The demand is claimed in the device CQ that this gives.
+  // The demand is claimed in the device CQ that this gives. The caller holds the queues' lock.
   Result<std::shared_ptr<DeviceCq>> join(const PdRef& pd, const Reporter& reporter,
                                          const Demand& demand);
 
  private:
-  std::vector<std::weak_ptr<DeviceCq>> device_cqs_;
+  using Queues = std::pair<const CompletionQueue*, const CompletionQueue*>;
+
+  std::mutex mutex_;
+  // Only the holder of their lock may touch those of other queues.
+  std::vector<std::pair<Queues, std::weak_ptr<DeviceCq>>> device_cqs_;
 };
 
 }  // namespace lazyverbs::msg

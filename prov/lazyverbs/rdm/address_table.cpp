@@ -14,6 +14,19 @@ int refuse_index(fi_addr_t index) {
   return -FI_EINVAL;
 }
 
+void AddressTable::Observer::note_missed(const Address& address) {
+  missed_[bit_of(address) / 64] |= uint64_t{1} << bit_of(address) % 64;
+}
+
+bool AddressTable::Observer::has_missed(const Address& address) const {
+  return (missed_[bit_of(address) / 64] >> bit_of(address) % 64 & 1) != 0;
+}
+
+void AddressTable::Observer::keep_missed(const Missed& kept) {
+  for (size_t word = 0; word < missed_.size(); ++word)
+    missed_[word] &= (kept >> 64 * word & Missed(UINT64_MAX)).to_ullong();
+}
+
 // The slot that holds the address, or the empty one where it would go.
 size_t AddressTable::slot_of(const Address& address) const {
   const size_t mask = slots_.size() - 1;
@@ -31,12 +44,22 @@ void AddressTable::grow_slots() {
   }
 }
 
-fi_addr_t AddressTable::find(const Address& address) const {
+std::optional<Address> AddressTable::at(fi_addr_t index) const {
+  const std::lock_guard guard(mutex_);
+  if (index >= entries_.size() || entries_[index].uses == 0) return std::nullopt;
+  return entries_[index].address;
+}
+
+fi_addr_t AddressTable::find(const Address& address, Observer& observer) const {
+  const std::lock_guard guard(mutex_);
   const uint32_t index = slots_.empty() ? kEmpty : slots_[slot_of(address)];
-  return index != kEmpty ? index : FI_ADDR_NOTAVAIL;
+  if (index != kEmpty) return index;
+  observer.note_missed(address);
+  return FI_ADDR_NOTAVAIL;
 }
 
 fi_addr_t AddressTable::insert(const Address& address) {
+  std::unique_lock lock(mutex_);
   if (2 * (entries_.size() + 1) > slots_.size()) grow_slots();
   uint32_t& slot = slots_[slot_of(address)];
   if (slot != kEmpty) {
@@ -52,12 +75,17 @@ fi_addr_t AddressTable::insert(const Address& address) {
     free_indices_.pop_back();
     entries_[slot] = {address, 1};
   }
-  for (Observer* observer : observers_) observer->on_inserted(slot, address);
-  return slot;
+  const fi_addr_t index = slot;
+  lock.unlock();
+  observers_.visit_if(
+      [&](const Observer& observer, Observers::Mask) { return observer.has_missed(address); },
+      [&](Observer& observer) { observer.on_inserted(index, address); });
+  return index;
 }
 
 bool AddressTable::remove(fi_addr_t index) {
-  if (at(index) == nullptr) return false;
+  std::unique_lock lock(mutex_);
+  if (index >= entries_.size() || entries_[index].uses == 0) return false;
   Entry& entry = entries_[index];
   if (entry.uses == 1) {
     free_indices_.push_back(static_cast<uint32_t>(index));
@@ -65,15 +93,20 @@ bool AddressTable::remove(fi_addr_t index) {
   }
   if (--entry.uses != 0) return true;
 
-  size_t slot = slot_of(entry.address);
+  const Address address = entry.address;
+  free_slot(slot_of(address));
+  lock.unlock();
+  observers_.visit_all([&](Observer& observer) { observer.on_removed(index, address); });
+  return true;
+}
+
+void AddressTable::free_slot(size_t slot) {
   slots_[slot] = kEmpty;
   // Entries further along the run may have been pushed past this slot.
   while (slots_[slot = (slot + 1) & (slots_.size() - 1)] != kEmpty) {
     const uint32_t moved = std::exchange(slots_[slot], kEmpty);
     slots_[slot_of(entries_[moved].address)] = moved;
   }
-  for (Observer* observer : observers_) observer->on_removed(index, entry.address);
-  return true;
 }
 
 }  // namespace lazyverbs

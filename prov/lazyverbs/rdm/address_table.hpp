@@ -2,12 +2,15 @@
 
 #include <rdma/fabric.h>
 
+#include <atomic>
+#include <bitset>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "util/address.hpp"
-#include "util/immovable.hpp"
+#include "util/roster.hpp"
 
 namespace lazyverbs {
 
@@ -15,16 +18,42 @@ namespace lazyverbs {
 int refuse_index(fi_addr_t index);
 
 // An address vector: indices to addresses and back. Maps and tables are the same thing here.
+//
+// Workers keep what they have looked up, and hear of the changes that concern them. So insert() and
+// remove() must come one at a time, and under no worker's lock. The rest is safe from any thread.
 class AddressTable : Immovable {
  public:
   class Observer {
    public:
+    // Both are called under its lock. It hears of an insertion only if it has missed the address.
     virtual void on_inserted(fi_addr_t index, const Address& address) noexcept = 0;
     virtual void on_removed(fi_addr_t index, const Address& address) noexcept = 0;
 
    protected:
+    // A bit for each address that it has missed. Addresses may share one.
+    using Missed = std::bitset<1024>;
+
     ~Observer() = default;
+
+    static size_t bit_of(const Address& address) { return address.hash() % Missed().size(); }
+    void note_missed(const Address& address);
+    // Forgets the others.
+    void keep_missed(const Missed& kept);
+
+   private:
+    friend class AddressTable;
+
+    bool has_missed(const Address& address) const;
+
+    std::array<std::atomic<uint64_t>, Missed().size() / 64> missed_{};
   };
+  using Observers = Roster<Observer>;
+
+  // So many high bits of an fi_addr_t name a receive context.
+  explicit AddressTable(unsigned context_bits = 0) : context_bits_(context_bits) {}
+
+  unsigned context_bits() const { return context_bits_; }
+  Observers& observers() { return observers_; }
 
   // A new address takes the lowest free index. One that is present keeps its index, and must be
   // removed once more.
@@ -32,15 +61,9 @@ class AddressTable : Immovable {
   // False if the index is not in use.
   bool remove(fi_addr_t index);
 
-  const Address* at(fi_addr_t index) const {
-    return index < entries_.size() && entries_[index].uses != 0 ? &entries_[index].address
-                                                                : nullptr;
-  }
-  // FI_ADDR_NOTAVAIL if it is absent.
-  fi_addr_t find(const Address& address) const;
-
-  void add_observer(Observer& observer) { observers_.push_back(&observer); }
-  void remove_observer(Observer& observer) { std::erase(observers_, &observer); }
+  std::optional<Address> at(fi_addr_t index) const;
+  // FI_ADDR_NOTAVAIL if it is absent, and the observer then hears of its insertion.
+  fi_addr_t find(const Address& address, Observer& observer) const;
 
  private:
   static constexpr uint32_t kEmpty = UINT32_MAX;
@@ -52,6 +75,11 @@ class AddressTable : Immovable {
 
   size_t slot_of(const Address& address) const;
   void grow_slots();
+  void free_slot(size_t slot);
+
+  const unsigned context_bits_;
+  Observers observers_;
+  mutable std::mutex mutex_;
 
   // Not a vector, which may be half empty.
   std::deque<Entry> entries_;
@@ -59,7 +87,6 @@ class AddressTable : Immovable {
   std::vector<uint32_t> slots_;
   // A heap with the lowest first.
   std::vector<uint32_t> free_indices_;
-  std::vector<Observer*> observers_;
 };
 
 }  // namespace lazyverbs

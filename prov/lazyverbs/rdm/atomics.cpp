@@ -51,7 +51,7 @@ bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args) {
   return true;
 }
 
-bool serve_atomic(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
+bool serve_atomic(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
   const auto [operation, segment_count] = std::bit_cast<AtomicId>(packet.header.id);
   const size_t element = operation.element_size();
   std::array<IoVec, IoVec::kMaxParts> targets;

@@ -3,7 +3,7 @@
 
 #include <rdma/fi_atomic.h>
 
-#include "mr/mr_map.hpp"
+#include "mr/mr_map_view.hpp"
 #include "rdm/arithmetic.hpp"
 #include "rdm/owed_acks.hpp"
 
@@ -29,6 +29,6 @@ struct AtomicArgs {
 bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args);
 
 // False if the packet is malformed.
-bool serve_atomic(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
+bool serve_atomic(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
 
 }  // namespace lazyverbs

@@ -37,18 +37,26 @@ void FlowControl::Throttled::forget_found(const Listed& message) {
 }
 
 FlowControl::Throttled* FlowControl::find(const Peer* peer) {
-  const auto found = throttled_.find(peer);
-  return found != throttled_.end() ? &found->second : nullptr;
+  for (auto [each, end] = throttled_.equal_range(peer->source); each != end; ++each) {
+    if (&each->second.peer == peer) return &each->second;
+  }
+  return nullptr;
+}
+
+void FlowControl::forget(const Peer& peer) noexcept {
+  const auto [first, end] = throttled_.equal_range(peer.source);
+  const auto found =
+      std::find_if(first, end, [&](const auto& each) { return &each.second.peer == &peer; });
+  if (found != end) throttled_.erase(found);
 }
 
 void FlowControl::throttle(Peer& peer) {
-  if (peer.unexpected_bytes < kAllowance) return;
-  const auto [entry, is_new] = throttled_.try_emplace(&peer, peer);
-  if (is_new) start_listing(entry->second);
+  if (peer.unexpected_bytes < kAllowance || find(&peer) != nullptr) return;
+  start_listing(throttled_.emplace(peer.source, peer)->second);
 }
 
 void FlowControl::resume_some(Peer& peer) noexcept try {
-  if (peer.unexpected_bytes < kAllowance / 2 && throttled_.contains(&peer)) resume(peer);
+  if (peer.unexpected_bytes < kAllowance / 2 && find(&peer) != nullptr) resume(peer);
   while (unexpected_.bytes() < limit_ / 2 && !throttled_.empty())
     resume(throttled_.begin()->second.peer);
 } catch (const std::bad_alloc&) {
@@ -58,7 +66,7 @@ void FlowControl::resume_some(Peer& peer) noexcept try {
 
 void FlowControl::resume(Peer& peer) {
   sender_.send_control(peer, PackedHeader({.type = PacketType::FlowControl, .id = 0}));
-  throttled_.erase(&peer);
+  forget(peer);
 }
 
 void FlowControl::start_listing(Throttled& state) noexcept {
@@ -97,7 +105,7 @@ void FlowControl::on_listed(const Listed& message, bool is_taken, bool is_last) 
     state.forget_found(message);
   } else if ((envelope.flags & FI_TAGGED) != 0) {
     for (Peek& each : state.peeks) {
-      if (!each.found && each.is_current && each.pattern.matches(source, envelope.tag))
+      if (!each.found && each.is_current && each.pattern.matches(source->source, envelope.tag))
         each.found = message;
     }
   }
@@ -109,18 +117,17 @@ void FlowControl::on_listed(const Listed& message, bool is_taken, bool is_last) 
 void FlowControl::on_posted(const Pattern& pattern) noexcept {
   if (pattern.source == nullptr) {
     while (!up_to_date_.empty()) list_again(up_to_date_.front());
-  } else if (Throttled* state = find(pattern.source)) {
-    list_again(*state);
+    return;
   }
+  for (auto [each, end] = throttled_.equal_range(pattern.source); each != end; ++each)
+    list_again(each->second);
 }
 
 std::optional<Listed> FlowControl::peek(const Pattern& pattern) {
-  if (pattern.source != nullptr) {
-    Throttled* state = find(pattern.source);
-    return state != nullptr ? peek(*state, pattern) : std::nullopt;
-  }
-  for (auto& [peer, state] : throttled_) {
-    if (std::optional<Listed> found = peek(state, pattern)) return found;
+  auto [each, end] = pattern.source != nullptr ? throttled_.equal_range(pattern.source)
+                                               : std::pair(throttled_.begin(), throttled_.end());
+  for (; each != end; ++each) {
+    if (std::optional<Listed> found = peek(each->second, pattern)) return found;
   }
   return std::nullopt;
 }

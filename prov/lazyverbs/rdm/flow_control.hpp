@@ -38,11 +38,11 @@ class FlowControl : Immovable {
   }
   // It has more here than a peer that keeps to the protocol can, whatever the others do.
   bool floods(const Peer& peer) const { return peer.unexpected_bytes > flood_limit_; }
-  void on_lost(Peer& peer) { throttled_.erase(&peer); }
+  void on_lost(Peer& peer) noexcept { forget(peer); }
 
   template <class Visit>
   void for_each_peer(Visit visit) const {
-    for (const auto& [peer, state] : throttled_) visit(peer);
+    for (const auto& [source, state] : throttled_) visit(&state.peer);
   }
 
   // The newest receive that may take a listed message, by its sequence: a later one might fit a
@@ -87,6 +87,7 @@ class FlowControl : Immovable {
   };
 
   Throttled* find(const Peer* peer);
+  void forget(const Peer& peer) noexcept;
   void throttle(Peer& peer);
   void resume_some(Peer& peer) noexcept;
   void resume(Peer& peer);
@@ -102,7 +103,8 @@ class FlowControl : Immovable {
   const size_t flood_limit_;
   uint32_t listings_ = 0;
   List<Throttled> up_to_date_;
-  std::unordered_map<const Peer*, Throttled> throttled_;
+  // By Peer::source, which the contexts of one endpoint share.
+  std::unordered_multimap<const Peer*, Throttled> throttled_;
 };
 
 }  // namespace lazyverbs

@@ -46,7 +46,7 @@ class Matcher : Immovable {
     struct Link : ListNode<> {
       Message* message;
     };
-    Peer* source;
+    const Peer* source;
     uint64_t tag;
     std::array<Link, Neither> links;
   };

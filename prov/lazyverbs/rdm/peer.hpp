@@ -67,7 +67,7 @@ struct Withheld {
   PendingQueue queued;
 };
 
-// Another endpoint, known by its address, whether or not that is in the address vector.
+// Another worker, known by its address, whether or not that is in the address vector.
 struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
   // A payload smaller than its transport's limit may go straight to `short_queue`. All other limits
   // are zero, and so is that one while order or flow control forbid it.
@@ -78,11 +78,14 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
   bool failure_logged : 1 = false;
   // Of its RMA and atomics, an atomic was the last. Kept only where the two must stay in order.
   bool follows_atomic : 1 = false;
+  // A flush has begun at `flush_mark`.
+  bool is_flushing : 1 = false;
   // The Write and Read packets that it has not yet answered.
   uint16_t served_rma = 0;
   // Counts lost Eps. An RTS that came on an earlier one can no longer be answered.
   uint32_t session = 0;
-  fi_addr_t index = FI_ADDR_NOTAVAIL;
+  // What receives know it as: the peer for context 0 of its endpoint. That outlives this one.
+  Peer* source = this;
 
   // Owns them.
   List<Request, OfPeer> requests;
@@ -93,7 +96,9 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
   // What their answers may take of the peer's memory.
   uint32_t awaited_bytes = 0;
   uint32_t request_count = 0;
-  FlushMark closing_mark;
+  uint32_t flush_mark = 0;
+  // In the address vector, or -1. Only a source keeps it.
+  int32_t short_index = -1;
 
   // Null between messages.
   Assembly* assembly = nullptr;
@@ -102,6 +107,8 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
   // Present from when it throttles us until it has had an RTS for each message.
   std::unique_ptr<Withheld> withheld;
 
+  // FI_ADDR_NOTAVAIL unless its endpoint is in the address vector.
+  fi_addr_t index() const { return static_cast<fi_addr_t>(int64_t{source->short_index}); }
   PendingQueue& pending(Pending which) { return pending_queues[static_cast<size_t>(which)]; }
   bool has_queued_work() const {
     return !std::ranges::all_of(pending_queues, &PendingQueue::empty) || has_withheld_queued();

@@ -2,6 +2,25 @@
 
 namespace lazyverbs {
 
+void PostedReceives::reserve_record(Matcher& matcher) {
+  if (!pool_.reserve()) throw std::bad_alloc();
+  matcher.expect(pool_.capacity());
+}
+
+PostedReceive& PostedReceives::record_for(Matcher& matcher, const RecvArgs& args) {
+  reserve_record(matcher);
+  PostedReceive& receive = pool_.take();
+  receive.pattern = args.pattern;
+  receive.plain_room = is_plain(args.flags) ? args.buffer.first_size() + 1 : 0;
+  receive.context = args.context;
+  receive.flags = (args.flags & (FI_COMPLETION | FI_MULTI_RECV)) | PostedReceive::kDescribed;
+  receive.desc = args.desc;
+  receive.buffer = args.buffer;
+  receive.used = receive.open_parts = 0;
+  receive.retired = receive.cancelled = false;
+  return receive;
+}
+
 PostedReceive* PostedReceives::claim(Matcher& matcher, PostedReceive& posted, size_t size) {
   if ((posted.flags & FI_MULTI_RECV) == 0) {
     matcher.remove(posted);
@@ -61,7 +80,7 @@ void PostedReceives::cancel(Matcher& matcher, PostedReceive& posted, uint64_t ki
 void PostedReceives::finish(PostedReceive& receive, const Arrival& arrival, int error) {
   const size_t size = error == 0 ? std::min(arrival.size, receive.buffer.size()) : 0;
   CqEntry entry{receive.context,
-                arrival.envelope.flags | FI_RECV | (receive.flags & FI_COMPLETION),
+                arrival.envelope.flags | FI_RECV | reporter_.receive_completion(receive.flags),
                 size,
                 receive.buffer.base(),
                 arrival.envelope.data,
@@ -73,17 +92,17 @@ void PostedReceives::finish(PostedReceive& receive, const Arrival& arrival, int 
 
   const Peer& source = *arrival.source;
   if (error != 0) {
-    reporter_.receive_failed({.entry = entry, .error = error, .source = source.index});
+    reporter_.receive_failed({.entry = entry, .error = error, .source = source.index()});
   } else if (size < arrival.size) {
     reporter_.receive_failed({.entry = entry,
                               .error = -FI_ETRUNC,
                               .overflow = arrival.size - size,
-                              .source = source.index});
-  } else if (report_unknown_sources_ && source.index == FI_ADDR_NOTAVAIL) {
+                              .source = source.index()});
+  } else if (report_unknown_sources_ && source.index() == FI_ADDR_NOTAVAIL) {
     reporter_.receive_failed(
         {.entry = entry, .error = -FI_EADDRNOTAVAIL, .unknown_source = source.address});
   } else {
-    reporter_.received(entry, source.index);
+    reporter_.received(entry, source.index());
   }
 
   pool_.give_back(receive);

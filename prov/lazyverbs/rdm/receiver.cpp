@@ -5,12 +5,15 @@
 
 namespace lazyverbs {
 
-Receiver::Receiver(Sender& sender, OwedAcks& acks, bool report_unknown_sources)
+Receiver::Receiver(Sender& sender, OwedAcks& acks, bool report_unknown_sources,
+                   SharedPosted* shared)
     : queue_(sender.reporter.bindings().receive_queue()),
+      shared_(shared),
       sender_(sender),
       acks_(acks),
-      receives_(sender.reporter.bindings(), report_unknown_sources),
-      flow_control_(sender, unexpected_, tagged_, untagged_) {}
+      receives_(sender.reporter.bindings(), report_unknown_sources, shared),
+      flow_control_(sender, unexpected_, matcher_of_receives(FI_TAGGED),
+                    matcher_of_receives(FI_MSG)) {}
 
 Receiver::~Receiver() {
   const auto destroy = [this](Matcher::Message& message) {
@@ -21,50 +24,39 @@ Receiver::~Receiver() {
   claimed_.for_each(destroy);
 }
 
-void Receiver::reserve_record(Matcher& matcher) {
-  if (!receives_.pool().reserve()) throw std::bad_alloc();
-  matcher.expect(receives_.pool().capacity());
-}
-
-PostedReceive& Receiver::record_for(const RecvArgs& args) {
-  reserve_record(matcher_for(args.flags));
-  PostedReceive& receive = receives_.pool().take();
-  receive.pattern = args.pattern;
-  receive.plain_room = receives_.is_plain(args.flags) ? args.buffer.first_size() + 1 : 0;
-  receive.context = args.context;
-  receive.flags = (args.flags & (FI_COMPLETION | FI_MULTI_RECV)) | PostedReceive::kDescribed;
-  receive.desc = args.desc;
-  receive.buffer = args.buffer;
-  receive.used = receive.open_parts = 0;
-  receive.retired = receive.cancelled = false;
-  return receive;
-}
-
 int Receiver::post(const RecvArgs& args) {
-  PostedReceive& receive = record_for(args);
+  Matcher& chosen = matcher_for(args.flags);
+  PostedReceive& receive = receives_.record_for(chosen, args);
   if ((args.flags & FI_MULTI_RECV) != 0) {
-    post_multi_receive(receive);
-  } else if (Matcher::Message* message = matcher_for(args.flags).find_or_post(receive)) {
+    chosen.post(receive);
+    offer(receive, FI_MSG);
+  } else if (Matcher::Message* message = chosen.find_or_post(receive)) {
     deliver({&receive, message});
     return 0;
   }
-  if (flow_control_.has_passed_over()) flow_control_.on_posted(args.pattern);
-  divert(PassedOver, flow_control_.has_passed_over());
+  on_posted(args.pattern);
   return 0;
 }
 
-// It takes waiting messages until it is full. Its record keeps its contents even when given back.
-void Receiver::post_multi_receive(PostedReceive& whole) {
-  untagged_.post(whole);
-  while (!whole.retired) {
-    auto* message = static_cast<UnexpectedMsg*>(untagged_.find_message(whole.pattern));
-    if (message == nullptr) break;
-    if (!receives_.pool().reserve()) {
-      receives_.cancel(untagged_, whole, FI_MSG);
-    } else if (PostedReceive* part = receives_.claim(untagged_, whole, message->arrival.size)) {
+void Receiver::on_posted(const Pattern& pattern) noexcept {
+  if (flow_control_.has_passed_over()) flow_control_.on_posted(pattern);
+  divert(PassedOver, flow_control_.has_passed_over());
+}
+
+// A record keeps its contents even when it is given back.
+bool Receiver::offer(PostedReceive& posted, uint64_t kind) {
+  Matcher& posted_in = matcher_of_receives(kind);
+  const bool takes_many = (posted.flags & FI_MULTI_RECV) != 0;
+  while (auto* message =
+             static_cast<UnexpectedMsg*>(matcher_for(kind).find_message(posted.pattern))) {
+    if (takes_many && !receives_.pool().reserve()) {
+      receives_.cancel(posted_in, posted, kind);
+    } else if (PostedReceive* part = receives_.claim(posted_in, posted, message->arrival.size)) {
       deliver({part, message});
     }
+    if (!takes_many || posted.retired) return true;
   }
+  return false;
 }
 
 void Receiver::deliver(Pairing pairing) noexcept {
@@ -73,7 +65,7 @@ void Receiver::deliver(Pairing pairing) noexcept {
 }
 
 void Receiver::hand_over(PostedReceive& receive, UnexpectedMsg& message) noexcept {
-  Peer& peer = *message.source;
+  Peer& peer = *message.arrival.source;
   if (message.whole) {
     receive.buffer.write(0, {message.bytes, message.arrival.size});
     receives_.finish(receive, message.arrival);
@@ -91,13 +83,13 @@ void Receiver::hand_over(PostedReceive& receive, UnexpectedMsg& message) noexcep
 }
 
 void Receiver::let_go(UnexpectedMsg& message) noexcept {
-  Peer& peer = *message.source;
+  Peer& peer = *message.arrival.source;
   unexpected_.destroy(message);
   flow_control_.resume_if_drained(peer);
 }
 
 void Receiver::discard(UnexpectedMsg& message) noexcept {
-  Peer& peer = *message.source;
+  Peer& peer = *message.arrival.source;
   if (message.is_rts && message.session == peer.session)
     sender_.send_control_or_abort(peer, {.type = PacketType::Ats, .id = message.sender_id});
   if (peer.assembly != nullptr && peer.assembly->unexpected == &message)
@@ -108,7 +100,7 @@ void Receiver::report_peeked(const RecvArgs& args, const UnexpectedMsg& message)
   const Envelope& envelope = message.arrival.envelope;
   queue_->push({args.context, envelope.flags | FI_RECV, message.arrival.size, nullptr,
                 envelope.data, envelope.tag},
-               message.source->index);
+               message.source->index());
 }
 
 // For a message that its sender withholds, this makes a record that is not in the matcher.
@@ -117,8 +109,8 @@ UnexpectedMsg* Receiver::peek(const RecvArgs& args) {
     return static_cast<UnexpectedMsg*>(unexpected);
   const std::optional<Listed> listed = flow_control_.peek(args.pattern);
   // A posted receive may get it in the next listing.
-  if (!listed ||
-      tagged_.find_receive(listed->arrival.source, listed->arrival.envelope.tag) != nullptr)
+  if (!listed || matcher_of_receives(FI_TAGGED).find_receive(
+                     listed->arrival.source->source, listed->arrival.envelope.tag) != nullptr)
     return nullptr;
   UnexpectedMsg& message = unexpected_.create(listed->arrival, true);
   message.sender_id = listed->sender_id;
@@ -127,7 +119,7 @@ UnexpectedMsg* Receiver::peek(const RecvArgs& args) {
   return &message;
 }
 
-int Receiver::peek_or_claim(const RecvArgs& args) {
+int Receiver::peek_or_claim(const RecvArgs& args, bool reports_failure) {
   const bool peeking = (args.flags & FI_PEEK) != 0;
   const bool discarding = (args.flags & FI_DISCARD) != 0;
   if (queue_ == nullptr) {
@@ -135,6 +127,7 @@ int Receiver::peek_or_claim(const RecvArgs& args) {
     return -FI_ENOCQ;
   }
   UnexpectedMsg* message = peeking ? peek(args) : claimed_.find(args.context);
+  if (message == nullptr && !reports_failure) return -FI_ENOMSG;
   if (message == nullptr && peeking) {
     queue_->push_error(
         {.entry = {args.context, FI_TAGGED | FI_RECV, 0, nullptr, 0, args.pattern.tag},
@@ -147,7 +140,7 @@ int Receiver::peek_or_claim(const RecvArgs& args) {
   }
 
   if (!peeking && !discarding) {
-    PostedReceive& receive = record_for(args);
+    PostedReceive& receive = receives_.record_for(tagged_, args);
     claimed_.erase(*message);
     hand_over(receive, *message);
     return 0;
@@ -176,6 +169,7 @@ bool Receiver::cancel(const void* context) {
 }
 
 void Receiver::withdraw_receives() {
+  shared_ = nullptr;
   tagged_.forget_receives();
   untagged_.forget_receives();
 }

@@ -7,23 +7,14 @@
 
 namespace lazyverbs {
 
-// A receive as the application hands it over.
-struct RecvArgs {
-  const IoVec& buffer;
-  Pattern pattern;
-  void* context;
-  // FI_MSG or FI_TAGGED, FI_COMPLETION, FI_MULTI_RECV, and the flags of peeking.
-  uint64_t flags;
-  MrDesc desc = nullptr;
-};
-
 // The receiving half of an endpoint: it matches messages with receives, and moves their bytes.
 class Receiver : Immovable {
  public:
-  Receiver(Sender& sender, OwedAcks& acks, bool report_unknown_sources);
+  Receiver(Sender& sender, OwedAcks& acks, bool report_unknown_sources, SharedPosted* shared);
   ~Receiver();
 
   PostedReceives& receives() { return receives_; }
+  void on_rebound() { queue_ = sender_.reporter.bindings().receive_queue(); }
 
   // Reasons for which a receive must take the general path.
   enum Diversion : uint8_t { DefaultFlags = 1, Batch = 2, PassedOver = 4 };
@@ -35,14 +26,14 @@ class Receiver : Immovable {
 
   // The fast path, for a receive that is not diverted. It needs a spare record, and gives a message
   // that was waiting, to be passed to deliver().
-  bool has_spare_record() { return receives_.pool().has_spare(); }
+  bool has_spare_record() { return receives_.own_pool().has_spare(); }
   struct Pairing {
     PostedReceive* receive;
     Matcher::Message* message;
   };
   [[gnu::always_inline]] Pairing post_plain(bool tagged, void* buffer, size_t size, Pattern pattern,
                                             void* context) {
-    PostedReceive& receive = receives_.pool().take();
+    PostedReceive& receive = receives_.own_pool().take();
     receive.pattern = pattern;
     receive.plain_room = size + 1;
     receive.context = context;
@@ -54,7 +45,13 @@ class Receiver : Immovable {
 
   // Both give a libfabric result.
   int post(const RecvArgs& args);
-  int peek_or_claim(const RecvArgs& args);
+  // Unless it `reports_failure`, it gives -FI_ENOMSG if it has no such message.
+  int peek_or_claim(const RecvArgs& args, bool reports_failure = true);
+  // For a receive that is posted already, perhaps in the shared context. Gives it the messages that
+  // wait here, and says whether it has left its matcher.
+  bool offer(PostedReceive& posted, uint64_t kind);
+  // For one that is still posted after that.
+  void on_posted(const Pattern& pattern) noexcept;
   bool cancel(const void* context);
   // For closing: from now on no receive buffer is matched.
   void withdraw_receives();
@@ -77,9 +74,10 @@ class Receiver : Immovable {
   [[gnu::always_inline]] bool take_plain(Peer& peer, Bytes packet, uint32_t type_and_flags);
   Matcher& matcher(bool tagged) { return tagged ? tagged_ : untagged_; }
   Matcher& matcher_for(uint64_t flags) { return matcher((flags & FI_TAGGED) != 0); }
-  void reserve_record(Matcher& matcher);
-  PostedReceive& record_for(const RecvArgs& args);
-  void post_multi_receive(PostedReceive& whole);
+  // Unexpected messages are always in our own.
+  Matcher& matcher_of_receives(uint64_t flags) {
+    return shared_ != nullptr ? shared_->matcher_for(flags) : matcher_for(flags);
+  }
   UnexpectedMsg* peek(const RecvArgs& args);
   // Only a receive whose sequence is at most `newest`.
   PostedReceive* match(const Arrival& arrival, uint64_t newest = UINT64_MAX);
@@ -102,6 +100,7 @@ class Receiver : Immovable {
   Matcher tagged_;
   Matcher untagged_;
   CompletionQueue* queue_;
+  SharedPosted* shared_;
   Sender& sender_;
   OwedAcks& acks_;
   PostedReceives receives_;
@@ -155,14 +154,15 @@ inline bool Receiver::take_plain(Peer& peer, Bytes packet, uint32_t type_and_fla
 
   if (OnlyUsual && !chosen->is_usual()) [[unlikely]]
     return false;
-  auto* receive = static_cast<PostedReceive*>(OnlyUsual ? chosen->find_usual(&peer, tag)
-                                                        : chosen->find_receive(&peer, tag));
+  auto* receive = static_cast<PostedReceive*>(OnlyUsual ? chosen->find_usual(peer.source, tag)
+                                                        : chosen->find_receive(peer.source, tag));
   if (receive == nullptr || size >= receive->plain_room) return false;
   OnlyUsual ? Matcher::remove_usual(*receive) : chosen->remove(*receive);
   if ((type_and_flags & kWantsAck) != 0) acks_.owe(peer);
   void* buffer = receive->buffer.base();
-  queue_->push({receive->context, flags, size, buffer, data, tag}, peer.index);
-  receives_.pool().give_back(*receive);
+  queue_->push_from({receive->context, flags, size, buffer, data, tag},
+                    [&] { return peer.index(); });
+  receives_.own_pool().give_back(*receive);
   copy_bytes(buffer, payload, size);
   return true;
 }

@@ -11,10 +11,11 @@ constexpr size_t kMaxStream = size_t{1} << 20;
 }  // namespace
 
 PostedReceive* Receiver::match(const Arrival& arrival, uint64_t newest) {
-  Matcher& chosen = matcher_for(arrival.envelope.flags);
-  while (Matcher::Receive* posted = chosen.find_receive(arrival.source, arrival.envelope.tag)) {
+  Matcher& chosen = matcher_of_receives(arrival.envelope.flags);
+  while (Matcher::Receive* posted =
+             chosen.find_receive(arrival.source->source, arrival.envelope.tag)) {
     if (posted->sequence > newest) break;
-    reserve_record(chosen);
+    receives_.reserve_record(chosen);
     if (auto* receive =
             receives_.claim(chosen, static_cast<PostedReceive&>(*posted), arrival.size)) {
       return receive;

@@ -61,6 +61,8 @@ class RendezvousReceive final : public Request {
     return Step::Waiting;
   }
 
+  uint64_t direction() const override { return FI_RECV; }
+
   void fail(int error, int /*device_status*/) noexcept override {
     receives_.finish(receive_, arrival_, error);
   }

@@ -48,6 +48,8 @@ class Request : public ListNode<OfPeer>, public ListNode<InPending>, public List
   // The application began it, and it outlasts its turn in the ordered queue.
   virtual bool holds_up_fence() const { return false; }
   virtual bool is_rma() const { return false; }
+  // FI_TRANSMIT or FI_RECV if it is an operation of the application's.
+  virtual uint64_t direction() const { return 0; }
   // The peer may read these bytes of its buffer.
   virtual bool has_exposed(AddressRange /*range*/) const { return false; }
   // In the ordered or the RMA queue: nothing of it has left yet.
@@ -86,6 +88,7 @@ class TxRequest : public Request {
   void fail(int error, int device_status) noexcept override;
   bool must_outlast_close() const override { return (comp_.flags & FI_COMPLETION) == 0; }
   const void* context() const override { return comp_.context; }
+  uint64_t direction() const override { return comp_.flags != 0 ? FI_TRANSMIT : 0; }
 
  protected:
   const bool is_copy_;

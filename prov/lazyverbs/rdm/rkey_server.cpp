@@ -6,8 +6,8 @@ namespace {
 // Clears a peer's word, and ends when the peer's adapter has confirmed that.
 class Revocation final : public Request {
  public:
-  Revocation(Sender& sender, Peer& peer, RemoteMemory word, Revocations& all)
-      : Request(sender, peer), word_(word), unconfirmed_(all) {}
+  Revocation(Sender& sender, Peer& peer, RemoteMemory word, Revocations::Server& server)
+      : Request(sender, peer), word_(word), unconfirmed_(server) {}
 
   // Not rationed with bulk data, which may wait for the control packets behind this.
   Step progress(Ep& ep) override {
@@ -63,15 +63,16 @@ Rkey RkeyServer::look_up(Peer& peer, const Region& region, const RkeyRequestBody
       client.handles.push_back(region.handle);
       by_handle_.emplace(region.handle, &peer);
     }
+    revocations_.note_lookup();
     pins_.look_up(region, address, rkey);
   }
   return rkey;
 }
 
-void RkeyServer::revoke(uint64_t handle) noexcept {
+void RkeyServer::revoke(std::optional<uint64_t> handle) noexcept {
   for (;;) {
-    const auto found = by_handle_.lower_bound({handle, nullptr});
-    if (found == by_handle_.end() || found->first != handle) return;
+    const auto found = by_handle_.lower_bound({handle.value_or(0), nullptr});
+    if (found == by_handle_.end() || (handle && found->first != *handle)) return;
     Peer& peer = *found->second;
     const RemoteMemory word = clients_.find(&peer)->second.word;
     forget(peer);

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "mr/mr_map.hpp"
+#include "mr/mr_map_view.hpp"
 #include "mr/region_pins.hpp"
 #include "rdm/sender.hpp"
 
@@ -13,13 +13,13 @@ namespace lazyverbs {
 // Answers an endpoint's look-ups, and remembers which peers have cached what.
 class RkeyServer : Immovable {
  public:
-  RkeyServer(Sender& sender, MrMap& mr_map, RegionPins& pins, Revocations& revocations)
+  RkeyServer(Sender& sender, MrMapView& mr_map, RegionPins& pins, Revocations::Server& revocations)
       : sender_(sender), mr_map_(mr_map), pins_(pins), revocations_(revocations) {}
 
   // False if the packet is malformed.
   bool on_request(Peer& peer, Packet& packet);
-  // Queues a revocation for each peer that has an rkey of this region.
-  void revoke(uint64_t handle) noexcept;
+  // Queues a revocation for each peer that has an rkey of this region, or of any.
+  void revoke(std::optional<uint64_t> handle) noexcept;
   // A peer's cache lasts only as long as its connection.
   void forget(Peer& peer) noexcept;
   void forget_idle() noexcept;
@@ -33,9 +33,9 @@ class RkeyServer : Immovable {
   Rkey look_up(Peer& peer, const Region& region, const RkeyRequestBody& request);
 
   Sender& sender_;
-  MrMap& mr_map_;
+  MrMapView& mr_map_;
   RegionPins& pins_;
-  Revocations& revocations_;
+  Revocations::Server& revocations_;
   std::unordered_map<Peer*, Client> clients_;
   std::set<std::pair<uint64_t, Peer*>> by_handle_;
 };

@@ -11,7 +11,7 @@ void count_access(Reporter& reporter, Region* region, uint64_t access) {
 
 }  // namespace
 
-bool serve_rma(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
+bool serve_rma(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet) {
   const bool is_write = packet.header.type == PacketType::Write;
   const uint64_t access = is_write ? FI_REMOTE_WRITE : FI_REMOTE_READ;
   fi_rma_iov range{};
@@ -42,7 +42,7 @@ bool serve_rma(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet
   return true;
 }
 
-bool serve_short_write(MrMap& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes) {
+bool serve_short_write(MrMapView& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes) {
   const auto target = mr_map.translate(to.key, to.address, bytes.size(), FI_REMOTE_WRITE);
   if (!target) return false;
   target->bytes.write(0, bytes);
@@ -50,7 +50,7 @@ bool serve_short_write(MrMap& mr_map, Reporter& reporter, RemoteMemory to, Bytes
   return true;
 }
 
-bool on_accessed(MrMap& mr_map, Reporter& reporter, const Peer& peer, Packet& packet) {
+bool on_accessed(MrMapView& mr_map, Reporter& reporter, const Peer& peer, Packet& packet) {
   const bool is_write = packet.header.id == 0;
   const bool is_counted = !packet.body.empty();
   std::array<Region*, IoVec::kMaxParts> regions{};
@@ -85,7 +85,7 @@ void count_writes(std::span<Region* const> regions) {
 void report_remote_data(Reporter& reporter, const Peer& peer, uint64_t kind, size_t size,
                         uint64_t data) {
   if (CompletionQueue* queue = reporter.receive_queue()) {
-    queue->push({nullptr, kind | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, peer.index);
+    queue->push({nullptr, kind | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, peer.index());
   }
 }
 

@@ -1,17 +1,17 @@
 // The target's side of the RMA packets. Those that give a bool give false if one is malformed.
 #pragma once
 
-#include "mr/mr_map.hpp"
+#include "mr/mr_map_view.hpp"
 #include "rdm/owed_acks.hpp"
 
 namespace lazyverbs {
 
 // A Write or a Read.
-bool serve_rma(MrMap& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
-bool on_accessed(MrMap& mr_map, Reporter& reporter, const Peer& peer, Packet& packet);
+bool serve_rma(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Packet& packet);
+bool on_accessed(MrMapView& mr_map, Reporter& reporter, const Peer& peer, Packet& packet);
 
 // For IfaceEvents::on_write().
-bool serve_short_write(MrMap& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes);
+bool serve_short_write(MrMapView& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes);
 
 // Answers a request that fetches, or that is refused if there is no `result`.
 void send_result(Sender& sender, OwedAcks& acks, Peer& peer, std::optional<Bytes> result);

@@ -137,7 +137,7 @@ void Sender::on_lost(Peer& peer, int error) noexcept {
   discard(peer);
   rkeys.forget(peer);
   peer.bulk_load = 0;
-  peer.closing_mark.reset();
+  peer.is_flushing = false;
   peer.failure_logged = false;
   peer.short_limits = {};
 }
@@ -152,10 +152,14 @@ void Sender::discard(Peer& peer) noexcept {
 bool Sender::is_flushed(Peer& peer) {
   for (const Request& request : peer.requests) {
     if (!request.must_outlast_close()) continue;
-    peer.closing_mark.reset();
+    peer.is_flushing = false;
     return false;
   }
-  return !peer.ep || peer.ep->flush(peer.closing_mark);
+  FlushMark mark = peer.is_flushing ? FlushMark(peer.flush_mark) : std::nullopt;
+  const bool is_done = !peer.ep || peer.ep->flush(mark);
+  peer.is_flushing = mark.has_value();
+  peer.flush_mark = mark.value_or(0);
+  return is_done;
 }
 
 }  // namespace lazyverbs

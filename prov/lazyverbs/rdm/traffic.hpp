@@ -3,7 +3,7 @@
 #include <array>
 
 #include "transport/ep.hpp"
-#include "util/list.hpp"
+#include "util/roster.hpp"
 
 namespace lazyverbs {
 
@@ -14,7 +14,7 @@ inline std::optional<Protocol> if_accepted(bool accepted, Protocol protocol) {
 }
 
 // The operations that an endpoint has taken on, by transport and protocol.
-class Traffic : public ListNode<> {
+class Traffic {
  public:
   static constexpr size_t kProtocols = 4;
   struct Count {
@@ -45,20 +45,41 @@ class Traffic : public ListNode<> {
 // That of a domain's endpoints, open and closed.
 class TrafficLedger : Immovable {
  public:
-  void open(Traffic& traffic) { open_.push_back(traffic); }
-  void close(Traffic& traffic) {
-    traffic.detach();
-    traffic.add_to(closed_);
-  }
+  // It begins and ends under the worker's lock.
+  class Account : Immovable {
+   public:
+    Account(TrafficLedger& ledger, const Traffic& traffic, std::shared_ptr<BiasedLock> lock)
+        : ledger_(ledger), traffic_(traffic), member_(ledger.open_, traffic, std::move(lock)) {}
+    ~Account() {
+      const std::lock_guard guard(ledger_.mutex_);
+      traffic_.add_to(ledger_.closed_);
+      ++ledger_.closings_;
+    }
+
+   private:
+    TrafficLedger& ledger_;
+    const Traffic& traffic_;
+    const Roster<const Traffic>::Member member_;
+  };
+
+  // The caller holds no worker's lock.
   Traffic::Counts total() {
-    Traffic::Counts counts = closed_;
-    for (const Traffic& traffic : open_) traffic.add_to(counts);
-    return counts;
+    // An account that closes meanwhile might be missed.
+    for (std::unique_lock lock(mutex_);;) {
+      Traffic::Counts counts = closed_;
+      const uint64_t closings = closings_;
+      lock.unlock();
+      open_.visit_all([&](const Traffic& traffic) { traffic.add_to(counts); });
+      lock.lock();
+      if (closings == closings_) return counts;
+    }
   }
 
  private:
-  List<Traffic> open_;
+  Roster<const Traffic> open_;
+  std::mutex mutex_;
   Traffic::Counts closed_{};
+  uint64_t closings_ = 0;
 };
 
 }  // namespace lazyverbs

@@ -50,7 +50,7 @@ void TxReporter::abort_for_memory(Peer& peer) const noexcept {
           "no memory to serve %s, whose latest messages may be lost; post receives earlier",
           peer.address.text().c_str());
   bindings_.receive_failed(
-      {.entry = {nullptr, FI_RECV, 0, nullptr, 0, 0}, .error = -FI_ENOMEM, .source = peer.index});
+      {.entry = {nullptr, FI_RECV, 0, nullptr, 0, 0}, .error = -FI_ENOMEM, .source = peer.index()});
   peer.ep->abort(-FI_ENOMEM);
 }
 

@@ -16,7 +16,7 @@ UnexpectedMsg& UnexpectedMsgs::create(const Arrival& arrival, bool is_rts) {
   std::byte* large = fits ? nullptr : new std::byte[arrival.size];
 
   UnexpectedMsg& message = pool_.take();
-  message.source = arrival.source;
+  message.source = arrival.source->source;
   message.tag = arrival.envelope.tag;
   message.arrival = arrival;
   message.session = arrival.source->session;
@@ -24,13 +24,13 @@ UnexpectedMsg& UnexpectedMsgs::create(const Arrival& arrival, bool is_rts) {
   message.whole = false;
   message.bytes = fits ? message.small.data() : large;
   bytes_ += footprint_of(message);
-  message.source->unexpected_bytes += footprint_of(message);
+  message.arrival.source->unexpected_bytes += footprint_of(message);
   return message;
 }
 
 void UnexpectedMsgs::destroy(UnexpectedMsg& message) noexcept {
   bytes_ -= footprint_of(message);
-  message.source->unexpected_bytes -= footprint_of(message);
+  message.arrival.source->unexpected_bytes -= footprint_of(message);
   if (message.bytes != message.small.data()) delete[] message.bytes;
   pool_.give_back(message);
 }

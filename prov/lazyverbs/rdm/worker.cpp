@@ -7,21 +7,35 @@
 
 namespace lazyverbs {
 
-Worker::Worker(const WorkerParams& params)
-    : ProgressSource({poll_ifaces<0>, dispatch_ifaces<0>}),
-      transports_(params.transports, *this),
-      sweep_(params.transports.executor, [this] { forget_idle_peers(); }),
-      peers_(params.addresses, sweep_),
-      sender_(transports_),
-      acks_(sender_),
-      receiver_(sender_, acks_, params.report_unknown_sources),
-      rkey_server_(sender_, params.transports.mr_map, params.region_pins, params.revocations),
-      orders_rma_with_atomics_(params.orders_rma_with_atomics) {
-  params.revocations.add(*this);
+namespace {
+
+bool has_operations(Peer& peer, uint64_t direction) {
+  for (const Request& request : peer.requests) {
+    if (request.direction() == direction) return true;
+  }
+  return direction == FI_TRANSMIT ? !peer.awaited_acks.empty()
+                                  : peer.assembly != nullptr && peer.assembly->receive != nullptr;
 }
 
+}  // namespace
+
+Worker::Worker(const WorkerParams& params)
+    : ProgressSource({poll_ifaces<0>, dispatch_ifaces<0>}),
+      mr_cache_(params.mr_cache),
+      mr_map_(params.mr_map, params.mem_monitor, *this, params.transports.executor.lock,
+              params.counts_in_regions),
+      revocations_(params.revocations, params.transports.executor, *this),
+      transports_({params.transports, mr_cache_, mr_map_, *this}, params.listeners, params.context),
+      sweep_(params.transports.executor, [this] { forget_idle_peers(); }),
+      peers_(params.addresses, params.transports.executor.lock, sweep_),
+      sender_(transports_),
+      acks_(sender_),
+      receiver_(sender_, acks_, params.report_unknown_sources, params.shared_receives),
+      rkey_server_(sender_, mr_map_, params.region_pins, revocations_),
+      account_(params.traffic, sender_.traffic, params.transports.executor.lock),
+      orders_rma_with_atomics_(params.orders_rma_with_atomics) {}
+
 Worker::~Worker() {
-  Revocations::Server::unlink();
   peers_.for_each([](Peer& peer) {
     // The device lets go of the operations' buffers with the Ep.
     peer.ep.reset();
@@ -209,7 +223,19 @@ void Worker::on_paused(Route& route) noexcept {
   sender_.arbiter.reconsider(peer_of(route));
 }
 
-void Worker::revoke(uint64_t handle) noexcept {
+void Worker::on_rebound() noexcept {
+  receiver_.on_rebound();
+  // Whether a send may go short depends on the counters.
+  peers_.for_each([this](Peer& peer) { sender_.arbiter.reconsider(peer); });
+  progress_pending();
+}
+
+void Worker::forget_region(uint64_t handle) noexcept {
+  mr_map_.forget(handle);
+  revocations_.revoke(handle);
+}
+
+void Worker::revoke(std::optional<uint64_t> handle) noexcept {
   rkey_server_.revoke(handle);
   progress_pending();
   end_batch();
@@ -243,7 +269,7 @@ void Worker::on_copied(Route& route, Bytes bytes) noexcept {
 }
 
 bool Worker::on_write(RemoteMemory to, Bytes bytes) noexcept {
-  return serve_short_write(transports_.params().mr_map, sender_.reporter.bindings(), to, bytes);
+  return serve_short_write(mr_map_, sender_.reporter.bindings(), to, bytes);
 }
 
 bool Worker::has_exposed(Route& route, AddressRange range) const noexcept {
@@ -287,12 +313,12 @@ bool Worker::dispatch_packet(Peer& peer, Packet& packet) {
     case PacketType::Result:
       return sender_.acks.on_result(peer, packet);
     case PacketType::Atomic:
-      return serve_atomic(transports_.params().mr_map, sender_, acks_, peer, packet);
+      return serve_atomic(mr_map_, sender_, acks_, peer, packet);
     case PacketType::Write:
     case PacketType::Read:
-      return serve_rma(transports_.params().mr_map, sender_, acks_, peer, packet);
+      return serve_rma(mr_map_, sender_, acks_, peer, packet);
     case PacketType::Accessed:
-      return on_accessed(transports_.params().mr_map, sender_.reporter.bindings(), peer, packet);
+      return on_accessed(mr_map_, sender_.reporter.bindings(), peer, packet);
     case PacketType::RkeyRequest:
       return rkey_server_.on_request(peer, packet);
     case PacketType::FlowControl:
@@ -306,22 +332,49 @@ void Worker::forget_idle_peers() {
   std::unordered_set<const Peer*> referenced;
   receiver_.for_each_referenced_peer([&](const Peer* peer) { referenced.insert(peer); });
   rkey_server_.forget_idle();
-  peers_.forget_idle(referenced);
+  peers_.forget_idle(std::move(referenced));
+}
+
+template <class Question>
+bool Worker::holds_for_other_peers(Question is_done) {
+  bool holds = true;
+  peers_.for_each([&](Peer& peer) {
+    // What we keep for ourselves would only wait for a receive.
+    if (peer.address != name()) holds = is_done(peer) && holds;
+  });
+  return holds;
+}
+
+bool Worker::flush() {
+  drain();
+  return holds_for_other_peers(Sender::is_flushed);
+}
+
+void Worker::abandon(uint64_t direction, bool was_flushed) {
+  if (direction == FI_RECV) receiver_.withdraw_receives();
+  peers_.for_each([&](Peer& peer) {
+    if (peer.ep && (has_operations(peer, direction) || (!was_flushed && !Sender::is_flushed(peer))))
+      peer.ep->abort(-FI_ECONNABORTED);
+    peer.is_flushing = false;
+  });
+}
+
+bool Worker::has_abandoned(uint64_t direction) {
+  drain();
+  bool is_over = true;
+  peers_.for_each([&](Peer& peer) {
+    const bool is_failing = peer.ep && peer.ep->status() == Ep::Status::Failing;
+    is_over = is_over && !is_failing && !has_operations(peer, direction);
+  });
+  return is_over;
 }
 
 bool Worker::wind_down() {
   if (!std::exchange(closing_, true)) receiver_.withdraw_receives();
   drain();
-  const auto holds_for_all = [this](auto is_done) {
-    bool holds = true;
-    peers_.for_each([&](Peer& peer) {
-      // What we keep for ourselves can no longer be received.
-      if (peer.address != name()) holds = is_done(peer) && holds;
-    });
-    return holds;
-  };
-  was_flushed_ = was_flushed_ || holds_for_all(Sender::is_flushed);
-  return was_flushed_ && holds_for_all([](Peer& peer) { return !peer.ep || peer.ep->close(); });
+  was_flushed_ = was_flushed_ || holds_for_other_peers(Sender::is_flushed);
+  return was_flushed_ &&
+         holds_for_other_peers([](Peer& peer) { return !peer.ep || peer.ep->close(); });
 }
 
 }  // namespace lazyverbs

@@ -13,25 +13,34 @@ namespace lazyverbs {
 // What an enabled RDM endpoint is built from. All of it outlives the worker.
 struct WorkerParams {
   TransportParams transports;
+  Listeners& listeners;
   AddressTable& addresses;
+  MemMonitor& mem_monitor;
+  MrCache& mr_cache;
+  MrMap& mr_map;
   RegionPins& region_pins;
   Revocations& revocations;
+  TrafficLedger& traffic;
+  // Its index in a scalable endpoint.
+  uint8_t context = 0;
+  SharedPosted* shared_receives = nullptr;
+  // It is one of the RegionCounters' targets.
+  bool counts_in_regions = false;
   bool report_unknown_sources = false;
   bool orders_rma_with_atomics = false;
 };
 
-// An RDM endpoint's protocol: it joins the transports below to the Sender and the Receiver. Every
-// call needs the domain's lock.
+// The protocol of an RDM endpoint, or of one pair of contexts: it joins the transports below to the
+// Sender and the Receiver. Every call needs its lock, and so do its beginning and its end.
 class Worker final : public ProgressSource,
                      public IfaceEvents,
-                     public Revocations::Server,
+                     Revocations::Owner,
+                     MrMap::User,
                      Immovable {
  public:
   explicit Worker(const WorkerParams& params);
   ~Worker();
 
-  // Port 0 picks a free one.
-  [[nodiscard]] int listen(const Address& local) { return transports_.listen(local); }
   const Address& name() const { return transports_.name(); }
 
   PeerTable& peers() { return peers_; }
@@ -51,6 +60,18 @@ class Worker final : public ProgressSource,
   bool is_batching() const { return peers_.is_diverted(); }
   void end_batch() noexcept;
 
+  // Does the work that the last calls have made possible.
+  void progress_pending() noexcept;
+  // The Reporter's bindings have changed.
+  void on_rebound() noexcept;
+
+  // True once the peers have all that the application takes for sent. Call it until then.
+  bool flush();
+  // For closing one direction, FI_TRANSMIT or FI_RECV. It drops the posted receives, or what
+  // flush() has not got out, and gives up the connections on which such operations are under way.
+  void abandon(uint64_t direction, bool was_flushed);
+  // Call it afterwards, until it gives true.
+  bool has_abandoned(uint64_t direction);
   // Closing begins with the first call, and is safe once one gives true.
   bool wind_down();
 
@@ -78,13 +99,13 @@ class Worker final : public ProgressSource,
     sender_.on_completion(peer_of(route), comp, error, device_status);
   }
 
-  void revoke(uint64_t handle) noexcept override;
+ private:
+  void revoke(std::optional<uint64_t> handle) noexcept override;
   void confirm_revocations() noexcept override { drain(); }
   void on_lookups_expected() noexcept override {
     transports_.for_each([](auto& iface) { iface.expect_solicited(); });
   }
-
- private:
+  void forget_region(uint64_t handle) noexcept override;
   static Peer& peer_of(Route& route) { return static_cast<Peer&>(route); }
   void set_batching(bool is_batching) noexcept;
   void choose_poll() noexcept;
@@ -102,13 +123,16 @@ class Worker final : public ProgressSource,
   void handle_packet(Peer& peer, std::optional<Packet> packet) noexcept;
   void forget_idle_peers();
   bool dispatch_packet(Peer& peer, Packet& packet);
-  // Does the work that the last calls have made possible.
-  void progress_pending() noexcept;
+  template <class Question>
+  bool holds_for_other_peers(Question is_done);
   // Runs `attempt` for the peer at `index`, and once more after some progress if it had no room.
   // That gives the protocol by which the `size` bytes go, or nothing.
   template <class Attempt>
   int transmit(fi_addr_t index, uint64_t flags, size_t size, Attempt attempt);
 
+  MrCacheView mr_cache_;
+  MrMapView mr_map_;
+  Revocations::Server revocations_;
   // The peers' Eps refer to the transports, so those are declared first.
   Transports transports_;
   Timer sweep_;
@@ -117,6 +141,7 @@ class Worker final : public ProgressSource,
   OwedAcks acks_;
   Receiver receiver_;
   RkeyServer rkey_server_;
+  const TrafficLedger::Account account_;
   const bool orders_rma_with_atomics_;
   bool closing_ = false;
   bool was_flushed_ = false;

@@ -27,17 +27,52 @@ using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
 //   kBatches                       whether it has add_to_batch() too
 using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
 
-// One endpoint's Ifaces. Calls to them are direct, since their types are known here.
+// An endpoint's listeners. They outlive its workers.
+class Listeners : Immovable {
+ public:
+  explicit Listeners(const ListenerParams& params)
+      : params_(params), each_(std::in_place, params_) {}
+  ~Listeners();
+
+  // Call it once, before making any worker. Port 0 picks a free one.
+  [[nodiscard]] int listen(const Address& local);
+  const Address& name() const { return name_; }
+
+  // Null unless it listens.
+  template <class Iface>
+  typename Iface::Listener* of() {
+    auto* listener = &std::get<typename Iface::Listener>(each().tuple);
+    return std::ranges::count(listening_, listener) != 0 ? listener : nullptr;
+  }
+
+ private:
+  template <class List>
+  struct Each;
+  template <class... Iface>
+  struct Each<std::tuple<Iface...>> {
+    explicit Each(const ListenerParams& params) : tuple((void(Iface::kId), params)...) {}
+    std::tuple<typename Iface::Listener...> tuple;
+  };
+
+  Each<Ifaces>& each() { return *each_; }  // NOLINT(bugprone-unchecked-optional-access)
+
+  const ListenerParams params_;
+  // Destroyed under the lock.
+  std::optional<Each<Ifaces>> each_;
+  std::vector<Listener*> listening_;
+  Address name_;
+};
+
+// One worker's Ifaces. Calls to them are direct, since their types are known here.
 class Transports : Immovable {
  public:
   static constexpr size_t kCount = std::tuple_size_v<Ifaces>;
 
-  Transports(const TransportParams& params, IfaceEvents& events)
-      : Transports({params, events}, std::make_index_sequence<kCount>()) {}
+  Transports(const IfaceParams& params, Listeners& listeners, uint8_t context);
 
   const IfaceParams& params() const { return params_; }
   const Address& name() const { return name_; }
-  [[nodiscard]] int listen(const Address& local);
+
   // Gives the route an Ep of the first transport that may reach it. False if none is left.
   bool connect(Route& route, std::optional<TransportId> after = {});
 

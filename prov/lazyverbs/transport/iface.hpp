@@ -6,14 +6,15 @@
 #include "cm/auth_key.hpp"
 #include "cm/connection_manager.hpp"
 #include "cq/reporter.hpp"
-#include "mr/mr_cache.hpp"
-#include "mr/mr_map.hpp"
+#include "mr/mr_cache_view.hpp"
+#include "mr/mr_map_view.hpp"
 #include "transport/ep.hpp"
 #include "util/liveness_word.hpp"
+#include "verbs/buffer_pool.hpp"
 
 namespace lazyverbs {
 
-// A transport's user. It is called under the domain's lock, from a poll or from the async thread.
+// A transport's user. It is called under the worker's lock, from a poll or from the async thread.
 class IfaceEvents {
  public:
   virtual Route& route_to(const Address& address) = 0;
@@ -51,28 +52,31 @@ class IfaceEvents {
 struct TransportParams {
   Executor executor;
   ProtectionDomain& protection_domain;
-  MrCache& mr_cache;
-  MrMap& mr_map;
+  BufferPool& buffers;
   ConnectionManager& connections;
   LivenessWord& liveness;
   // Its waiters wake for the transports' traffic.
   Reporter& reporter;
   bool automatic_progress = false;
-  bool may_share_memory = true;
+  // The async thread does, or else the application may.
+  bool is_waited_for = false;
   AuthKey key{};
   std::optional<uint8_t> traffic_class{};
   // The endpoint has FI_REMOTE_READ or FI_REMOTE_WRITE.
   bool is_rma_target = false;
-
-  bool is_waited_for() const { return automatic_progress || reporter.can_be_waited_for(); }
 };
 
 struct IfaceParams : TransportParams {
+  MrCacheView& mr_cache;
+  MrMapView& mr_map;
   IfaceEvents& events;
 };
 
-// It listens, makes Eps, and polls for all of them. The routes that hold its Eps must be destroyed
-// first. A subclass is final, and has a `static constexpr TransportId kId`.
+// It makes Eps, and polls for all of them. The routes that hold its Eps must be destroyed first.
+// A subclass is final, and has:
+//   kId                      its TransportId
+//   Listener                 a subclass of that in listener.hpp
+//   attach(listener, name)   takes that listener's requests for this name. It comes before all else
 class Iface : Immovable {
  public:
   // True if no completion makes a sender poll, so that it must be made to.
@@ -80,9 +84,7 @@ class Iface : Immovable {
 
   const IfaceParams& params() const { return params_; }
   const Address& name() const { return name_; }
-  virtual bool is_enabled() const = 0;
-  // Takes nothing from a device. Port 0 picks a free one. A failure is logged.
-  [[nodiscard]] virtual int listen(const Address& local) = 0;
+
   // Gives the route an Ep, which starts connecting. False if the peer is clearly out of reach,
   // unless this is the last transport to be tried: the Ep then reports that.
   virtual bool connect(Route& route, bool is_last) = 0;

@@ -46,6 +46,12 @@ void WireupEp::on_refused(unsigned version, Refusal refusal, int error) {
     case Refusal::Stale:
     case Refusal::NoResources:
       return retry();
+    case Refusal::NoContext:
+      error_ = -FI_ETIMEDOUT;
+      if (!is_overdue()) return retry();
+      LV_WARN(EP_CTRL, "%s has not enabled its context %u; call fi_enable on that receive context",
+              route_.address.with_context(0).text().c_str(), route_.address.context());
+      return stop_connecting(error_);
     case Refusal::WrongAdapter:
       log_wrong_adapter(route_.address);
       return stop_connecting(-FI_ENETUNREACH);

@@ -7,7 +7,7 @@
 namespace lazyverbs {
 
 // Of all that RDM endpoints say to each other, on any transport.
-inline constexpr uint8_t kWireVersion = 4;
+inline constexpr uint8_t kWireVersion = 5;
 
 enum class Refusal : uint8_t {
   None = 0,
@@ -25,15 +25,16 @@ enum class Refusal : uint8_t {
   Busy = 7,
   // It came in by another adapter than the endpoint's.
   WrongAdapter = 8,
+  // That context of a scalable endpoint is not enabled. The peer asks again until its time is up.
+  NoContext = 9,
 };
 
 // Logs a mismatch.
 bool speaks_our_version(const Address& peer, unsigned version);
 
-// A listener's checks of a request. `check` gives the transport's own verdict on the addresses.
+// A worker's checks of a request. `check` gives the transport's own verdict on the addresses.
 template <class Iface, class Msg, class Check>
 Refusal screen_request(const Iface& iface, const Msg& msg, const Address& peer, Check check) {
-  if (!speaks_our_version(peer, msg.version)) return Refusal::Version;
   if (const Refusal refusal = check(); refusal != Refusal::None) return refusal;
   if (!iface.params().key.admits(msg, peer, iface.name())) return Refusal::WrongKey;
   // Another transport's Ep hears by itself if its peer has gone, so the next try finds none.
@@ -48,7 +49,7 @@ class WireupEp : public Ep {
   enum class State : uint8_t {
     // No attempt is under way: we pause, or expect the peer's.
     Waiting,
-    // For a slot in the connection cache.
+    // For a slot in the connection cache, and then for a queue pair.
     Queued,
     // The connector, until the reply, and then until the acceptor is ready.
     Connecting,
@@ -87,8 +88,11 @@ class WireupEp : public Ep {
   virtual void stop_connecting(int error) = 0;
   virtual Clock::duration retry_pause(unsigned retries) const = 0;
 
+  // It also fills in the two contexts.
   template <class Msg>
-  Msg sign(const Msg& msg) const {
+  Msg sign(Msg msg) const {
+    msg.context = iface_.name().context();
+    msg.peer_context = route_.address.context();
     return params().key.sign(msg, iface_.name(), route_.address);
   }
   // A refusal is logged.

@@ -13,13 +13,13 @@ std::optional<Address> Address::parse(const void* socket_address, size_t size) {
   if (socket_address == nullptr || size < sizeof raw.v4) return std::nullopt;
   std::memcpy(&raw, socket_address, sizeof raw.v4);
   Address address;
-  address.family_ = raw.any.sa_family;
-  if (address.family_ == AF_INET) {
+  address.family_ = static_cast<uint8_t>(raw.any.sa_family);
+  if (raw.any.sa_family == AF_INET) {
     address.port_ = ntohs(raw.v4.sin_port);
     std::memcpy(address.ip_.data(), &raw.v4.sin_addr, sizeof raw.v4.sin_addr);
     return address;
   }
-  if (address.family_ != AF_INET6 || size < sizeof raw.v6) return std::nullopt;
+  if (raw.any.sa_family != AF_INET6 || size < sizeof raw.v6) return std::nullopt;
   std::memcpy(&raw, socket_address, sizeof raw.v6);
   address.port_ = ntohs(raw.v6.sin6_port);
   address.scope_ = raw.v6.sin6_scope_id;
@@ -114,8 +114,11 @@ AddressText Address::host_text() const {
 
 AddressText Address::text() const {
   AddressText text;
-  std::snprintf(text.characters.data(), text.characters.size(),
-                family_ == AF_INET6 ? "[%.46s]:%u" : "%.46s:%u", host_text().c_str(), port_);
+  const auto size = static_cast<size_t>(
+      std::snprintf(text.characters.data(), text.characters.size(),
+                    family_ == AF_INET6 ? "[%.46s]:%u" : "%.46s:%u", host_text().c_str(), port_));
+  if (context_ != 0)
+    std::snprintf(text.characters.data() + size, text.characters.size() - size, "#%u", context_);
   return text;
 }
 
@@ -123,7 +126,7 @@ size_t Address::hash() const {
   std::array<uint64_t, 2> words{};
   std::memcpy(words.data(), ip_.data(), sizeof words);
   uint64_t state = 0;
-  for (const uint64_t word : {words[0], words[1], uint64_t{port_}}) {
+  for (const uint64_t word : {words[0], words[1], uint64_t{context_} << 16 | port_}) {
     state = (state ^ word) * 0x9e3779b97f4a7c15;
     state ^= state >> 32;
   }

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 
 namespace lazyverbs {
 
@@ -23,7 +24,7 @@ struct AddressText {
   const char* c_str() const { return characters.data(); }
 };
 
-// An IPv4 or IPv6 address with a port.
+// An IPv4 or IPv6 address with a port, and one of the contexts of the endpoint that listens there.
 class Address {
  public:
   using Ip = std::array<uint8_t, 16>;
@@ -33,7 +34,7 @@ class Address {
   static std::optional<Address> parse(const void* socket_address, size_t size = SIZE_MAX);
   static Address wildcard(int family) {
     Address address;
-    address.family_ = static_cast<uint16_t>(family);
+    address.family_ = static_cast<uint8_t>(family);
     return address;
   }
   static Address loopback(int family);
@@ -44,6 +45,13 @@ class Address {
   bool is_set() const { return family_ != AF_UNSPEC; }
   int family() const { return family_; }
   uint16_t port() const { return port_; }
+  // Zero unless the endpoint is scalable. No socket address has it.
+  uint8_t context() const { return context_; }
+  Address with_context(uint8_t context) const {
+    Address result = *this;
+    result.context_ = context;
+    return result;
+  }
   bool is_wildcard() const { return ip_ == Ip{}; }
   bool is_loopback() const;
   bool is_link_local() const { return family_ == AF_INET6 && ip_[0] == 0xfe && ip_[1] >> 6 == 2; }
@@ -74,15 +82,18 @@ class Address {
   size_t hash() const;
 
   // The scope is no part of an identity, because each machine numbers its interfaces differently.
-  bool operator==(const Address& other) const { return same_host(other) && port_ == other.port_; }
+  bool operator==(const Address& other) const {
+    return same_host(other) && port_ == other.port_ && context_ == other.context_;
+  }
   bool operator<(const Address& other) const {
-    return ip_ != other.ip_ ? ip_ < other.ip_ : port_ < other.port_;
+    return std::tie(ip_, port_, context_) < std::tie(other.ip_, other.port_, other.context_);
   }
 
  private:
   Ip ip_{};
   uint16_t port_ = 0;
-  uint16_t family_ = AF_UNSPEC;
+  uint8_t family_ = AF_UNSPEC;
+  uint8_t context_ = 0;
   uint32_t scope_ = 0;
 };
 

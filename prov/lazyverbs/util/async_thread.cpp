@@ -1,5 +1,6 @@
 #include "util/async_thread.hpp"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -12,6 +13,11 @@
 
 namespace lazyverbs {
 namespace {
+
+void set_events(const Fd& epoll, int fd, uint32_t events) {
+  epoll_event event{.events = events, .data = {.fd = fd}};
+  epoll_ctl(epoll.get(), EPOLL_CTL_MOD, fd, &event);
+}
 
 int add_to_epoll(const Fd& epoll, int fd) {
   epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
@@ -56,8 +62,8 @@ void AsyncThread::run() {
   for (;;) {
     run_due_timers();
     release();
-    const int ready = epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()),
-                                 milliseconds_to_sleep());
+    const int ready = wait_for_events(events);
+    busy_locks_ = {};
     {
       const std::lock_guard guard(mutex_);
       if (stopping_) return;
@@ -74,17 +80,29 @@ void AsyncThread::run() {
   }
 }
 
-int AsyncThread::milliseconds_to_sleep() {
+// Nothing for ever.
+std::optional<Clock::duration> AsyncThread::time_to_sleep() {
   const std::lock_guard guard(mutex_);
   // Its event may have been cleared along with an earlier one.
-  if (stopping_) return 0;
-  if (timers_.empty()) {
-    sleeping_until_ = Clock::time_point::max();
-    return -1;
+  if (stopping_) return Clock::duration::zero();
+  sleeping_until_ = timers_.empty() ? Clock::time_point::max() : timers_.front().due;
+  if (timers_.empty()) return std::nullopt;
+  return std::max(sleeping_until_ - Clock::now(), Clock::duration::zero());
+}
+
+int AsyncThread::wait_for_events(std::span<epoll_event> events) {
+  using namespace std::chrono;
+  const std::optional<Clock::duration> left = time_to_sleep();
+  int64_t timeout = left ? std::min<int64_t>(ceil<milliseconds>(*left).count(), INT32_MAX) : -1;
+  // epoll counts in milliseconds.
+  if (left && timeout != 0 && *left <= BiasedLock::kTimeToTryAgain) {
+    pollfd readable{.fd = epoll_.get(), .events = POLLIN, .revents = 0};
+    const timespec pause{.tv_sec = 0, .tv_nsec = nanoseconds(*left).count()};
+    ppoll(&readable, 1, &pause, nullptr);
+    timeout = 0;
   }
-  sleeping_until_ = timers_.front().due;
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(sleeping_until_ - Clock::now());
-  return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
+  return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()),
+                    static_cast<int>(timeout));
 }
 
 void AsyncThread::run_due_timers() {
@@ -94,23 +112,28 @@ void AsyncThread::run_due_timers() {
   while (!timers_.empty() && timers_.front().due <= now) {
     Task& task = timers_.front();
     timers_.erase(task);
-    execute(task, lock);
+    execute(task, task.paused_fd, lock);
   }
 }
 
 void AsyncThread::run_handler(int fd) {
   std::unique_lock lock(mutex_);
-  if (const auto found = handlers_.find(fd); found != handlers_.end())
-    execute(*found->second, lock);
+  const auto found = handlers_.find(fd);
+  if (found != handlers_.end() && found->second->paused_fd < 0) execute(*found->second, fd, lock);
 }
 
-void AsyncThread::acquire(const std::shared_ptr<BiasedLock>& owner_lock) {
+bool AsyncThread::try_acquire(const std::shared_ptr<BiasedLock>& owner_lock) {
   constexpr unsigned kTasksPerTurn = 32;
-  if (owner_lock == held_lock_ && ++tasks_in_turn_ < kTasksPerTurn) return;
+  if (owner_lock == held_lock_ && ++tasks_in_turn_ < kTasksPerTurn) return true;
   release();
+  if (std::ranges::count(busy_locks_, owner_lock.get()) != 0) return false;
+  if (!guard_.emplace(*owner_lock)) {
+    busy_locks_[busy_count_++ % busy_locks_.size()] = owner_lock.get();
+    return false;
+  }
   held_lock_ = owner_lock;
-  guard_.emplace(*owner_lock);
   tasks_in_turn_ = 0;
+  return true;
 }
 
 void AsyncThread::release() {
@@ -118,16 +141,26 @@ void AsyncThread::release() {
   held_lock_.reset();
 }
 
-void AsyncThread::execute(Task& task, std::unique_lock<std::mutex>& lock) {
+void AsyncThread::put_off(Task& task, int fd) {
+  task.due = Clock::now() + BiasedLock::kTimeToTryAgain;
+  timers_.push(task);
+  // A hang-up cannot be masked, so it is reported once more.
+  if (std::exchange(task.paused_fd, fd) != fd) set_events(epoll_, fd, EPOLLONESHOT);
+}
+
+// `fd` is -1 for a timer.
+void AsyncThread::execute(Task& task, int fd, std::unique_lock<std::mutex>& lock) {
   chosen_ = &task;
   is_still_wanted_ = true;
   lock.unlock();
   try {
-    acquire(task.owner_lock);
+    const bool has_lock = try_acquire(task.owner_lock);
     lock.lock();
-    const bool is_wanted = is_still_wanted_;
+    const bool runs = is_still_wanted_ && has_lock;
+    if (is_still_wanted_ && !has_lock) put_off(task, fd);
+    if (runs && std::exchange(task.paused_fd, -1) >= 0) set_events(epoll_, fd, EPOLLIN);
     lock.unlock();
-    if (is_wanted) task.callback();
+    if (runs) task.callback();
   } catch (const std::exception& exception) {
     LV_WARN(FABRIC, "background work failed: %s; the process is short of memory", exception.what());
   }
@@ -205,6 +238,7 @@ Result<std::unique_ptr<FdHandler>> FdHandler::create(const Executor& executor, i
 FdHandler::~FdHandler() {
   AsyncThread& async_thread = task_->async_thread;
   const std::lock_guard guard(async_thread.mutex_);
+  async_thread.withdraw(*task_);
   if (async_thread.handlers_.erase(fd_) != 0)
     epoll_ctl(async_thread.epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
 }

@@ -1,15 +1,19 @@
 // The async thread: it sleeps until a timer is due or a descriptor is readable, and runs the
 // callback under its owner's lock. An owner that cancels under the same lock is never called again.
+// While a lock is busy, its callbacks are put off and the others go on.
 #pragma once
 
 #include <pthread.h>
+#include <sys/epoll.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "util/biased_lock.hpp"
@@ -41,6 +45,8 @@ class AsyncThread : Immovable {
     Task(const Executor& executor, std::function<void()> work);
     bool operator<(const Task& other) const { return due < other.due; }
 
+    // A handler's descriptor, while the task waits among the timers for its lock.
+    int paused_fd = -1;
     AsyncThread& async_thread;
     std::shared_ptr<BiasedLock> owner_lock;
     std::function<void()> callback;
@@ -53,13 +59,15 @@ class AsyncThread : Immovable {
   using OwnedTask = std::unique_ptr<Task, Retire>;
 
   void run();
-  void acquire(const std::shared_ptr<BiasedLock>& owner_lock);
+  bool try_acquire(const std::shared_ptr<BiasedLock>& owner_lock);
   void release();
   void run_due_timers();
   void run_handler(int fd);
-  int milliseconds_to_sleep();
+  std::optional<Clock::duration> time_to_sleep();
+  int wait_for_events(std::span<epoll_event> events);
   // These need the mutex, which execute() gives up meanwhile.
-  void execute(Task& task, std::unique_lock<std::mutex>& lock);
+  void execute(Task& task, int fd, std::unique_lock<std::mutex>& lock);
+  void put_off(Task& task, int fd);
   void withdraw(Task& task);
 
   std::mutex mutex_;
@@ -71,10 +79,12 @@ class AsyncThread : Immovable {
   const Task* chosen_ = nullptr;
   bool is_still_wanted_ = false;
   bool is_retired_ = false;
-  // The async thread's own. Taking a lock can mean waiting for its holder to be scheduled, so tasks
-  // in a row share one turn.
+  // The async thread's own. Taking a lock can mean a barrier, so tasks in a row share one turn.
   std::shared_ptr<BiasedLock> held_lock_;
-  std::optional<BiasedLock::Guard> guard_;
+  std::optional<BiasedLock::TryGuard> guard_;
+  // Those found busy since the thread last slept. It only saves trying them for each task.
+  std::array<const BiasedLock*, 8> busy_locks_{};
+  size_t busy_count_ = 0;
   unsigned tasks_in_turn_ = 0;
   Fd epoll_;
   Fd wakeup_;
@@ -86,7 +96,7 @@ class AsyncThread : Immovable {
 // Where an object's background work runs: on the async thread, under this lock.
 struct Executor {
   AsyncThread& async_thread;
-  std::shared_ptr<BiasedLock> lock;
+  std::shared_ptr<BiasedLock> lock = std::make_shared<BiasedLock>();
 };
 
 // Destroy and cancel it under the lock; arming is safe from anywhere. The callback may destroy it.

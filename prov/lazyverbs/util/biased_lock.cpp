@@ -1,21 +1,25 @@
 #include "util/biased_lock.hpp"
 
 #include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cerrno>
-#include <chrono>
 #include <thread>
 
 namespace lazyverbs {
 namespace {
 
-bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+using namespace std::chrono_literals;
 
-// Old kernels and strict seccomp profiles refuse; the lock is then a mutex.
-bool can_bias() {
-  return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
-         membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-}
+// Revoking a bias may cost as much as this many calls under the mutex.
+constexpr unsigned kCallsToEarnBias = 1024;
+// A thread that polls answers sooner, and the barrier would interrupt all the others too.
+constexpr auto kWaitForAcknowledgement = 2us;
+constexpr auto kWaitForShortCall = 10us;
+constexpr auto kLongestTimeWanted = 10 * BiasedLock::kTimeToTryAgain;
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 template <class Condition>
 void wait_until(Condition done) {
@@ -24,42 +28,172 @@ void wait_until(Condition done) {
     if (tries < kYieldsBeforeSleeping) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
+      const DeferCancellation defer;
+      std::this_thread::sleep_for(50us);
     }
   }
 }
 
 }  // namespace
 
-BiasedLock::BiasedLock(Callers callers) : biased_(callers == Callers::Serialised && can_bias()) {
-  diverted_ = !biased_;
+// Old kernels and strict seccomp profiles refuse.
+BiasedLock::Callers BiasedLock::prepare_for(Callers callers) {
+  const bool can_bias = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+                        membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+  return can_bias ? callers : Callers::Unbiased;
 }
 
-void BiasedLock::enter_diverted() noexcept {
-  take_mutex();
-  fast_guard_has_mutex_ = true;
+uint64_t BiasedLock::next_serial() noexcept {
+  static constinit std::atomic<uint64_t> count = 0;
+  return ++count;
 }
 
-void BiasedLock::leave_diverted() noexcept {
-  fast_guard_has_mutex_ = false;
-  mutex_.unlock();
+// The younger always gives way, so there are no circles, and an endpoint's way to the lock of its
+// completion queue is one step.
+void BiasedLock::merge(const std::shared_ptr<BiasedLock>& first,
+                       const std::shared_ptr<BiasedLock>& second) {
+  const std::shared_ptr<BiasedLock>* older = &first;
+  const std::shared_ptr<BiasedLock>* younger = &second;
+  for (;;) {
+    while ((*older)->merged_into_ != nullptr) older = &(*older)->successor_;
+    while ((*younger)->merged_into_ != nullptr) younger = &(*younger)->successor_;
+    if (*older == *younger) return;
+    if ((*older)->serial_ > (*younger)->serial_) std::swap(older, younger);
+    const Guard guard(**younger);
+    if (&guard.locked_ != younger->get()) continue;
+    guard.locked_.successor_ = *older;
+    guard.locked_.merged_into_ = older->get();
+    return;
+  }
 }
 
-void BiasedLock::seize() noexcept {
-  ++waiting_guards_;
-  mutex_.lock();
-  --waiting_guards_;
-  if (!biased_) return;
-  diverted_.store(true);
-  // After the barrier, a FastGuard has either published inside_ or will see diverted_.
-  // Once registered, the call can fail only for want of kernel memory.
-  wait_until([] { return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) || errno != ENOMEM; });
-  wait_until([this] { return !inside_.load(std::memory_order_acquire); });
+BiasedLock& BiasedLock::root() noexcept {
+  BiasedLock* lock = this;
+  while (BiasedLock* next = lock->merged_into_.load(std::memory_order_acquire)) lock = next;
+  return *lock;
 }
 
-void BiasedLock::release() noexcept {
-  if (biased_) diverted_.store(false, std::memory_order_release);
-  mutex_.unlock();
+template <class BeforeLocking>
+BiasedLock& BiasedLock::lock_root(BeforeLocking before_locking) noexcept {
+  for (;;) {
+    BiasedLock& lock = root();
+    lock.acknowledge();
+    before_locking(lock);
+    lock.mutex_.lock();
+    if (lock.merged_into_.load(std::memory_order_relaxed) == nullptr) [[likely]]
+      return lock;
+    lock.mutex_.unlock();
+  }
+}
+
+// The caller takes the mutex next, so it is inside no gate, and will see them all closed.
+inline void BiasedLock::acknowledge() noexcept {
+  ThreadId self = this_thread_id();
+  if (awaited_.load(std::memory_order_relaxed) == self) [[unlikely]]
+    awaited_.compare_exchange_strong(self, kNoThread);
+}
+
+// A thread that polls in a loop would win the mutex every time.
+inline void BiasedLock::give_way() noexcept {
+  if (waiting_guards_.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    sched_yield();
+  for (;;) {
+    Clock::time_point until = wanted_until_.load(std::memory_order_relaxed);
+    if (until == Clock::time_point()) [[likely]]
+      return;
+    if (Clock::now() >= until) {
+      wanted_until_.compare_exchange_strong(until, {});
+      return;
+    }
+    sched_yield();
+  }
+}
+
+BiasedLock::Gate::~Gate() { const Guard closes_it(*lock_); }
+
+BiasedLock& BiasedLock::Gate::enter_with_mutex() noexcept {
+  BiasedLock& lock = lock_->lock_root([](BiasedLock& root) { root.give_way(); });
+  lock.note_call(*this, this_thread_id());
+  return lock;
+}
+
+inline void BiasedLock::note_call(Gate& gate, ThreadId caller) noexcept {
+  const bool is_serialised = gate.callers_ == Callers::Serialised;
+  const bool is_concurrent = gate.callers_ == Callers::Concurrent;
+  if (!gates_.empty() && (is_revoking_ || caller != caller_)) revoke(is_serialised);
+  if (caller != caller_ && (caller_ != kNoThread || is_concurrent))
+    calls_until_bias_ = kCallsToEarnBias;
+  caller_ = caller;
+  if (gate.straggler_ == caller) gate.straggler_ = kNoThread;
+  if (calls_until_bias_ != 0 && !is_serialised) {
+    --calls_until_bias_;
+    return;
+  }
+  // Where the application serialises the gate's calls, a straggler has ended its own by now.
+  if (gate.callers_ == Callers::Unbiased || (is_concurrent && gate.straggler_ != kNoThread) ||
+      gate.attached()) {
+    return;
+  }
+  gates_.push_back(gate);
+  gate.open_to_.store(caller, std::memory_order_relaxed);
+}
+
+BiasedLock& BiasedLock::seize() noexcept {
+  BiasedLock& asked = root();
+  ++asked.waiting_guards_;
+  BiasedLock& lock = lock_root([](BiasedLock& /*root*/) {});
+  --asked.waiting_guards_;
+  lock.revoke(false);
+  return lock;
+}
+
+BiasedLock* BiasedLock::try_seize() noexcept {
+  for (Clock::time_point start{};;) {
+    BiasedLock& lock = root();
+    if (lock.mutex_.try_lock()) {
+      if (lock.merged_into_ == nullptr && lock.try_to_revoke(false)) {
+        lock.wanted_until_.store({}, std::memory_order_relaxed);
+        return &lock;
+      }
+      lock.mutex_.unlock();
+    }
+    const Clock::time_point now = Clock::now();
+    lock.wanted_until_.store(now + kLongestTimeWanted, std::memory_order_relaxed);
+    if (start == Clock::time_point()) start = now;
+    if (now - start > kWaitForShortCall) return nullptr;
+  }
+}
+
+void BiasedLock::revoke(bool is_outside) noexcept {
+  wait_until([&] { return try_to_revoke(is_outside); });
+}
+
+bool BiasedLock::try_to_revoke(bool is_outside) noexcept {
+  if (gates_.empty()) return true;
+  is_outside = is_outside || caller_ == this_thread_id();
+  if (!std::exchange(is_revoking_, true)) {
+    if (!is_outside) awaited_ = caller_;
+    for (Gate& gate : gates_) gate.open_to_.store(kNoThread, std::memory_order_release);
+    is_outside = is_outside || is_acknowledged();
+    if (!is_outside) {
+      // After the barrier, the thread has either published its flag or will see its gate closed.
+      // Once registered, the call can fail only for want of kernel memory.
+      wait_until([] { return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) || errno != ENOMEM; });
+      calls_until_bias_ = kCallsToEarnBias;
+    }
+  }
+  for (const Gate& gate : gates_) {
+    if (!is_outside && gate.inside_.load(std::memory_order_acquire)) return false;
+  }
+  while (!gates_.empty()) gates_.pop_front().straggler_ = is_outside ? kNoThread : caller_;
+  is_revoking_ = false;
+  return true;
+}
+
+bool BiasedLock::is_acknowledged() noexcept {
+  const Clock::time_point limit = Clock::now() + kWaitForAcknowledgement;
+  while (awaited_.load(std::memory_order_relaxed) != kNoThread && Clock::now() < limit) continue;
+  return awaited_.exchange(kNoThread) == kNoThread;
 }
 
 }  // namespace lazyverbs

@@ -1,104 +1,184 @@
 #pragma once
 
-#include <sched.h>
 #include <sys/types.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <memory>
 
+#include "util/cache_line.hpp"
 #include "util/cancellation.hpp"
 #include "util/futex_mutex.hpp"
-#include "util/immovable.hpp"
+#include "util/list.hpp"
+#include "util/thread_id.hpp"
 
 namespace lazyverbs {
 
-// Mutual exclusion over everything in one domain, between the data path and all other callers.
+// A mutex that a thread which has it to itself passes with no atomic instruction and no fence.
 //
-// Where the application serialises its own data-path calls, the lock is biased: a FastGuard is two
-// plain stores and a load, with no lock and no fence. The rare Guard pays for both sides, by making
-// the kernel run a memory barrier on the process's other threads. Otherwise the lock is a mutex.
+// Each object that takes data calls has a Gate to its lock, and the lock opens those to one thread.
+// Any other must first revoke that bias: it closes the gates, and waits until the thread says so,
+// or has the kernel run a memory barrier on it.
 //
-// Neither guard nests.
-class BiasedLock : Immovable {
+// No guard nests within another of the same lock.
+class alignas(kCacheLine) BiasedLock : Immovable {
  public:
-  enum class Callers : uint8_t { Serialised, Concurrent };
+  // What the application promises of its data calls.
+  enum class Callers : uint8_t {
+    // No two at once, through any gates.
+    Serialised,
+    // No two at once through this gate.
+    SerialisedPerGate,
+    Concurrent,
+    // The gate never opens.
+    Unbiased,
+  };
+  // Gives Unbiased on a kernel that refuses membarrier. The first call may take milliseconds.
+  static Callers prepare_for(Callers callers);
 
-  explicit BiasedLock(Callers callers);
+  // From now on the two are one lock, for good. The caller holds neither.
+  static void merge(const std::shared_ptr<BiasedLock>& first,
+                    const std::shared_ptr<BiasedLock>& second);
 
-  // For data-path calls.
+  class Gate : public ListNode<> {
+   public:
+    Gate(std::shared_ptr<BiasedLock> lock, Callers callers)
+        : callers_(callers), lock_(std::move(lock)) {}
+    ~Gate();
+
+    const std::shared_ptr<BiasedLock>& lock() const { return lock_; }
+
+   private:
+    friend class BiasedLock;
+
+    // The first test keeps other threads from writing the flag.
+    [[gnu::always_inline]] bool try_enter() noexcept {
+      const ThreadId self = this_thread_id();
+      if (!holds_id(open_to_, self)) [[unlikely]]
+        return false;
+      inside_.store(true, std::memory_order_relaxed);
+      if (holds_id(open_to_, self)) [[likely]]
+        return true;
+      leave();
+      return false;
+    }
+    [[gnu::always_inline]] void leave() noexcept {
+      inside_.store(false, std::memory_order_release);
+    }
+    // Gives the lock whose mutex it has taken.
+    BiasedLock& enter_with_mutex() noexcept;
+
+    std::atomic<ThreadId> open_to_ = kNoThread;
+    std::atomic<bool> inside_ = false;
+    const Callers callers_;
+    // It may have been stopped between the two tests, and so may yet write the flag.
+    ThreadId straggler_ = kNoThread;
+    const std::shared_ptr<BiasedLock> lock_;
+  };
+
+  // For data calls.
   class FastGuard : Immovable {
    public:
-    explicit FastGuard(BiasedLock& lock) : lock_(lock) {
-      lock.inside_.store(true, std::memory_order_relaxed);
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-      if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]]
-        lock.enter_diverted();
-    }
-    ~FastGuard() {
-      if (lock_.fast_guard_has_mutex_) [[unlikely]] {
-        lock_.leave_diverted();
+    [[gnu::always_inline]] explicit FastGuard(Gate& gate)
+        : gate_(gate), locked_(gate.try_enter() ? nullptr : &gate.enter_with_mutex()) {}
+    [[gnu::always_inline]] ~FastGuard() {
+      if (locked_ != nullptr) [[unlikely]] {
+        locked_->mutex_.unlock();
       } else {
-        lock_.inside_.store(false, std::memory_order_release);
+        gate_.leave();
       }
     }
 
    private:
-    BiasedLock& lock_;
+    Gate& gate_;
+    BiasedLock* const locked_;
   };
 
   // Runs `Call` as under a FastGuard. The path under the mutex is a jump with the same arguments.
-  // `LockOf` finds the lock from the first. A call that keeps that argument to its end has it found
-  // again, with `KeepsFirst`, and so saves a register.
-  template <auto LockOf, auto Call, bool KeepsFirst = false, class First, class... Rest>
+  // `GateOf` finds the gate from the first.
+  template <auto GateOf, auto Call, class First, class... Rest>
   [[gnu::always_inline]] static ssize_t run_locked(First first, Rest... rest) noexcept {
-    BiasedLock& lock = LockOf(first);
-    lock.inside_.store(true, std::memory_order_relaxed);
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (lock.diverted_.load(std::memory_order_acquire)) [[unlikely]]
-      return run_under_mutex<LockOf, Call>(first, rest...);
+    if (!GateOf(first).try_enter()) [[unlikely]]
+      return run_under_mutex<GateOf, Call>(first, rest...);
     const ssize_t result = Call(first, rest...);
-    (KeepsFirst ? LockOf(first) : lock).inside_.store(false, std::memory_order_release);
+    GateOf(first).leave();
     return result;
   }
 
-  // For control calls and the async thread: safe from any thread at any time.
+  // For control calls: safe from any thread at any time.
   class Guard : Immovable {
    public:
-    explicit Guard(BiasedLock& lock) : lock_(lock) { lock.seize(); }
-    ~Guard() { lock_.release(); }
+    explicit Guard(BiasedLock& lock) : locked_(lock.seize()) {}
+    ~Guard() { locked_.mutex_.unlock(); }
 
    private:
+    friend class BiasedLock;
+
     DeferCancellation defer_;
-    BiasedLock& lock_;
+    BiasedLock& locked_;
   };
 
+  // For the async thread, which must not wait. After a failure, data calls leave the lock free for
+  // a moment, so that a try within kTimeToTryAgain succeeds unless a long call is still under way.
+  class TryGuard : Immovable {
+   public:
+    explicit TryGuard(BiasedLock& lock) : locked_(lock.try_seize()) {}
+    ~TryGuard() {
+      if (locked_ != nullptr) locked_->mutex_.unlock();
+    }
+
+    explicit operator bool() const { return locked_ != nullptr; }
+
+   private:
+    BiasedLock* const locked_;
+  };
+  static constexpr std::chrono::microseconds kTimeToTryAgain{100};
+
  private:
-  template <auto LockOf, auto Call, class First, class... Rest>
+  using Clock = std::chrono::steady_clock;
+
+  template <auto GateOf, auto Call, class First, class... Rest>
   [[gnu::noinline]] static ssize_t run_under_mutex(First first, Rest... rest) noexcept {
-    BiasedLock& lock = LockOf(first);
-    lock.take_mutex();
+    BiasedLock& locked = GateOf(first).enter_with_mutex();
     const ssize_t result = Call(first, rest...);
-    lock.mutex_.unlock();
+    locked.mutex_.unlock();
     return result;
   }
-  void take_mutex() noexcept {
-    inside_.store(false, std::memory_order_release);
-    // A thread that polls in a loop would win the mutex every time.
-    if (waiting_guards_.load(std::memory_order_relaxed) != 0) [[unlikely]]
-      sched_yield();
-    mutex_.lock();
-  }
-  void enter_diverted() noexcept;
-  void leave_diverted() noexcept;
-  void seize() noexcept;
-  void release() noexcept;
 
-  std::atomic<bool> inside_ = false;
-  std::atomic<bool> diverted_;
-  bool fast_guard_has_mutex_ = false;
-  const bool biased_;
-  std::atomic<int> waiting_guards_ = 0;
+  static uint64_t next_serial() noexcept;
+  BiasedLock& root() noexcept;
+  // Each gives the lock whose mutex it has taken: this one, or the one it has been merged into.
+  template <class BeforeLocking>
+  BiasedLock& lock_root(BeforeLocking before_locking) noexcept;
+  BiasedLock& seize() noexcept;
+  BiasedLock* try_seize() noexcept;
+
+  void acknowledge() noexcept;
+  void give_way() noexcept;
+  // These need the mutex. `is_outside` is what the caller knows of the biased thread.
+  bool try_to_revoke(bool is_outside) noexcept;
+  void revoke(bool is_outside) noexcept;
+  bool is_acknowledged() noexcept;
+  void note_call(Gate& gate, ThreadId caller) noexcept;
+
   FutexMutex mutex_;
+  std::atomic<int> waiting_guards_ = 0;
+  // The biased thread, while another waits for its word that it has seen the gates close.
+  std::atomic<ThreadId> awaited_ = kNoThread;
+  std::atomic<Clock::time_point> wanted_until_{};
+  std::atomic<BiasedLock*> merged_into_ = nullptr;
+
+  // The latest to make a data call. Any gates in the list are its.
+  ThreadId caller_ = kNoThread;
+  List<Gate> gates_;
+  unsigned calls_until_bias_ = 0;
+  // The gates are closed, but their thread may still be inside.
+  bool is_revoking_ = false;
+
+  const uint64_t serial_ = next_serial();
+  // Owns merged_into_.
+  std::shared_ptr<BiasedLock> successor_;
 };
 
 }  // namespace lazyverbs

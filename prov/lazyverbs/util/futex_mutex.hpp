@@ -17,6 +17,11 @@ class FutexMutex {
     if (!state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) [[unlikely]]
       wait();
   }
+  bool try_lock() noexcept {
+    uint32_t expected = kFree;
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+  }
+
   void unlock() noexcept {
     if (state_.exchange(kFree, std::memory_order_release) == kContended) [[unlikely]]
       futex(FUTEX_WAKE_PRIVATE, 1);

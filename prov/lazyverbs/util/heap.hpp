@@ -8,8 +8,8 @@
 namespace lazyverbs {
 
 struct HeapNode {
-  static constexpr size_t kAbsent = SIZE_MAX;
-  size_t heap_index = kAbsent;
+  static constexpr uint32_t kAbsent = UINT32_MAX;
+  uint32_t heap_index = kAbsent;
 };
 
 // T is a HeapNode with operator<. The least comes first.
@@ -39,7 +39,7 @@ class Heap {
  private:
   void place(T& item, size_t index) {
     items_[index] = &item;
-    item.heap_index = index;
+    item.heap_index = static_cast<uint32_t>(index);
   }
   void sift(T& item, size_t hole) {
     for (; hole != 0 && item < *items_[(hole - 1) / 2]; hole = (hole - 1) / 2) {

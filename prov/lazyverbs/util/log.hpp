@@ -3,6 +3,7 @@
 
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
+#include <atomic>
 #include <cerrno>
 #include "util/cancellation.hpp"
 
@@ -13,6 +14,14 @@ fi_provider& provider();
 
 // The text of a libfabric or errno code of either sign.
 inline const char* describe(int error) { return fi_strerror(error < 0 ? -error : error); }
+
+// Threads that ask at the same moment may both get true.
+inline bool is_time_to_warn(fi_log_subsys subsystem, std::atomic<uint64_t>& next_time) {
+  uint64_t time = next_time;
+  if (fi_log_ready(&provider(), FI_LOG_WARN, subsystem, &time) == 0) return false;
+  next_time = time;
+  return true;
+}
 
 }  // namespace lazyverbs
 
@@ -35,9 +44,9 @@ inline const char* describe(int error) { return fi_strerror(error < 0 ? -error :
 // For what may happen in every call.
 #define LV_WARN_SPARSE(subsystem, ...)                                                             \
   do {                                                                                             \
-    static uint64_t next_time;                                                                     \
-    LV_LOG_IF(fi_log_ready(&::lazyverbs::provider(), FI_LOG_WARN, FI_LOG_##subsystem, &next_time), \
-              FI_LOG_WARN, subsystem, __VA_ARGS__);                                                \
+    static constinit std::atomic<uint64_t> next_time = 0;                                          \
+    LV_LOG_IF(::lazyverbs::is_time_to_warn(FI_LOG_##subsystem, next_time), FI_LOG_WARN, subsystem, \
+              __VA_ARGS__);                                                                        \
   } while (false)
 // Whatever FI_LOG_LEVEL says: for what the user has asked for, or has typed in vain.
 #define LV_NOTICE(subsystem, ...) LV_LOG_IF(true, FI_LOG_WARN, subsystem, __VA_ARGS__)

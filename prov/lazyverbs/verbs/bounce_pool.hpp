@@ -5,13 +5,9 @@
 #include <vector>
 
 #include "cq/completion.hpp"
-#include "verbs/registered_buffer.hpp"
+#include "verbs/buffer_pool.hpp"
 
 namespace lazyverbs {
-
-// A buffer holds this much payload, and a header.
-inline constexpr size_t kBouncePayload = 8192;
-inline constexpr size_t kBounceSize = kBouncePayload + 128;
 
 class BouncePool;
 
@@ -28,19 +24,23 @@ struct BounceBuffer {
   std::shared_ptr<const Registration> gathered{};
 };
 
-// Registered buffers of kBounceSize bytes, for what is too big to go inline and too small to pin.
+// One worker's buffers for what is too big to go inline and too small to pin.
 class BouncePool : Immovable {
  public:
-  BouncePool(PdRef pd, RegisteredBuffer::Use use);
+  // `on_grown`, if there is one, fires a while after it has borrowed more than it must keep.
+  BouncePool(PdRef pd, BufferPool& lender, Timer* on_grown = nullptr);
 
-  [[nodiscard]] int grow();
+  // Takes its first buffers now, so that no send fails for want of them.
+  [[nodiscard]] int open();
+  // Lets other workers have most of them, unless any is in use. It then tries again later.
+  void pass_on_spare() noexcept;
 
   bool has_spare() const { return spare_ != nullptr; }
   // -FI_EAGAIN if all are in use and no more can be had. A quarter is kept for those who
   // `have_none`, since stopped peers never give theirs back.
   Result<BounceBuffer*> take(bool have_none) {
     if (in_use_ >= most_ - most_ / 4 && !have_none) return Failure{-FI_EAGAIN};
-    const int error = spare_ == nullptr ? replenish() : 0;
+    const int error = spare_ == nullptr ? replenish(have_none) : 0;
     if (spare_ == nullptr) return Failure{error};
     ++in_use_;
     return std::exchange(spare_, spare_->next_spare);
@@ -52,15 +52,18 @@ class BouncePool : Immovable {
   }
 
  private:
-  int replenish();
+  int grow(size_t least, size_t most);
+  int replenish(bool is_urgent);
 
   PdRef pd_;
-  const RegisteredBuffer::Use use_;
+  BufferPool& lender_;
+  Timer* const on_grown_;
   const size_t most_;
   size_t in_use_ = 0;
   BounceBuffer* spare_ = nullptr;
   unsigned shortages_to_ignore_ = 0;
-  std::vector<RegisteredBuffer> slabs_;
+  bool was_refused_ = false;
+  std::vector<BufferPool::Loan> loans_;
   std::deque<BounceBuffer> buffers_;
 };
 

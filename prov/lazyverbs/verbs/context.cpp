@@ -52,8 +52,7 @@ void log_event(const char* device, const ibv_async_event& event) {
 }  // namespace
 
 Context::Context(std::string name)
-    : name_(std::move(name)),
-      events_lock_(std::make_shared<BiasedLock>(BiasedLock::Callers::Concurrent)) {}
+    : name_(std::move(name)), events_lock_(std::make_shared<BiasedLock>()) {}
 
 Context::~Context() {
   const BiasedLock::Guard guard(*events_lock_);

@@ -5,9 +5,17 @@ namespace lazyverbs {
 
 constexpr auto kTimeBetweenLooks = std::chrono::seconds(1);
 
+bool ProtectionDomain::count_without_lock(int change) {
+  for (size_t count = references_; count > (change < 0 ? 1U : 0U);) {
+    if (references_.compare_exchange_weak(count, count + static_cast<size_t>(change))) return true;
+  }
+  return false;
+}
+
 Result<PdRef> ProtectionDomain::acquire() {
+  if (count_without_lock(1)) return Ref(this);
+  const BiasedLock::Guard guard(*executor_.lock);
   if (references_ == 0) {
-    const DeferCancellation defer;
     auto lease = device_.lease(port_);
     if (!lease) return lease.failure();
     auto watch = std::make_unique<PortMonitor>(*this, **lease);
@@ -16,8 +24,9 @@ Result<PdRef> ProtectionDomain::acquire() {
     context_ = lease.take();
     port_monitor_ = std::move(watch);
     ++openings_;
-    if (looks_out_for_removal_) look_out_for_removal();
+    if (looks_out_for_removal_) start_looking_out();
   }
+  ++references_;
   return Ref(this);
 }
 
@@ -30,13 +39,19 @@ Result<ibv_port_attr> PdRef::query_port() const {
 }
 
 void ProtectionDomain::look_out_for_removal() {
+  const BiasedLock::Guard guard(*executor_.lock);
   looks_out_for_removal_ = true;
-  if (!port_monitor_) return;
+  if (port_monitor_) start_looking_out();
+}
+
+void ProtectionDomain::start_looking_out() {
   port_monitor_->was_present = context_->is_present();
   port_monitor_->timer.arm(kTimeBetweenLooks);
 }
 
 void ProtectionDomain::release() {
+  if (count_without_lock(-1)) return;
+  const BiasedLock::Guard guard(*executor_.lock);
   if (--references_ != 0) return;
   port_monitor_.reset();
   pd_.reset();

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include "verbs/device.hpp"
 
 namespace lazyverbs {
 
 // A domain's PD. The first reference opens the device and allocates it; the last frees it.
-// Everything here runs under the domain's lock.
+// It is safe from any thread, under any lock but its own.
 class ProtectionDomain : Immovable {
  public:
   class Owner {
@@ -22,7 +23,9 @@ class ProtectionDomain : Immovable {
   class Ref {
    public:
     Ref() = default;
-    Ref(const Ref& other) : Ref(other.domain_) {}
+    Ref(const Ref& other) : domain_(other.domain_) {
+      if (domain_ != nullptr) ++domain_->references_;
+    }
     Ref(Ref&& other) noexcept : domain_(std::exchange(other.domain_, nullptr)) {}
     Ref& operator=(Ref other) noexcept {
       std::swap(domain_, other.domain_);
@@ -36,8 +39,9 @@ class ProtectionDomain : Immovable {
     Context& context() const { return *domain_->context_; }
     const Port& port() const { return domain_->port_; }
     void note_pinned(ssize_t bytes) const {
-      domain_->pinned_bytes_ += static_cast<size_t>(bytes);
-      domain_->most_pinned_bytes_ = std::max(domain_->most_pinned_bytes_, domain_->pinned_bytes_);
+      const size_t now = domain_->pinned_bytes_ += static_cast<size_t>(bytes);
+      size_t most = domain_->most_pinned_bytes_;
+      while (most < now && !domain_->most_pinned_bytes_.compare_exchange_weak(most, now)) continue;
     }
     // Logs a refusal.
     Result<ibv_port_attr> query_port() const;
@@ -46,15 +50,14 @@ class ProtectionDomain : Immovable {
 
    private:
     friend class ProtectionDomain;
-    explicit Ref(ProtectionDomain* domain) : domain_(domain) {
-      if (domain_ != nullptr) ++domain_->references_;
-    }
+    // Takes over a reference that has been counted.
+    explicit Ref(ProtectionDomain* domain) : domain_(domain) {}
 
     ProtectionDomain* domain_ = nullptr;
   };
 
-  ProtectionDomain(Device& device, Port port, Executor executor, Owner& owner)
-      : device_(device), port_(std::move(port)), executor_(std::move(executor)), owner_(owner) {}
+  ProtectionDomain(Device& device, Port port, AsyncThread& async_thread, Owner& owner)
+      : device_(device), port_(std::move(port)), executor_{async_thread}, owner_(owner) {}
 
   Result<Ref> acquire();
   // A software device raises no event when it is deleted, so this looks once a second.
@@ -76,7 +79,10 @@ class ProtectionDomain : Immovable {
     bool has_failed = false;
   };
 
+  // False if that would be the first reference, or the last.
+  bool count_without_lock(int change);
   void release();
+  void start_looking_out();
   void report_port_changes();
 
   Device& device_;
@@ -84,10 +90,10 @@ class ProtectionDomain : Immovable {
   Executor executor_;
   Owner& owner_;
   bool looks_out_for_removal_ = false;
-  size_t references_ = 0;
-  size_t openings_ = 0;
-  size_t pinned_bytes_ = 0;
-  size_t most_pinned_bytes_ = 0;
+  std::atomic<size_t> references_ = 0;
+  std::atomic<size_t> openings_ = 0;
+  std::atomic<size_t> pinned_bytes_ = 0;
+  std::atomic<size_t> most_pinned_bytes_ = 0;
   Device::Lease context_{nullptr, {}};
   Owned<ibv_pd, ibv_dealloc_pd> pd_;
   std::unique_ptr<PortMonitor> port_monitor_;

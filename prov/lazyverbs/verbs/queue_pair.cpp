@@ -27,6 +27,12 @@ bool QueuePair::try_create(const PdRef& pd, const QueuePairShape& shape, uint32_
 }
 
 Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape) {
+  auto pair = create_in_reset(pd, shape);
+  if (const int error = pair ? pair->initialise() : 0) return Failure{error};
+  return pair;
+}
+
+Result<QueuePair> QueuePair::create_in_reset(const PdRef& pd, const QueuePairShape& shape) {
   // A device states its depth for the smallest requests, and ours take several slots each.
   constexpr uint32_t kDepthThatFits = 2048;
   // mlx5 sizes every slot for the largest request. With only our operations, this fills 256 bytes.
@@ -43,16 +49,16 @@ Result<QueuePair> QueuePair::create(const PdRef& pd, const QueuePairShape& shape
   }
   if (!pair) return Failure{report_refusal(pd.context().name(), "a queue pair", errno)};
 
+  return pair;
+}
+
+int QueuePair::initialise() const {
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
-  initial.port_num = pd.port().number;
+  initial.port_num = pd().port().number;
   initial.qkey = kDatagramKey;
-  const int by_type = shape.type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-  if (const int error =
-          pair.modify(initial, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | by_type)) {
-    return Failure{error};
-  }
-  return pair;
+  const int by_type = get()->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+  return modify(initial, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | by_type);
 }
 
 int QueuePair::modify(ibv_qp_attr attributes, int mask) const {

@@ -30,6 +30,9 @@ class QueuePair {
   QueuePair() = default;
   // The new QP is in INIT, so it takes receives.
   static Result<QueuePair> create(const PdRef& pd, const QueuePairShape& shape);
+  // The same in two steps, for a caller that may not destroy it.
+  static Result<QueuePair> create_in_reset(const PdRef& pd, const QueuePairShape& shape);
+  [[nodiscard]] int initialise() const;
 
   explicit operator bool() const { return static_cast<bool>(qp_); }
   ibv_qp* get() const { return qp_.get(); }

@@ -34,9 +34,12 @@ struct SendOp {
 
 // What the send queues on one CQ share.
 struct TxResources : Immovable {
-  TxResources(const PdRef& pd, uint32_t cq_entries)
-      : free_entries(cq_entries), entries(cq_entries), bounce(pd, RegisteredBuffer::Use::Local) {
-    if (pd.port().iwarp) read_targets.emplace(pd, RegisteredBuffer::Use::ReadTarget);
+  // The last two are for `bounce`.
+  TxResources(const PdRef& pd, uint32_t cq_entries, BufferPool& buffers, Timer* on_grown = nullptr)
+      : free_entries(cq_entries), entries(cq_entries), bounce(pd, buffers, on_grown) {
+    if (!pd.port().iwarp) return;
+    read_targets.emplace(
+        pd, read_target_buffers.emplace(buffers.budget(), RegisteredBuffer::Use::ReadTarget));
   }
 
   uint32_t free_entries;
@@ -48,6 +51,7 @@ struct TxResources : Immovable {
   Pool<SendOp> ops;
   BouncePool bounce;
   // Where those cannot be the same buffers.
+  std::optional<BufferPool> read_target_buffers;
   std::optional<BouncePool> read_targets;
   // While it is set, post() adds to it instead of calling the device.
   Batch* batch = nullptr;

@@ -35,8 +35,9 @@ class VerbsQp : Immovable {
     // Asked before polling, so that the poll takes whatever came ahead of the event.
     const bool took_last_shared = events().seen(IBV_EVENT_QP_LAST_WQE_REACHED);
     poll();
-    // Unsignalled sends that succeeded are known to be done only through a later one.
-    if (!has_marker_ && !sends_.idle()) {
+    // Unsignalled sends that succeeded are known to be done only through a later one. Datagrams are
+    // all signalled.
+    if (!has_marker_ && !sends_.idle() && handle_.get()->qp_type == IBV_QPT_RC) {
       has_marker_ = sends_.post_marker() != -FI_EAGAIN;
       sends_.close_fast_path();
     }

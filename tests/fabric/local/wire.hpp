@@ -11,17 +11,30 @@ namespace local {
 
 using support::pack;
 
-enum class MsgKind : uint8_t { Request, Reply, Confirm, Crossed, Refused, Wakeup, WrongKey, Ready };
+enum class MsgKind : uint8_t {
+  Request,
+  Reply,
+  Confirm,
+  Crossed,
+  Refused,
+  Wakeup,
+  WrongKey,
+  Ready,
+  NoContext
+};
 
 struct ConnMsg {
   uint32_t magic = 0x53565a4c;
-  uint8_t version = 4;
+  uint8_t version = 5;
   MsgKind kind = MsgKind::Request;
   uint16_t port = 0;
   uint8_t ip[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
   uint32_t ring_size = 16 << 10;
   uint32_t doorbell_bit = 0;
   uint64_t proof = 0;
+  uint8_t context = 0;
+  uint8_t peer_context = 0;
+  uint8_t reserved[6] = {};
 };
 
 // A segment starts with two of these, the acceptor's first.

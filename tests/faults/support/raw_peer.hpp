@@ -15,13 +15,16 @@ enum class Refusal : uint8_t { None, Version, Crossed, Stale, WrongAddress };
 
 struct Handshake {
   char magic[4] = {'L', 'Z', 'V', 'R'};
-  uint8_t version = 4;
+  uint8_t version = 5;
   Refusal refusal = Refusal::None;
   uint16_t port = 0;
   uint64_t incarnation = 1;
   uint64_t attempt = 1;
   uint64_t session = 0;
   uint64_t proof = 0;
+  uint8_t context = 0;
+  uint8_t peer_context = 0;
+  uint8_t reserved[6] = {};
 };
 
 template <class T, auto Release>

@@ -36,6 +36,22 @@ void* allocate(Allocator (*next)(), size_t size, const void* caller) {
   return block;
 }
 
+void* allocate_aligned(size_t size, std::align_val_t alignment, const void* caller) {
+  using Aligned = void* (*)(size_t, std::align_val_t, const std::nothrow_t&);
+  if (wrapper::allocation_fails("operator new", caller)) return nullptr;
+  void* block = IS_SANITIZED ? NEXT("_ZnwmSt11align_val_tRKSt9nothrow_t", Aligned)(size, alignment,
+                                                                                   std::nothrow)
+                             : std::aligned_alloc(static_cast<size_t>(alignment), size);
+  wrapper::note_block(block, size, caller);
+  return block;
+}
+
+void release_aligned(void* block, std::align_val_t alignment) {
+  using Aligned = void (*)(void*, std::align_val_t);
+  wrapper::forget_block(block);
+  IS_SANITIZED ? NEXT("_ZdlPvSt11align_val_t", Aligned)(block, alignment) : std::free(block);
+}
+
 void* or_throw(void* block) {
   if (block == nullptr) throw std::bad_alloc();
   return block;
@@ -65,6 +81,15 @@ void operator delete(void* block) noexcept { release(block); }
 void operator delete(void* block, size_t) noexcept { release(block); }
 void operator delete[](void* block) noexcept { release_array(block); }
 void operator delete[](void* block, size_t) noexcept { release_array(block); }
+void* operator new(size_t size, std::align_val_t alignment) {
+  return or_throw(allocate_aligned(size, alignment, CALLER));
+}
+void operator delete(void* block, std::align_val_t alignment) noexcept {
+  release_aligned(block, alignment);
+}
+void operator delete(void* block, size_t, std::align_val_t alignment) noexcept {
+  release_aligned(block, alignment);
+}
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-identifier-naming)
 extern "C" {

@@ -15,7 +15,8 @@ constexpr uint64_t kMessageDirections = FI_SEND | FI_RECV;
 constexpr uint64_t kOneSidedDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 // They cost nothing and change no behaviour, so they come unasked.
 constexpr uint64_t kFreeCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_MULTI_RECV | FI_FENCE;
-constexpr uint64_t kTransmitCaps = kKinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
+constexpr uint64_t kTransmitCaps =
+    kKinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
 constexpr uint64_t kReceiveCaps = kKinds | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
                                   FI_DIRECTED_RECV | kTaggedDirectedReceive | FI_MULTI_RECV |
                                   FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT;
@@ -42,6 +43,11 @@ class Negotiation {
     const fi_domain_attr domain = or_blank(hints_.domain_attr);
     const fi_tx_attr transmit = or_blank(hints_.tx_attr);
     const fi_rx_attr receive = or_blank(hints_.rx_attr);
+    // A shared receive may be filled through any endpoint, and a peer is known to only one.
+    if (or_blank(hints_.ep_attr).rx_ctx_cnt == FI_SHARED_CONTEXT) {
+      offer_.caps &= ~FI_DIRECTED_RECV;
+      offer_.further_caps &= ~kTaggedDirectedReceive;
+    }
     choose_caps(transmit.caps | receive.caps, domain.mr_mode);
     choose_modes(domain, receive);
     offer_.transmit.msg_order |= (transmit.msg_order | receive.msg_order) & offer_.further_orders;
@@ -51,6 +57,22 @@ class Negotiation {
     choose_endpoint(or_blank(hints_.ep_attr));
     choose_domain(domain);
     return met_ ? std::optional(offer_) : std::nullopt;
+  }
+
+  // Here the hints are the attributes of the context's endpoint, which leave open what is zero.
+  bool admits_context(const fi_tx_attr& transmit, const fi_rx_attr& receive) {
+    const uint64_t caps = hints_.caps != 0
+                              ? hints_.caps | kMessageDirections | kOneSidedDirections | kFreeCaps
+                              : UINT64_MAX;
+    within("context caps", transmit.caps | receive.caps,
+           (offer_.caps | offer_.further_caps) & (caps | FI_NAMED_RX_CTX), FI_TYPE_CAPS);
+    const uint64_t order = or_blank(hints_.tx_attr).msg_order;
+    if (!has_hints_) offer_.transmit.msg_order |= offer_.further_orders;
+    if (order != 0) offer_.transmit.msg_order = order;
+    offer_.receive.msg_order |= offer_.transmit.msg_order;
+    choose_transmit(transmit);
+    choose_receive(receive);
+    return met_;
   }
 
  private:
@@ -188,6 +210,11 @@ class Negotiation {
     if (wanted.caps != 0) offered.caps &= wanted.caps | ~kKinds;
   }
 
+  void choose_contexts(const char* name, size_t wanted, size_t limit, size_t& offered) {
+    if (wanted != FI_SHARED_CONTEXT) at_most(name, wanted, limit);
+    if (wanted != 0) offered = wanted;
+  }
+
   void choose_endpoint(const fi_ep_attr& wanted) {
     fi_ep_attr& offered = offer_.endpoint;
     const bool is_connected = offered.type == FI_EP_MSG;
@@ -200,12 +227,14 @@ class Negotiation {
     at_most("max_order_war_size", wanted.max_order_war_size, offered.max_order_war_size);
     at_most("max_order_waw_size", wanted.max_order_waw_size, offered.max_order_waw_size);
     choose_auth_key(wanted, offered);
-    at_most("tx_ctx_cnt", wanted.tx_ctx_cnt, 1);
-    if (is_connected && wanted.rx_ctx_cnt == FI_SHARED_CONTEXT) {
-      offered.rx_ctx_cnt = FI_SHARED_CONTEXT;
-    } else {
-      at_most("rx_ctx_cnt", wanted.rx_ctx_cnt, 1);
-    }
+    choose_contexts("tx_ctx_cnt", wanted.tx_ctx_cnt, offer_.domain.max_ep_tx_ctx,
+                    offered.tx_ctx_cnt);
+    choose_contexts("rx_ctx_cnt", wanted.rx_ctx_cnt, offer_.domain.max_ep_rx_ctx,
+                    offered.rx_ctx_cnt);
+    require(std::max(offered.tx_ctx_cnt, offered.rx_ctx_cnt) != FI_SHARED_CONTEXT ||
+                std::min(offered.tx_ctx_cnt, offered.rx_ctx_cnt) == 1 ||
+                offered.tx_ctx_cnt == offered.rx_ctx_cnt,
+            "has no scalable endpoint with a shared context; ask for one or the other");
     // All 64 bits are matched, so any division into fields is right.
     if (wanted.mem_tag_format != 0) offered.mem_tag_format = wanted.mem_tag_format;
   }
@@ -259,6 +288,16 @@ class Negotiation {
 std::optional<Offer> negotiate(fi_ep_type type, uint32_t api_version, const fi_info* hints,
                                UnmetHints& unmet) {
   return Negotiation(type, api_version, hints, unmet).conclude();
+}
+
+int check_context(fi_ep_type type, const fi_tx_attr* transmit, const fi_rx_attr* receive,
+                  const fi_info* endpoint) {
+  UnmetHints unmet;
+  // The version decides only which of a domain's attributes are read.
+  const bool is_met = Negotiation(type, FI_VERSION(1, 5), endpoint, unmet)
+                          .admits_context(or_blank(transmit), or_blank(receive));
+  unmet.warn();
+  return is_met ? 0 : -FI_EINVAL;
 }
 
 }  // namespace lazyverbs

@@ -12,4 +12,9 @@ namespace lazyverbs {
 std::optional<Offer> negotiate(fi_ep_type type, uint32_t api_version, const fi_info* hints,
                                UnmetHints& unmet);
 
+// Logs, and fails unless a context can have these attributes. Either may be null. One of a scalable
+// `endpoint` cannot have more than that has.
+int check_context(fi_ep_type type, const fi_tx_attr* transmit, const fi_rx_attr* receive,
+                  const fi_info* endpoint = nullptr);
+
 }  // namespace lazyverbs

@@ -4,6 +4,7 @@
 #include "cm/auth_key.hpp"
 #include "mr/region.hpp"
 #include "transport/ep.hpp"
+#include "transport/listener.hpp"
 #include "transport/wireup.hpp"
 
 namespace lazyverbs {
@@ -36,6 +37,7 @@ Offer common_offer(fi_ep_type type) {
   domain.cq_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kManyObjects;
   domain.mr_cnt = kManyObjects;
   domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
+  domain.max_ep_stx_ctx = domain.max_ep_srx_ctx = kManyObjects;
   domain.mr_iov_limit = 1;
   domain.caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
   domain.max_err_data = 255;
@@ -44,7 +46,7 @@ Offer common_offer(fi_ep_type type) {
 
 void describe_rdm(Offer& offer) {
   offer.caps = kMessageCaps | kOneSidedCaps | FI_TAGGED | FI_DIRECTED_RECV | FI_MULTI_RECV |
-               FI_SOURCE | FI_SOURCE_ERR | FI_FENCE;
+               FI_SOURCE | FI_SOURCE_ERR | FI_FENCE | FI_NAMED_RX_CTX;
   offer.transmit.op_flags |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
   offer.receive.op_flags |= FI_MULTI_RECV;
   offer.transmit.msg_order = kOrderOfWritesAndSends | FI_ORDER_ATOMIC_WAR;
@@ -69,6 +71,7 @@ void describe_rdm(Offer& offer) {
   offer.domain.mr_iov_limit = Region::kMaxParts;
   offer.domain.mr_key_size = offer.domain.cq_data_size = sizeof(uint64_t);
   offer.domain.cntr_cnt = kManyObjects;
+  offer.domain.max_ep_tx_ctx = offer.domain.max_ep_rx_ctx = kMaxContexts;
 }
 
 // The endpoints whose operations are the device's own.
@@ -93,7 +96,6 @@ void describe_msg(Offer& offer) {
   offer.endpoint.protocol = FI_PROTO_RDMA_CM_IB_RC;
   offer.endpoint.max_msg_size = kMaxDirectMessage;
   offer.endpoint.max_order_raw_size = offer.endpoint.max_order_waw_size = kMaxDirectMessage;
-  offer.domain.max_ep_srx_ctx = kManyObjects;
 }
 
 }  // namespace

@@ -68,6 +68,11 @@ class Handles {
 // Of a domain that is opened from this entry.
 MrMode mr_mode_of(const fi_info& info);
 
+// Whether threads may call one object at the same time.
+inline bool is_thread_safe(fi_threading threading) {
+  return threading == FI_THREAD_UNSPEC || threading == FI_THREAD_SAFE;
+}
+
 // For MSG and DGRAM endpoints, whose keys and descriptors are the device's own.
 inline bool is_direct(const fi_info& info) {
   return info.ep_attr != nullptr &&

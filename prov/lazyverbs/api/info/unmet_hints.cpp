@@ -28,6 +28,10 @@ void UnmetHints::add(const char* format, ...) {
   reasons_.emplace_back(text.data());
 }
 
+void UnmetHints::warn() const {
+  for (const std::string& reason : reasons_) LV_WARN(CORE, "%s", reason.c_str());
+}
+
 void UnmetHints::log(const fi_info* hints, bool has_entries) const {
   const bool is_named = (hints != nullptr && hints->fabric_attr != nullptr &&
                          names_us(hints->fabric_attr->prov_name)) ||

@@ -16,6 +16,7 @@ class UnmetHints : Immovable {
   // They are warnings if a query that names lazyverbs gets nothing. Any other is asked of every
   // provider, and is none of our business.
   void log(const fi_info* hints, bool has_entries) const;
+  void warn() const;
 
  private:
   std::vector<std::string> reasons_;

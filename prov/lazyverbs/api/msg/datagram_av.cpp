@@ -8,24 +8,21 @@ namespace lazyverbs {
 
 using msg::DatagramName;
 
-DatagramAv::~DatagramAv() {
-  const BiasedLock::Guard guard(domain().lock());
-  handles_.reset();
+std::optional<DatagramName> DatagramAv::at(fi_addr_t index) const {
+  const BiasedLock::Guard guard(lock());
+  return entry_at(index);
 }
 
-DatagramAv::Peer* DatagramAv::at(fi_addr_t index) {
-  if (index >= peers_.size()) return nullptr;
-  std::optional<Peer>& peer = peers_[index];
-  return peer ? &*peer : nullptr;
+void DatagramAv::resolve(fi_addr_t index, const Address& service, const DatagramName& name) {
+  const BiasedLock::Guard guard(lock());
+  const std::optional<DatagramName> now = entry_at(index);
+  if (now && !now->is_resolved() && now->service_address() == service) peers_[index] = name;
 }
 
-int DatagramAv::make_handle(const PdRef& pd, const msg::DatagramSource& source, Peer& peer) {
-  if (peer.handle != nullptr && peer.gid_index == source.gid_index &&
-      peer.traffic_class == source.traffic_class)
-    return 0;
-  auto handle = handles_->to(pd, source, peer.name);
-  if (handle) peer = {peer.name, *handle, source.gid_index, source.traffic_class};
-  return handle.error();
+Result<ibv_ah*> DatagramAv::handle_to(const PdRef& pd, const msg::DatagramSource& source,
+                                      const DatagramName& peer) {
+  const BiasedLock::Guard guard(lock());
+  return handles_.to(pd, source, peer);
 }
 
 fi_addr_t DatagramAv::insert_one(const void* address) {
@@ -36,12 +33,12 @@ fi_addr_t DatagramAv::insert_one(const void* address) {
     return FI_ADDR_NOTAVAIL;
   }
   if (free_indices_.empty()) {
-    peers_.emplace_back(Peer{name});
+    peers_.emplace_back(name);
     return peers_.size() - 1;
   }
   const fi_addr_t index = free_indices_.top();
   free_indices_.pop();
-  peers_[index] = Peer{name};
+  peers_[index] = name;
   return index;
 }
 
@@ -51,15 +48,16 @@ fi_addr_t DatagramAv::insert_service(const Address& address) {
 }
 
 bool DatagramAv::remove_one(fi_addr_t index) {
-  if (at(index) == nullptr) return false;
+  if (!entry_at(index)) return false;
   free_indices_.push(index);
   peers_[index].reset();
+  ++removals_;
   return true;
 }
 
 bool DatagramAv::copy_one(fi_addr_t index, void* buffer, size_t* room) const {
-  const std::optional<Peer> peer = index < peers_.size() ? peers_[index] : std::nullopt;
-  if (peer) copy_out(&peer->name, address_size(), buffer, room);
+  const std::optional<DatagramName> peer = entry_at(index);
+  if (peer) copy_out(&*peer, address_size(), buffer, room);
   return peer.has_value();
 }
 

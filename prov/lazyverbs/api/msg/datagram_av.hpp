@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <queue>
 
 #include "api/av.hpp"
@@ -10,21 +11,15 @@ namespace lazyverbs {
 // The address vector of DGRAM endpoints.
 class DatagramAv final : public Av {
  public:
-  struct Peer {
-    msg::DatagramName name;
-    // Made at first use, for sends from that GID and in that class.
-    ibv_ah* handle = nullptr;
-    uint8_t gid_index = 0;
-    uint8_t traffic_class = 0;
-  };
-
   DatagramAv(Domain& domain, const fi_av_attr& attributes, void* context)
       : Av(domain, attributes, context) {}
-  ~DatagramAv() override;
-
-  // These need the lock.
-  Peer* at(fi_addr_t index);
-  [[nodiscard]] int make_handle(const PdRef& pd, const msg::DatagramSource& source, Peer& peer);
+  // These are for endpoints, which keep what they learn until the count of removals changes.
+  uint64_t removals() const { return removals_.load(std::memory_order_acquire); }
+  std::optional<msg::DatagramName> at(fi_addr_t index) const;
+  // Puts in the whole name of the endpoint that has answered for `service`.
+  void resolve(fi_addr_t index, const Address& service, const msg::DatagramName& name);
+  Result<ibv_ah*> handle_to(const PdRef& pd, const msg::DatagramSource& source,
+                            const msg::DatagramName& peer);
 
  private:
   size_t address_size() const override { return sizeof(msg::DatagramName); }
@@ -34,9 +29,14 @@ class DatagramAv final : public Av {
   bool copy_one(fi_addr_t index, void* buffer, size_t* room) const override;
   std::string text_of(const void* address) const override;
 
-  std::vector<std::optional<Peer>> peers_;
+  std::optional<msg::DatagramName> entry_at(fi_addr_t index) const {
+    return index < peers_.size() ? peers_[index] : std::nullopt;
+  }
+
+  std::vector<std::optional<msg::DatagramName>> peers_;
   std::priority_queue<fi_addr_t, std::vector<fi_addr_t>, std::greater<>> free_indices_;
-  std::unique_ptr<msg::AddressHandles> handles_ = std::make_unique<msg::AddressHandles>();
+  msg::AddressHandles handles_;
+  alignas(kCacheLine) std::atomic<uint64_t> removals_ = 0;
 };
 
 }  // namespace lazyverbs

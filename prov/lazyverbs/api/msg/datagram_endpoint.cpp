@@ -29,11 +29,24 @@ DatagramEndpoint::~DatagramEndpoint() {
   using namespace std::chrono_literals;
   FlushMark mark;
   wait_for(lock(), 100ms, [&] { return !opened_ || opened_->qp->flush(mark); });
+  // The shared queue's receives that it has taken would be lost with it.
+  if (opened_ && shared_context_ != nullptr) {
+    wait_for(lock(), 1s, [&, is_stopped = false]() mutable {
+      if (!std::exchange(is_stopped, true)) {
+        opened_->qp->fall_silent();
+        opened_->qp->stop();
+      }
+      return opened_->qp->is_drained();
+    });
+  }
   const BiasedLock::Guard guard(lock());
   opened_.reset();
 }
 
-int DatagramEndpoint::bind_other(Object& other) { return bind_one(other, av_); }
+int DatagramEndpoint::bind_other(Object& other) {
+  return dynamic_cast<Av*>(&other) != nullptr ? bind_one(other, av_)
+                                              : bind_one(other, shared_context_);
+}
 
 int DatagramEndpoint::on_enable() {
   if (av_ == nullptr) {
@@ -42,10 +55,12 @@ int DatagramEndpoint::on_enable() {
   }
   auto pd = domain().protection().acquire();
   if (!pd) return pd.error();
-  auto opened = std::make_unique<Opened>(domain().executor());
+  auto shared = shared_context_ != nullptr ? shared_context_->receives() : nullptr;
+  if (!shared) return shared.error();
+  auto opened = std::make_unique<Opened>(executor());
   auto qp = msg::Qp::create(
       *pd, domain().device_cqs(),
-      {IBV_QPT_UD, send_depth(), receive_depth(), nullptr, reporter(), opened->wake});
+      {IBV_QPT_UD, send_depth(), receive_depth(), *shared, reporter(), opened->wake});
   if (!qp) return qp.error();
   opened->qp = qp.take();
   auto source = msg::open_for_datagrams(opened->qp->handle(), local_);
@@ -55,7 +70,7 @@ int DatagramEndpoint::on_enable() {
   if (local_.port() != 0) {
     opened->name_server = std::make_unique<msg::NameServer>(source->name);
     if (const int error = opened->name_server->listen(domain().fabric().runtime().connections(),
-                                                      domain().executor(), local_)) {
+                                                      executor(), local_)) {
       return error;
     }
   }
@@ -71,20 +86,38 @@ int DatagramEndpoint::get_name(void* buffer, size_t* room) {
   return copy_out(&name, sizeof name, buffer, room);
 }
 
-int DatagramEndpoint::look_up(msg::DatagramName& name) {
-  const Address remote = name.service_address();
+Result<msg::DatagramName> DatagramEndpoint::look_up(const Address& remote) {
   const auto entry = opened_->lookups.try_emplace(remote).first;
-  auto found = entry->second.advance(domain().fabric().runtime().connections(), domain().executor(),
+  auto found = entry->second.advance(domain().fabric().runtime().connections(), executor(),
                                      opened_->qp->handle(), local_, remote);
-  if (found.error() == -FI_EAGAIN) return -FI_EAGAIN;
+  if (found.error() == -FI_EAGAIN) return found;
   opened_->lookups.erase(entry);
-  if (found) {
-    name = *found;
-  } else {
+  if (!found) {
     LV_WARN(EP_DATA, "no datagram endpoint answers at %s: %s; start it first, with that service",
             remote.text().c_str(), describe(found.error()));
   }
-  return found.error();
+  return found;
+}
+
+Result<DatagramEndpoint::Destination> DatagramEndpoint::destination_at(fi_addr_t index) {
+  std::vector<Destination>& known = opened_->destinations;
+  if (const uint64_t now = av_->removals(); std::exchange(opened_->removals_seen, now) != now)
+    known.clear();
+  if (index < known.size() && known[index].handle != nullptr) [[likely]]
+    return known[index];
+
+  std::optional<msg::DatagramName> name = av_->at(index);
+  if (!name) return Failure{refuse_index(index)};
+  if (!name->is_resolved()) {
+    auto found = look_up(name->service_address());
+    if (!found) return found.failure();
+    av_->resolve(index, name->service_address(), *found);
+    name = *found;
+  }
+  auto handle = av_->handle_to(opened_->qp->handle().pd(), opened_->source, *name);
+  if (!handle) return handle.failure();
+  if (index >= known.size()) known.resize(index + 1);
+  return known[index] = {*handle, name->qp_number};
 }
 
 int DatagramEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
@@ -92,18 +125,17 @@ int DatagramEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_a
   msg::Qp& qp = *opened_->qp;
   const size_t limit = std::min(qp.max_message(), datagram_limit(domain().port()));
   if (buffer.bytes.size() > limit) return refuse_size("the port's MTU", buffer.bytes.size(), limit);
-  DatagramAv::Peer* peer = av_->at(destination);
-  if (peer == nullptr) return refuse_index(destination);
-  if (const int error = peer->name.is_resolved() ? 0 : look_up(peer->name)) return error;
-  if (const int error = av_->make_handle(qp.handle().pd(), opened_->source, *peer)) return error;
+  auto peer = destination_at(destination);
+  if (!peer) return peer.error();
   // There is no empty request that could later show it has left.
   request.send_flags = 0;
   comp.flags |= Completion::kTracked;
-  request.wr.ud = {peer->handle, peer->name.qp_number, QueuePair::kDatagramKey};
+  request.wr.ud = {peer->handle, peer->qp_number, QueuePair::kDatagramKey};
   return qp.post(request, buffer, comp);
 }
 
 int DatagramEndpoint::receive(const msg::Buffer& buffer, void* context, uint64_t flags) {
+  if (shared_context_ != nullptr) return refuse_own_receive();
   return receive_on(*opened_->qp, buffer, context, flags);
 }
 

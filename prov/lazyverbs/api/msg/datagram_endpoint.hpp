@@ -3,7 +3,7 @@
 #include <map>
 
 #include "api/msg/datagram_av.hpp"
-#include "api/msg/direct_endpoint.hpp"
+#include "api/msg/shared_receive_context.hpp"
 #include "msg/name_service.hpp"
 
 namespace lazyverbs {
@@ -15,6 +15,11 @@ class DatagramEndpoint final : public DirectEndpoint {
   ~DatagramEndpoint() override;
 
  private:
+  struct Destination {
+    ibv_ah* handle = nullptr;
+    uint32_t qp_number = 0;
+  };
+
   // All that exists only once it is enabled.
   struct Opened {
     explicit Opened(const Executor& executor) : wake(executor, [] {}) {}
@@ -24,6 +29,9 @@ class DatagramEndpoint final : public DirectEndpoint {
     msg::DatagramSource source;
     std::unique_ptr<msg::NameServer> name_server;
     std::map<Address, msg::NameLookup> lookups;
+    // By index, for those that it has sent to since the address vector's last removal.
+    std::vector<Destination> destinations;
+    uint64_t removals_seen = 0;
   };
 
   DatagramEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
@@ -38,11 +46,13 @@ class DatagramEndpoint final : public DirectEndpoint {
   int send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t destination,
            Completion comp) override;
   int receive(const msg::Buffer& buffer, void* context, uint64_t flags) override;
-  int look_up(msg::DatagramName& name);
+  Result<Destination> destination_at(fi_addr_t index);
+  Result<msg::DatagramName> look_up(const Address& remote);
 
   // Unset on a port without an IP address.
   Address local_;
   DatagramAv* av_ = nullptr;
+  SharedReceiveContext* shared_context_ = nullptr;
   std::unique_ptr<Opened> opened_;
 };
 

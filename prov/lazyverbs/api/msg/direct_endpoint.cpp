@@ -153,38 +153,38 @@ void DirectEndpoint::on_flags_changed() {
 
 void DirectEndpoint::install_message_calls() {
   static constinit auto table = make_table<fi_ops_msg>([](fi_ops_msg& t) {
-    t.recv = BiasedLock::run_locked<lock_of, receive_inside>;
-    t.send = BiasedLock::run_locked<lock_of, send_inside>;
-    t.inject = BiasedLock::run_locked<lock_of, inject_inside>;
+    t.recv = BiasedLock::run_locked<gate_of, receive_inside>;
+    t.send = BiasedLock::run_locked<gate_of, send_inside>;
+    t.inject = BiasedLock::run_locked<gate_of, inject_inside>;
     t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t,
                  void* context) {
-      const BiasedLock::FastGuard guard(of(ep).lock());
+      const BiasedLock::FastGuard guard(gate_of(ep));
       return of(ep).receive_general({parts, descs, count, 0, context, 0},
                                     of(ep).receive_op_flags());
     };
     t.recvmsg = [](fid_ep* ep, const fi_msg* message, uint64_t flags) {
-      const BiasedLock::FastGuard guard(of(ep).lock());
+      const BiasedLock::FastGuard guard(gate_of(ep));
       return of(ep).receive_general(*message, flags);
     };
     t.sendmsg = [](fid_ep* ep, const fi_msg* message, uint64_t flags) {
-      const BiasedLock::FastGuard guard(of(ep).lock());
+      const BiasedLock::FastGuard guard(gate_of(ep));
       return of(ep).send_general(*message, of(ep).for_transmit(flags));
     };
     t.sendv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t dest,
                  void* context) {
-      const BiasedLock::FastGuard guard(of(ep).lock());
+      const BiasedLock::FastGuard guard(gate_of(ep));
       return of(ep).send_general({parts, descs, count, dest, context, 0}, of(ep).transmit_flags());
     };
     t.senddata = [](fid_ep* ep, const void* buffer, size_t size, void* desc, uint64_t data,
                     fi_addr_t dest, void* context) {
       const iovec part{const_cast<void*>(buffer), size};
-      const BiasedLock::FastGuard guard(of(ep).lock());
+      const BiasedLock::FastGuard guard(gate_of(ep));
       return of(ep).send_general({&part, &desc, 1, dest, context, data},
                                  of(ep).transmit_flags() | FI_REMOTE_CQ_DATA);
     };
     t.injectdata = [](fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t dest) {
       const iovec part{const_cast<void*>(buffer), size};
-      const BiasedLock::FastGuard guard(of(ep).lock());
+      const BiasedLock::FastGuard guard(gate_of(ep));
       return of(ep).send_general({&part, nullptr, 1, dest, nullptr, data},
                                  FI_INJECT | FI_REMOTE_CQ_DATA);
     };

@@ -38,7 +38,7 @@ class DirectEndpoint : public Endpoint {
 
  private:
   static DirectEndpoint& of(fid_ep* ep) { return static_cast<DirectEndpoint&>(*ep); }
-  static BiasedLock& lock_of(fid_ep* ep) { return of(ep).lock(); }
+  static BiasedLock::Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
   static ssize_t receive_inside(fid_ep* ep, void* buffer, size_t size, void* desc, fi_addr_t source,
                                 void* context);
   static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size, void* desc,

@@ -17,7 +17,6 @@ unsigned DirectMr::device_access(uint64_t access, const PdRef& pd) {
 int DirectMr::enrol(std::span<const iovec> parts, uint64_t access, uint64_t /*requested_key*/) {
   const iovec range = parts.empty() ? iovec{} : parts.front();
   if (range.iov_len == 0) return 0;
-  const BiasedLock::Guard guard(domain_->lock());
   auto pd = domain_->protection().acquire();
   if (!pd) return pd.error();
   auto registration =
@@ -28,12 +27,6 @@ int DirectMr::enrol(std::span<const iovec> parts, uint64_t access, uint64_t /*re
   mem_desc = reinterpret_cast<void*>(uintptr_t{registration_->lkey});
   key = registration_->rkey;
   return 0;
-}
-
-DirectMr::~DirectMr() {
-  if (!registration_) return;
-  const BiasedLock::Guard guard(domain_->lock());
-  registration_ = {};
 }
 
 }  // namespace lazyverbs

@@ -10,7 +10,6 @@ namespace lazyverbs {
 class DirectMr final : public Mr {
  public:
   DirectMr(Domain& domain, void* context) : Mr(domain, context) {}
-  ~DirectMr() override;
 
  private:
   int enrol(std::span<const iovec> parts, uint64_t access, uint64_t requested_key) override;

@@ -28,7 +28,7 @@ MsgEndpoint::MsgEndpoint(Domain& domain, const fi_info& info, void* context)
       local_(Address::parse(info.src_addr, info.src_addrlen).value_or(Address())),
       remote_(Address::parse(info.dest_addr, info.dest_addrlen).value_or(Address())),
       data_limit_(kMaxConnectionData),
-      wake_(std::make_unique<Timer>(domain.executor(), [this] { on_wake(); })) {
+      wake_(std::make_unique<Timer>(executor(), [this] { on_wake(); })) {
   static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
     table.getname = Entry<&MsgEndpoint::get_name>::call;
     table.setname = Entry<&MsgEndpoint::set_name>::call;
@@ -90,6 +90,7 @@ MsgEndpoint::~MsgEndpoint() {
 int MsgEndpoint::close() {
   if (!settings().layering) return Object::close();
   const Use<Domain> owner(domain());
+  static_assert(alignof(MsgEndpoint) == kCacheLine);
   void* memory = this;
   void* face = static_cast<fid_ep*>(this);
   this->~MsgEndpoint();
@@ -98,7 +99,11 @@ int MsgEndpoint::close() {
   return 0;
 }
 
-int MsgEndpoint::bind_other(Object& other) { return bind_one(other, shared_context_); }
+int MsgEndpoint::bind_other(Object& other) {
+  // A shared context there is laid out for datagrams.
+  if (domain().has_datagram_addresses()) return Endpoint::bind_other(other);
+  return bind_one(other, shared_context_);
+}
 
 int MsgEndpoint::on_enable() {
   if (event_queue() == nullptr) {
@@ -161,7 +166,7 @@ int MsgEndpoint::connect(const void* address, const void* data, size_t size) {
       local_.family() == remote.family() ? local_ : Address::wildcard(remote.family()));
   if (!local) return local.error();
   if (const int error = prepare_connection()) return error;
-  auto connection = domain().fabric().runtime().connections().create(domain().executor(), *this);
+  auto connection = domain().fabric().runtime().connections().create(executor(), *this);
   if (!connection) return connection.error();
   // A wildcard listener's name leads to this node.
   remote_ = domain().port().without_alias(remote).is_wildcard() ? local->with_port(remote.port())
@@ -183,7 +188,7 @@ int MsgEndpoint::accept(const void* data, size_t size) {
   const QueueRef request = domain().fabric().requests().take(handle_);
   if (!request) return Requests::refuse_handle();
   remote_ = request->remote_address();
-  connection_ = request->adopt(domain().executor(), *this);
+  connection_ = request->adopt(executor(), *this);
   connection_->set_traffic_class(traffic_class());
   linked_qp_ = connection_->link(qp_->handle());
   return start(State::Accepting, connection_->accept(wrapped->bytes(), settings().connect_timeout));
@@ -323,9 +328,7 @@ int MsgEndpoint::send(ibv_send_wr& request, const msg::Buffer& buffer, fi_addr_t
 }
 
 int MsgEndpoint::receive(const msg::Buffer& buffer, void* context, uint64_t flags) {
-  if (shared_context_ != nullptr) {
-    return refuse_state("this endpoint has a shared receive context; post receives to that");
-  }
+  if (shared_context_ != nullptr) return refuse_own_receive();
   const int error = open_qp();
   return error != 0 ? error : receive_on(*qp_, buffer, context, flags);
 }

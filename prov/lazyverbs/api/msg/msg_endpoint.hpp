@@ -11,7 +11,7 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
   ~MsgEndpoint() override;
 
-  // Whether the device has this atomic. It needs the lock, and opens the device.
+  // Whether the device has this atomic. It opens the device.
   static int query_atomic(Domain& domain, AtomicKind kind, fi_datatype datatype, fi_op op);
 
  private:

@@ -51,7 +51,7 @@ ssize_t MsgEndpoint::post_rma(const fi_msg_rma& message, uint64_t flags) {
   request.imm_data = htonl(static_cast<uint32_t>(message.data));
   request.send_flags = (flags & FI_FENCE) != 0 ? IBV_SEND_FENCE : 0;
   request.wr.rdma = {message.rma_iov->addr, static_cast<uint32_t>(message.rma_iov->key)};
-  const BiasedLock::FastGuard guard(lock());
+  const BiasedLock::FastGuard guard(gate());
   return send(
       request, buffer, 0,
       completion_for(message.context, FI_RMA | (flags & (FI_READ | FI_WRITE | FI_COMPLETION))));
@@ -65,7 +65,6 @@ int MsgEndpoint::query_atomic(Domain& domain, AtomicKind kind, fi_datatype datat
 }
 
 int MsgEndpoint::check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, size_t* count) {
-  const BiasedLock::Guard guard(lock());
   const int error = query_atomic(domain(), kind, datatype, op);
   *count = error == 0 ? 1 : 0;
   return error;
@@ -111,7 +110,7 @@ ssize_t MsgEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
   const Completion comp =
       completion_for(message.context, FI_ATOMIC | (kind == AtomicKind::Write ? FI_WRITE : FI_READ) |
                                           (flags & FI_COMPLETION));
-  const BiasedLock::FastGuard guard(lock());
+  const BiasedLock::FastGuard guard(gate());
   if (*opcode == IBV_WR_RDMA_WRITE) return send(request, buffer, 0, comp);
   int outcome = 0;
   msg::Qp* qp = qp_for(comp, outcome);

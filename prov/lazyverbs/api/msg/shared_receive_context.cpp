@@ -13,7 +13,6 @@ SharedReceiveContext::SharedReceiveContext(Domain& domain, const fi_info& info, 
 
 int SharedReceiveContext::open(Domain& domain, const fi_rx_attr* attributes, fid_ep** result,
                                void* context) {
-  if (!domain.is_direct() || domain.has_datagram_addresses()) return report_unsupported();
   fi_info info{};
   info.rx_attr = const_cast<fi_rx_attr*>(attributes);
   *result = new SharedReceiveContext(domain, info, context);
@@ -36,11 +35,15 @@ Result<msg::Receives*> SharedReceiveContext::receives() {
     return Failure{-FI_ENOSYS};
   }
   const auto deepest = static_cast<size_t>(std::min(limits.max_srq_wr, limits.max_cqe / 2));
-  auto fresh = std::make_unique<msg::Receives>(*pd, std::min(receive_depth(), deepest),
-                                               std::min<int>(IoVec::kMaxParts, limits.max_srq_sge));
+  const bool has_headers = domain().has_datagram_addresses();
+  auto fresh = std::make_unique<msg::Receives>(
+      *pd, std::min(receive_depth(), deepest),
+      std::min<int>(IoVec::kMaxParts + has_headers, limits.max_srq_sge));
   if (const int error = fresh->create_shared_queue()) return Failure{error};
+  if (const int error = has_headers ? fresh->expect_datagrams() : 0) return Failure{error};
   receives_ = std::move(fresh);
-  return receiving_ = receives_.get();
+  if (!has_headers) receiving_ = receives_.get();
+  return receives_.get();
 }
 
 int SharedReceiveContext::send(ibv_send_wr& /*request*/, const msg::Buffer& /*buffer*/,

@@ -4,7 +4,7 @@
 
 namespace lazyverbs {
 
-// fi_srx_context: receives that any of the MSG endpoints bound to it may fill.
+// fi_srx_context: receives that any of the MSG or DGRAM endpoints bound to it may fill.
 class SharedReceiveContext final : public DirectEndpoint {
  public:
   static int open(Domain& domain, const fi_rx_attr* attributes, fid_ep** result, void* context);

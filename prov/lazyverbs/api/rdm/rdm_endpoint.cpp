@@ -1,6 +1,7 @@
 #include "api/rdm/rdm_endpoint.hpp"
 
 #include "api/api_2.hpp"
+#include "api/rdm/rdm_shared_receive_context.hpp"
 #include "api/refusing_tables.hpp"
 #include "api/wait_for.hpp"
 #include "rdm/short_send.hpp"
@@ -14,17 +15,26 @@ bool wants_sends_after_writes(const fi_tx_attr* transmit) {
          (transmit->msg_order & FI_ORDER_SAW) != 0;
 }
 
+// A pair's two contexts may belong to different threads.
+BiasedLock::Callers callers_of(const Domain& domain, bool is_pair) {
+  using enum BiasedLock::Callers;
+  return is_pair && domain.callers() == SerialisedPerGate ? Concurrent : domain.callers();
+}
+
+bool is_rma_target(uint64_t caps) { return (caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0; }
+
 }  // namespace
 
-RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context)
-    : Endpoint(domain, info, context),
-      untagged_source_mask_((caps() & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC),
-      tagged_source_mask_((caps() & kTaggedDirectedReceive) != 0 ? 0 : untagged_source_mask_),
+RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, std::shared_ptr<RdmListener> listener,
+                         std::optional<uint8_t> index, void* context)
+    : Endpoint(domain, info, context, index ? FI_CLASS_UNSPEC : FI_CLASS_EP,
+               callers_of(domain, index.has_value())),
       orders_rma_with_atomics_(info.tx_attr != nullptr &&
                                (info.tx_attr->msg_order & kOrderOfRmaWithAtomics) != 0),
       // An atomic travels as a send does.
       sends_follow_writes_(wants_sends_after_writes(info.tx_attr) || orders_rma_with_atomics_),
-      local_(local) {
+      listener_(std::move(listener)),
+      index_(index) {
   static constinit auto operations = make_cm_table([](fi_ops_cm& table) {
     table.getname = Entry<&RdmEndpoint::get_name>::call;
     table.setname = Entry<&RdmEndpoint::set_name>::call;
@@ -32,81 +42,137 @@ RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, const Address& loc
   cm = &operations;
   const Bytes key = auth_key_in(domain.fabric(), info.ep_attr);
   key_ = AuthKey(key.empty() ? domain.auth_key() : key);
+  direct_receives(caps());
+  if (domain.mr_map().mode().counts_accesses &&
+      (is_rma_target(caps()) || (caps() & FI_RMA_EVENT) != 0))
+    counted_target_.emplace(domain.region_counters(), gate().lock());
   // Programs ask which atomics are valid before they enable.
   install_one_sided_calls();
 }
 
-int RdmEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+void RdmEndpoint::direct_receives(uint64_t caps) {
+  untagged_source_mask_ = (caps & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC;
+  tagged_source_mask_ = (caps & kTaggedDirectedReceive) != 0 ? 0 : untagged_source_mask_;
+}
+
+Result<Address> RdmEndpoint::local_address_for(Domain& domain, const fi_info& info) {
   if ((info.caps & FI_RMA_EVENT) != 0 && !domain.mr_map().mode().counts_accesses) {
     LV_WARN(EP_CTRL, "the domain was opened without FI_RMA_EVENT; open both from the same fi_info");
-    return -FI_EINVAL;
+    return Failure{-FI_EINVAL};
   }
-  auto local =
-      domain.local_address(Address::parse(info.src_addr, info.src_addrlen).value_or(Address()));
+  return domain.local_address(Address::parse(info.src_addr, info.src_addrlen).value_or(Address()));
+}
+
+int RdmEndpoint::open(Domain& domain, const fi_info& info, fid_ep** result, void* context) {
+  auto local = local_address_for(domain, info);
   if (!local) return local.error();
-  *result = new RdmEndpoint(domain, info, *local, context);
+  *result = new RdmEndpoint(domain, info, std::make_shared<RdmListener>(domain, *local, 1),
+                            std::nullopt, context);
   return 0;
 }
 
 RdmEndpoint::~RdmEndpoint() {
   if (!worker_) return;
-  if (!wait_for(lock(), settings().connect_timeout, [this] { return worker().wind_down(); })) {
-    LV_WARN(EP_CTRL,
-            "%s closes with messages that their peers have not taken; let those make "
-            "progress, or raise FI_LAZYVERBS_CONNECT_TIMEOUT from %g s",
-            worker().name().text().c_str(), settings().connect_seconds());
+  if (shared_context_ != nullptr) {
+    const BiasedLock::Guard guard(lock());
+    shared_context_->receives().remove(worker());
+    worker().receiver().withdraw_receives();
   }
-  const BiasedLock::Guard guard(lock());
-  reporter().detach(worker());
-  domain().traffic().close(worker().sender().traffic);
-  worker_.reset();
-  domain().mr_cache().drop_idle();
+  if (!wait_for(lock(), settings().connect_timeout, [this] { return worker().wind_down(); }))
+    warn_of_untaken_messages();
+  // Those receives are the context's, so the application must hear of their end.
+  if (shared_context_ != nullptr) abandon(FI_RECV, true);
+  {
+    const BiasedLock::Guard guard(lock());
+    reporter().detach();
+    worker_.reset();
+  }
+  domain().release_spare_regions();
 }
 
-int RdmEndpoint::bind_other(Object& other) { return bind_one(other, av_); }
+void RdmEndpoint::warn_of_untaken_messages() {
+  LV_WARN(EP_CTRL,
+          "%s closes with messages that their peers have not taken; let those make "
+          "progress, or raise FI_LAZYVERBS_CONNECT_TIMEOUT from %g s",
+          worker().name().text().c_str(), settings().connect_seconds());
+}
+
+void RdmEndpoint::abandon(uint64_t direction, bool was_flushed) {
+  wait_for(lock(), settings().connect_timeout, [&, has_begun = false]() mutable {
+    if (!std::exchange(has_begun, true)) worker().abandon(direction, was_flushed);
+    return worker().has_abandoned(direction);
+  });
+}
+
+int RdmEndpoint::bind_other(Object& other) {
+  return dynamic_cast<Av*>(&other) != nullptr ? bind_one(other, av_)
+                                              : bind_one(other, shared_context_);
+}
 
 int RdmEndpoint::on_enable() {
   if (av_ == nullptr) {
     LV_WARN(EP_CTRL, "the endpoint has no address vector; bind one");
     return -FI_ENOAV;
   }
-  Runtime& runtime = domain().fabric().runtime();
-  const TransportParams transports{domain().executor(),
-                                   domain().protection(),
-                                   domain().mr_cache(),
-                                   domain().mr_map(),
-                                   runtime.connections(),
-                                   runtime.liveness(),
-                                   reporter(),
-                                   domain().has_automatic_progress(),
-                                   may_share_memory_,
-                                   key_,
-                                   traffic_class(),
-                                   (caps() & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0};
-  if ((caps() & FI_RMA_EVENT) != 0) reporter().bind(domain().region_counters());
-  Worker& started = worker_.emplace(
-      WorkerParams{transports, av_->table(), domain().region_pins(), domain().revocations(),
-                   (caps() & FI_SOURCE_ERR) != 0, orders_rma_with_atomics_});
+  auto listeners = listener_->start();
+  if (!listeners) return listeners.error();
+  Domain& owner = domain();
+  Runtime& runtime = owner.fabric().runtime();
+  if ((caps() & FI_RMA_EVENT) != 0) reporter().bind(owner.region_counters());
+  // A pair's second context may bring a wait object at any time.
+  const bool is_waited_for =
+      owner.has_automatic_progress() || index_ || reporter().can_be_waited_for();
+  Worker& started = worker_.emplace(WorkerParams{
+      .transports = {executor(), owner.protection(), owner.buffers(), runtime.connections(),
+                     runtime.liveness(), reporter(), owner.has_automatic_progress(), is_waited_for,
+                     key_, traffic_class(), is_rma_target(caps())},
+      .listeners = **listeners,
+      .addresses = av_->table(),
+      .mem_monitor = runtime.mem_monitor(),
+      .mr_cache = owner.mr_cache(),
+      .mr_map = owner.mr_map(),
+      .region_pins = owner.region_pins(),
+      .revocations = owner.revocations(),
+      .traffic = owner.traffic(),
+      .context = index_.value_or(0),
+      .shared_receives =
+          shared_context_ != nullptr ? &shared_context_->receives().posted() : nullptr,
+      .counts_in_regions = counted_target_.has_value(),
+      .report_unknown_sources = (caps() & FI_SOURCE_ERR) != 0,
+      .orders_rma_with_atomics = orders_rma_with_atomics_});
   const int error = guarded([&] {
     reporter().attach(started);
-    return started.listen(local_);
+    if (shared_context_ != nullptr) shared_context_->receives().add(started);
+    return 0;
   });
   if (error != 0) {
-    reporter().detach(started);
+    reporter().detach();
     worker_.reset();
     return error;
   }
-  domain().traffic().open(started.sender().traffic);
-  const auto fill = [](auto& table) {
+  install_message_calls();
+  install_short_writes();
+  return 0;
+}
+
+void RdmEndpoint::install_message_calls() {
+  constexpr auto kWithReceives = [](auto& table) {
     add_sends(table);
     add_receives(table);
   };
-  static auto tagged_calls = make_table<fi_ops_tagged>(fill);
-  static auto untagged_calls = make_table<fi_ops_msg>(fill);
-  install_short_writes();
-  tagged = &tagged_calls;
-  msg = &untagged_calls;
-  return 0;
+  constexpr auto kWithoutReceives = [](auto& table) {
+    constexpr auto kRefuse = [](auto... /*unused*/) -> ssize_t { return refuse_own_receive(); };
+    add_sends(table);
+    table.recv = kRefuse;
+    table.recvv = kRefuse;
+    table.recvmsg = kRefuse;
+  };
+  static std::array tagged_calls{make_table<fi_ops_tagged>(kWithReceives),
+                                 make_table<fi_ops_tagged>(kWithoutReceives)};
+  static std::array untagged_calls{make_table<fi_ops_msg>(kWithReceives),
+                                   make_table<fi_ops_msg>(kWithoutReceives)};
+  tagged = &tagged_calls[shared_context_ != nullptr];
+  msg = &untagged_calls[shared_context_ != nullptr];
 }
 
 void RdmEndpoint::on_flags_changed() {
@@ -126,44 +192,9 @@ size_t* RdmEndpoint::option(int name) {
   return name == FI_OPT_MIN_MULTI_RECV ? &min_multi_receive_ : nullptr;
 }
 
-int RdmEndpoint::permit_shared_memory(bool is_permitted) {
-  if (is_permitted == may_share_memory_) return 0;
-  if (worker_) {
-    LV_WARN(EP_CTRL,
-            "the endpoint has already chosen its transports; set the option before fi_enable");
-    return -FI_EOPBADSTATE;
-  }
-  if (domain().port().node_local) {
-    LV_WARN(EP_CTRL,
-            "shared memory is this domain's only transport; unset FI_LAZYVERBS_DEVICES to use a "
-            "device");
-    return -FI_EOPNOTSUPP;
-  }
-  may_share_memory_ = is_permitted;
-  return 0;
-}
-
 int RdmEndpoint::refused(int error) noexcept {
   if (worker_) worker().end_batch();
   return error;
-}
-
-int RdmEndpoint::get_name(void* buffer, size_t* room) {
-  const BiasedLock::Guard guard(lock());
-  // The size is known before the port is.
-  if (!worker_ && *room >= local_.socket_size() && local_.port() == 0) return not_enabled<int>();
-  return give_name(worker_ ? worker().name() : local_, buffer, room);
-}
-
-int RdmEndpoint::set_name(void* name, size_t size) {
-  const BiasedLock::Guard guard(lock());
-  if (worker_) {
-    LV_WARN(EP_CTRL, "the endpoint already has its name; set it before fi_enable");
-    return -FI_EOPBADSTATE;
-  }
-  auto local = domain().local_address(name, size);
-  if (local) local_ = *local;
-  return local.error();
 }
 
 }  // namespace lazyverbs

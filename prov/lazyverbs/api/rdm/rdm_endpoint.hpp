@@ -6,22 +6,29 @@
 #include "api/endpoint.hpp"
 #include "api/info/offer.hpp"
 #include "api/one_sided_calls.hpp"
+#include "api/rdm/rdm_listener.hpp"
 #include "api/rdm/socket_av.hpp"
 #include "rdm/worker.hpp"
 
 namespace lazyverbs {
 
-// FI_EP_RDM. The other files of this folder have its data calls.
+class RdmSharedReceiveContext;
+
+// FI_EP_RDM. The files rdm_sends.cpp, rdm_receives.cpp and rdm_one_sided.cpp have its data calls.
 class RdmEndpoint final : public Endpoint {
  public:
   static int open(Domain& domain, const fi_info& info, fid_ep** result, void* context);
   ~RdmEndpoint() override;
+
+  // For one that is opened from `info`, scalable or not. A failure is logged.
+  static Result<Address> local_address_for(Domain& domain, const fi_info& info);
 
   // The most elements in one atomic, or zero if there is no such operation.
   static size_t atomic_limit(const Domain& domain, AtomicKind kind, fi_datatype datatype, fi_op op);
   static size_t element_size(fi_datatype datatype);
 
  private:
+  friend class ContextPair;
   friend class RdmCalls;
   friend class RdmReceives;
   friend class RdmWrites;
@@ -29,18 +36,28 @@ class RdmEndpoint final : public Endpoint {
   friend class RdmSends;
   friend class OneSidedCalls<RdmEndpoint>;
 
-  RdmEndpoint(Domain& domain, const fi_info& info, const Address& local, void* context);
+  // `index` is its place in a scalable endpoint, whose listener it then shares.
+  RdmEndpoint(Domain& domain, const fi_info& info, std::shared_ptr<RdmListener> listener,
+              std::optional<uint8_t> index, void* context);
+
+  void direct_receives(uint64_t caps);
+  // Ends the operations of one direction that are under way. It takes the lock.
+  void abandon(uint64_t direction, bool was_flushed);
+  void warn_of_untaken_messages();
 
   int on_enable() override;
   void on_flags_changed() override;
   int bind_other(Object& other) override;
   int cancel(void* context) override;
   size_t* option(int name) override;
-  int permit_shared_memory(bool is_permitted) override;
+  int permit_shared_memory(bool is_permitted) override {
+    return listener_->permit_shared_memory(is_permitted);
+  }
+  void install_message_calls();
   // Gives `error` back. fi_msg(3) has a refused call send what FI_MORE has held back.
   int refused(int error) noexcept;
-  int get_name(void* buffer, size_t* room);
-  int set_name(void* name, size_t size);
+  int get_name(void* buffer, size_t* room) { return listener_->get_name(buffer, room); }
+  int set_name(void* name, size_t size) { return listener_->set_name(name, size); }
 
   // Each fills in its part of a table. They are in rdm_sends.cpp and rdm_receives.cpp.
   static void add_sends(fi_ops_tagged& table);
@@ -68,14 +85,17 @@ class RdmEndpoint final : public Endpoint {
   // With the default flags, a send wants an entry, and nothing else.
   bool has_plain_sends_ = false;
 
-  const fi_addr_t untagged_source_mask_;
-  const fi_addr_t tagged_source_mask_;
+  fi_addr_t untagged_source_mask_ = 0;
+  fi_addr_t tagged_source_mask_ = 0;
   const bool orders_rma_with_atomics_;
   const bool sends_follow_writes_;
-  bool may_share_memory_ = true;
+
   std::optional<Worker> worker_;
   SocketAv* av_ = nullptr;
-  Address local_;
+  RdmSharedReceiveContext* shared_context_ = nullptr;
+  const std::shared_ptr<RdmListener> listener_;
+  const std::optional<uint8_t> index_;
+  std::optional<RegionCounters::Target> counted_target_;
   AuthKey key_;
   size_t min_multi_receive_ = 64;
 };
@@ -99,9 +119,36 @@ class RdmCalls {
     return desc != nullptr && size > kMaxPacketPayload;
   }
 
+  // Those that a receive of this kind acts on, beside FI_COMPLETION.
+  static constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+  static constexpr uint64_t special_flags(uint64_t kind) {
+    return kind == FI_TAGGED ? kPeekFlags : FI_MULTI_RECV;
+  }
+
+  [[gnu::always_inline]] static bool suit_receive(uint64_t flags, uint64_t kind) {
+    // MPI libraries pass FI_REMOTE_CQ_DATA to say that they expect some.
+    constexpr uint64_t kAllowed =
+        FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kReceiveLevels | kIgnoredFlags;
+    return (flags & ~(kAllowed | special_flags(kind))) == 0 && (flags & kPeekFlags) != FI_DISCARD &&
+           (flags & kPeekFlags) != kPeekFlags;
+  }
+
+  // Multi-receive buffers are for untagged messages only.
+  static uint64_t default_receive_flags(uint64_t defaults, uint64_t kind) {
+    return kind | (defaults & (FI_COMPLETION | (kind == FI_MSG ? FI_MULTI_RECV : 0)));
+  }
+
+  // Gives a libfabric result.
+  static int take_receive_parts(IoVec& buffer, Parts parts, uint64_t flags) {
+    // A peek or a discard has no use for a buffer, and callers leave it unset.
+    if ((flags & (FI_PEEK | FI_DISCARD)) != 0) parts = {};
+    const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoVec::kMaxParts;
+    return parts.size() <= limit && buffer.assign(parts) ? 0 : refuse_parts(parts.size(), limit);
+  }
+
   static void* context_of(void* context = nullptr) { return context; }
   static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
-  static BiasedLock& lock_of(fid_ep* ep) { return of(ep).lock(); }
+  static BiasedLock::Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 };
 
 }  // namespace lazyverbs

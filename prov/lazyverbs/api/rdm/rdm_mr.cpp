@@ -14,12 +14,7 @@ int RdmMr::enrol(std::span<const iovec> parts, uint64_t access, uint64_t request
   if (const int error = take_parts(parts)) return error;
   key = mode.has_provider_keys ? region_key::make(0, 0) : requested_key;
   const bool is_exposed = (access & kRemoteAccess) != 0 && (size_ != 0 || !mode.is_basic());
-  // A peer that is told of this region must not find the rkey of an earlier one under its key.
-  if (is_exposed && !mode.has_provider_keys) await_revocations();
-  const bool is_described = size_ != 0 && !domain_->port().node_local;
-  if (!is_exposed && !is_described) return 0;
-  const BiasedLock::Guard guard(domain_->lock());
-  if (is_described) {
+  if (size_ != 0 && !domain_->port().node_local) {
     mem_desc = const_cast<void*>(
         domain_->mr_cache().add_region(parts_[0], domain_->has_allocated_regions()));
   }
@@ -49,20 +44,23 @@ int RdmMr::expose(uint64_t access, uint64_t requested_key) {
     LV_WARN(MR, "FI_KEY_NOTAVAIL cannot be a region's key; request another");
     return -FI_EKEYREJECTED;
   }
-  if (has_own_key && mr_map.find(requested_key) != nullptr) {
-    LV_WARN(MR, "a region already has the key %#" PRIx64 "; request another, or close that region",
-            requested_key);
-    return -FI_ENOKEY;
-  }
+
   Region region{.parts = parts_, .size = size_, .access = access, .start = start_};
-  if (const int error = choose_handle(region)) return error;
+  if (const int refusal = choose_handle(region)) return refusal;
   region.key = key = has_own_key ? requested_key : region.handle;
-  try {
-    region_ = &mr_map.insert(region);
-  } catch (const std::bad_alloc&) {
+  const int error = guarded([&] {
+    if (mr_map.insert(region)) return 0;
+    LV_WARN(MR, "a region already has the key %#" PRIx64 "; request another, or close that region",
+            key);
+    return -FI_ENOKEY;
+  });
+  if (error != 0) {
     domain_->region_pins().remove(region.handle);
-    throw;
+    return error;
   }
+  handle_ = region.handle;
+  // A peer that is told of this region must not find the rkey of an earlier one under its key.
+  if (has_own_key) await_revocations();
   // A write in pieces looks up even a key that has an rkey, if it cannot read the region's ends.
   if (!region_key::has(region.handle, region_key::kHasRkey | region_key::kReadable))
     domain_->revocations().expect_lookups();
@@ -92,18 +90,16 @@ int RdmMr::choose_handle(Region& region) {
 }
 
 RdmMr::~RdmMr() {
-  if (region_ == nullptr && mem_desc == nullptr) return;
-  const BiasedLock::Guard guard(domain_->lock());
   if (mem_desc != nullptr) domain_->mr_cache().remove_region(mem_desc);
-  if (region_ == nullptr) return;
-  const uint64_t handle = region_->handle;
-  domain_->mr_map().erase(*region_);
-  domain_->region_pins().remove(handle);
+  if (!handle_) return;
+  domain_->mr_map().erase(*handle_);
+  domain_->region_pins().remove(*handle_);
 }
 
 void RdmMr::await_revocations() {
-  wait_for(domain_->lock(), Revocations::kPatience,
-           [this] { return domain_->revocations().are_confirmed(); });
+  wait_for(Revocations::kPatience, [this, now = Clock::now()] {
+    return domain_->revocations().state_at(now) != Revocations::State::Pending;
+  });
 }
 
 int RdmMr::bind_counter(Cntr& counter, uint64_t flags) {
@@ -119,15 +115,11 @@ int RdmMr::bind_counter(Cntr& counter, uint64_t flags) {
     LV_WARN(MR, "a region takes one counter, of its own domain; bind no other");
     return -FI_EINVAL;
   }
-  {
-    const BiasedLock::Guard guard(domain_->lock());
-    if (const int error = counter.count_regions()) return error;
-    counter_ = Use(counter);
-    if (region_ == nullptr) return 0;
-    region_->write_counter = &counter.counter();
-    // Peers have been told that nobody counts.
-    domain_->revocations().revoke(region_->handle);
-  }
+  if (const int error = counter.count_regions()) return error;
+  counter_ = Use(counter);
+  if (!handle_) return 0;
+  domain_->mr_map().set_write_counter(*handle_, counter.counter());
+  // Peers have been told that nobody counts.
   await_revocations();
   return 0;
 }
@@ -145,15 +137,11 @@ int RdmMr::refresh(std::span<const iovec> changed) {
     LV_WARN(MR, "a range to refresh is not within the region; give parts of it, or none for all");
     return -FI_EINVAL;
   }
-  {
-    const BiasedLock::Guard guard(domain_->lock());
-    if (mem_desc != nullptr) domain_->mr_cache().refresh_region(mem_desc);
-    if (region_ == nullptr) return 0;
-    domain_->mr_map().refresh(*region_);
-    domain_->region_pins().refresh(*region_);
-  }
+  if (mem_desc != nullptr) domain_->mr_cache().refresh_region(mem_desc);
+  if (!handle_) return 0;
+  domain_->region_pins().refresh(*handle_);
+  domain_->mr_map().refresh(*handle_);
   await_revocations();
-  const BiasedLock::Guard guard(domain_->lock());
   domain_->region_pins().review();
   return 0;
 }

@@ -22,8 +22,8 @@ class RdmMr final : public Mr {
 
   std::array<AddressRange, Region::kMaxParts> parts_{};
   size_t size_ = 0;
-  // In the domain's map, if peers may access it.
-  Region* region_ = nullptr;
+  // Its name in the domain's map, if peers may access it.
+  std::optional<uint64_t> handle_;
   Use<Cntr> counter_;
 };
 

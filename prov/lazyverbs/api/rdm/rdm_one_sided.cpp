@@ -67,12 +67,12 @@ template <bool ProviderKeys>
 fi_ops_rma RdmEndpoint::with_short_writes(fi_ops_rma table) {
   table.write = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t target,
                    uint64_t address, uint64_t key, void* context) {
-    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<ProviderKeys, void*>>(
+    return BiasedLock::run_locked<RdmCalls::gate_of, RdmWrites::write<ProviderKeys, void*>>(
         ep, buf, size, desc, target, address, key, context);
   };
   table.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t target, uint64_t address,
                     uint64_t key) {
-    return BiasedLock::run_locked<RdmCalls::lock_of, RdmWrites::write<ProviderKeys>>(
+    return BiasedLock::run_locked<RdmCalls::gate_of, RdmWrites::write<ProviderKeys>>(
         ep, buf, size, nullptr, target, address, key);
   };
   return table;
@@ -90,7 +90,7 @@ void RdmEndpoint::install_one_sided_calls() {
 }
 
 ssize_t RdmEndpoint::post_rma(const fi_msg_rma& message, uint64_t flags) {
-  const BiasedLock::FastGuard guard(lock());
+  const BiasedLock::FastGuard guard(gate());
   return post_rma_locked(message, flags);
 }
 
@@ -140,7 +140,7 @@ int RdmEndpoint::check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, s
 
 ssize_t RdmEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
                                  AtomicArrays compare, AtomicArrays result, uint64_t flags) {
-  const BiasedLock::FastGuard guard(lock());
+  const BiasedLock::FastGuard guard(gate());
   if ((flags & ~kOneSidedFlags) != 0) return refused(refuse_flags(flags & ~kOneSidedFlags));
   const size_t limit = atomic_limit(domain(), kind, message.datatype, message.op);
   if (limit == 0) {

@@ -8,27 +8,24 @@ namespace lazyverbs {
 
 class RdmReceives : public RdmCalls {
  public:
-  static constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
-
   static ssize_t receive_parts(RdmEndpoint& self, Parts parts, MrDesc desc, fi_addr_t source,
                                Pattern pattern, void* context, uint64_t flags) noexcept {
     IoVec buf;
-    const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoVec::kMaxParts;
-    if (parts.size() > limit || !buf.assign(parts)) return refuse_parts(parts.size(), limit);
+    if (const int error = take_receive_parts(buf, parts, flags)) return error;
     return guarded([&] {
       // A claim finds its message by the context alone.
       if ((source | self.source_mask((flags & FI_TAGGED) != 0)) != FI_ADDR_UNSPEC &&
           (flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM) {
-        pattern.source = self.worker().peers().at(source);
+        PeerTable& peers = self.worker().peers();
+        pattern.source = peers.at(peers.without_context(source));
         if (pattern.source == nullptr) return -FI_EINVAL;
       }
       return self.worker().receive({buf, pattern, context, flags, desc});
     });
   }
 
-  // Multi-receive buffers are for untagged messages only.
-  static uint64_t default_receive_flags(const RdmEndpoint& self, uint64_t kind) {
-    return kind | (self.receive_flags() & (FI_COMPLETION | (kind == FI_MSG ? FI_MULTI_RECV : 0)));
+  static uint64_t default_flags(const RdmEndpoint& self, uint64_t kind) {
+    return default_receive_flags(self.receive_flags(), kind);
   }
 
   template <uint64_t Kind>
@@ -37,7 +34,7 @@ class RdmReceives : public RdmCalls {
                                                   void* context) noexcept {
     const iovec part{buf, size};
     return receive_parts(self, {&part, 1}, nullptr, source, {tag, ignore, nullptr}, context,
-                         default_receive_flags(self, Kind));
+                         default_flags(self, Kind));
   }
 
   [[gnu::always_inline]] static bool try_plain(RdmEndpoint& self, bool tagged, void* buf,
@@ -53,8 +50,11 @@ class RdmReceives : public RdmCalls {
       return true;
     };
     source |= self.source_mask(tagged);
-    if (const Peer* peer = worker.peers().known(source)) return post(peer);
-    return source == FI_ADDR_UNSPEC && post(nullptr);
+    const PeerTable& peers = worker.peers();
+    if (const Peer* peer = peers.known_source(source)) return post(peer);
+    if (source == FI_ADDR_UNSPEC) return post(nullptr);
+    const Peer* peer = peers.known_source(peers.without_context(source));
+    return peer != nullptr && post(peer);
   }
 
   template <uint64_t Kind>
@@ -74,7 +74,7 @@ class RdmReceives : public RdmCalls {
                                                       uint64_t ignore, void* context) noexcept {
     const iovec part{buf, size};
     return receive_general(ep, Kind, {&part, 1}, desc, source, {tag, ignore, nullptr}, context,
-                           default_receive_flags(of(ep), Kind));
+                           default_flags(of(ep), Kind));
   }
 
   template <uint64_t Kind>
@@ -83,23 +83,18 @@ class RdmReceives : public RdmCalls {
                                                 void* context) noexcept {
     if (needs_descriptor(desc, size)) [[unlikely]]
       return receive_registered<Kind>(ep, buf, size, desc, source, tag, ignore, context);
-    return BiasedLock::run_locked<lock_of, receive_inside<Kind>>(ep, buf, size, source, tag, ignore,
+    return BiasedLock::run_locked<gate_of, receive_inside<Kind>>(ep, buf, size, source, tag, ignore,
                                                                  context);
   }
 
   static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, MrDesc desc,
                                  fi_addr_t source, Pattern pattern, void* context,
                                  uint64_t flags) noexcept {
-    const uint64_t special = kind == FI_TAGGED ? kPeekFlags : FI_MULTI_RECV;
-    // MPI libraries pass FI_REMOTE_CQ_DATA to say that they expect some.
-    const uint64_t allowed = FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | kReceiveLevels | special;
-    if ((flags & ~(allowed | kIgnoredFlags)) != 0 || (flags & kPeekFlags) == FI_DISCARD ||
-        (flags & kPeekFlags) == kPeekFlags) {
-      return refuse_flags(flags);
-    }
+    if (!suit_receive(flags, kind)) return refuse_flags(flags);
+    const uint64_t special = special_flags(kind);
     flags = kind | (flags & (FI_COMPLETION | special));
     RdmEndpoint& self = of(ep);
-    const BiasedLock::FastGuard guard(self.lock());
+    const BiasedLock::FastGuard guard(self.gate());
     if (parts.size() == 1 && (flags & special) == 0 && !needs_descriptor(desc, parts[0].iov_len) &&
         !self.worker().receiver().is_diverted_whatever_the_flags() &&
         self.worker().receiver().receives().is_plain(flags) &&
@@ -107,8 +102,7 @@ class RdmReceives : public RdmCalls {
                   pattern.ignore, context)) {
       return 0;
     }
-    // A peek or a discard has no use for a buffer, and callers leave it unset.
-    if ((flags & (FI_PEEK | FI_DISCARD)) != 0) parts = {};
+
     return receive_parts(self, parts, desc, source, pattern, context, flags);
   }
 };
@@ -120,7 +114,7 @@ void RdmEndpoint::add_receives(fi_ops_tagged& t) {
                uint64_t tag, uint64_t ignore, void* context) {
     return Calls::receive_general(ep, FI_TAGGED, {parts, count}, Calls::first_of(descs, count),
                                   source, {tag, ignore, nullptr}, context,
-                                  Calls::default_receive_flags(Calls::of(ep), FI_TAGGED));
+                                  Calls::default_flags(Calls::of(ep), FI_TAGGED));
   };
   t.recvmsg = [](fid_ep* ep, const fi_msg_tagged* m, uint64_t flags) {
     return Calls::receive_general(
@@ -137,7 +131,7 @@ void RdmEndpoint::add_receives(fi_ops_msg& t) {
   t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t source,
                void* context) {
     return Calls::receive_general(ep, FI_MSG, {parts, count}, Calls::first_of(descs, count), source,
-                                  {}, context, Calls::default_receive_flags(Calls::of(ep), FI_MSG));
+                                  {}, context, Calls::default_flags(Calls::of(ep), FI_MSG));
   };
   t.recvmsg = [](fid_ep* ep, const fi_msg* m, uint64_t flags) {
     return Calls::receive_general(ep, FI_MSG, {m->msg_iov, m->iov_count},

@@ -15,13 +15,13 @@ class RdmSends : RdmCalls {
                                              void* context) noexcept {
     if (needs_descriptor(desc, size)) [[unlikely]]
       return send_registered(ep, buf, size, desc, data, dest, tag, context);
-    return BiasedLock::run_locked<lock_of, send_locked>(ep, buf, size, data, dest, tag, context);
+    return BiasedLock::run_locked<gate_of, send_locked>(ep, buf, size, data, dest, tag, context);
   }
 
   [[gnu::always_inline]] static ssize_t inject(fid_ep* ep, const void* buf, size_t size,
                                                uint64_t data, fi_addr_t dest,
                                                uint64_t tag) noexcept {
-    return BiasedLock::run_locked<lock_of, try_small<>>(ep, buf, size, data, dest, tag);
+    return BiasedLock::run_locked<gate_of, try_small<>>(ep, buf, size, data, dest, tag);
   }
 
   // The calls that take an iovec. An untagged message has the tag 0.
@@ -29,8 +29,8 @@ class RdmSends : RdmCalls {
                                                  uint64_t flags) noexcept {
     using WithData = RdmSends<Kind | FI_REMOTE_CQ_DATA>;
     return (flags & FI_REMOTE_CQ_DATA) != 0
-               ? BiasedLock::run_locked<lock_of, WithData::send_msg_locked>(ep, &m, flags)
-               : BiasedLock::run_locked<lock_of, send_msg_locked>(ep, &m, flags);
+               ? BiasedLock::run_locked<gate_of, WithData::send_msg_locked>(ep, &m, flags)
+               : BiasedLock::run_locked<gate_of, send_msg_locked>(ep, &m, flags);
   }
 
   [[gnu::always_inline]] static ssize_t send_msg_locked(fid_ep* ep, const fi_msg_tagged* m,
@@ -106,7 +106,7 @@ class RdmSends : RdmCalls {
                                                    void* desc, uint64_t data, fi_addr_t dest,
                                                    uint64_t tag, void* context) noexcept {
     const iovec part{const_cast<void*>(buf), size};
-    const BiasedLock::FastGuard guard(lock_of(ep));
+    const BiasedLock::FastGuard guard(gate_of(ep));
     return send_general(of(ep), {&part, &desc, 1, dest, tag, 0, context, data},
                         of(ep).transmit_flags());
   }

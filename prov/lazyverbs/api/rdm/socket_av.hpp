@@ -9,7 +9,7 @@ namespace lazyverbs {
 class SocketAv final : public Av {
  public:
   SocketAv(Domain& domain, const fi_av_attr& attributes, void* context)
-      : Av(domain, attributes, context) {}
+      : Av(domain, attributes, context), table_(static_cast<unsigned>(attributes.rx_ctx_bits)) {}
 
   AddressTable& table() { return table_; }
 
@@ -29,8 +29,8 @@ class SocketAv final : public Av {
   bool remove_one(fi_addr_t index) override { return table_.remove(index); }
 
   bool copy_one(fi_addr_t index, void* buffer, size_t* room) const override {
-    const Address* address = table_.at(index);
-    if (address == nullptr) return false;
+    const std::optional<Address> address = table_.at(index & UINT64_MAX >> table_.context_bits());
+    if (!address) return false;
     const SocketAddress raw = address->socket_address();
     copy_out(&raw, address_size(), buffer, room);
     return true;

@@ -13,11 +13,17 @@ namespace lazyverbs::rc {
 class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
  public:
   Ep(Iface& iface, Route& route) : WireupEp(Iface::kId, iface, route) {}
-  ~Ep() override { iface().conn_cache().note(*this, ConnCache::State::None); }
+  ~Ep() override {
+    iface().cancel_qp(*this);
+    iface().conn_cache().note(*this, ConnCache::State::None);
+  }
 
   // A new Ep is started by one of these two.
   void start_connect() noexcept;
-  void consider(QueueRef request, const Handshake& handshake) noexcept;
+  // False if it refuses the request.
+  bool consider(QueueRef request, const Handshake& handshake) noexcept;
+  // For Iface::order_qp().
+  void on_queue_pair(Result<QueuePair> handle) noexcept;
 
   bool send(Bytes header, IoSlice payload, Completion comp) override;
   bool send_solicited(Bytes header, IoSlice payload) override;
@@ -54,10 +60,12 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   void on_timer() override;
   void check_back_soon();
 
-  int create_qp();
+  void order_qp() noexcept;
+  int create_qp(Result<QueuePair>& handle);
   void attach_qp_to(AllocRef connection);
-  int start_attempt();
+  void send_request(Result<QueuePair>& handle) noexcept;
   void accept() noexcept;
+  void send_reply(Result<QueuePair>& handle) noexcept;
   bool ask_for_slot(ConnCache::State want);
   void excuse_time_in_line();
   bool waits_for_queue_pair(int error);
@@ -66,7 +74,9 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   void drop_attempt() override;
   void stop_connecting(int error) override;
   void on_slot_granted() noexcept override;
-  bool seems_unreachable() const noexcept override { return connection_->seems_unreachable(); }
+  bool seems_unreachable() const noexcept override {
+    return connection_ && connection_->seems_unreachable();
+  }
   bool outranks_connects() const noexcept override { return iface_.name() < route_.address; }
   void on_established(Bytes data) override;
   void on_ended(int error, Bytes data) override;

@@ -8,9 +8,19 @@
 namespace lazyverbs::rc {
 using namespace std::chrono_literals;
 
-int Ep::create_qp() {
-  if (const int error = iface().open_queues()) return error;
-  auto qp = Qp::create(*iface().queues(), *this, route_, timer_, posted_);
+void Ep::order_qp() noexcept {
+  if (const int error = without_exceptions([this] { return iface().order_qp(*this), 0; }))
+    on_queue_pair(Failure{error});
+}
+
+void Ep::on_queue_pair(Result<QueuePair> handle) noexcept {
+  excuse_time_in_line();
+  request_ ? send_reply(handle) : send_request(handle);
+}
+
+int Ep::create_qp(Result<QueuePair>& handle) {
+  if (!handle) return handle.error();
+  auto qp = Qp::create(*iface().queues(), *this, route_, timer_, handle.take(), posted_);
   if (!qp) return qp.error();
   qp_ = qp.take();
   qp_->note_use();
@@ -24,6 +34,7 @@ void Ep::attach_qp_to(AllocRef connection) {
 }
 
 void Ep::drop_attempt() {
+  iface().cancel_qp(*this);
   linked_qp_ = {};
   connection_ = {};
   if (qp_) posted_ = qp_->sends().posted();
@@ -44,6 +55,7 @@ void Ep::stop_connecting(int error) {
 }
 
 bool Ep::ask_for_slot(ConnCache::State want) {
+  iface().cancel_qp(*this);
   timer_.cancel();
   if (state_ == State::Queued) excuse_time_in_line();
   enter(State::Queued);
@@ -74,44 +86,49 @@ void Ep::on_slot_granted() noexcept {
 void Ep::start_connect() noexcept {
   wanted_ = true;
   if (is_overdue()) return stop_connecting(error_ != 0 ? error_ : -FI_ETIMEDOUT);
-  if (!ask_for_slot(ConnCache::State::WantsToConnect)) return;
+  if (ask_for_slot(ConnCache::State::WantsToConnect)) order_qp();
+}
+
+void Ep::send_request(Result<QueuePair>& handle) noexcept {
   state_ = State::Connecting;
   timer_.arm(patience());
-  const int error = without_exceptions([this] { return start_attempt(); });
+  const int error = without_exceptions([&] {
+    if (const int failure = create_qp(handle)) return failure;
+    auto connection = params().connections.create(params().executor, *this);
+    if (!connection) return connection.error();
+    attach_qp_to(connection.take());
+    return connection_->connect(iface().name().with_port(0), route_.address,
+                                bytes_of(sign(iface().next_request(session_.id()))),
+                                deadline_ - Clock::now());
+  });
   if (error != 0 && !waits_for_queue_pair(error)) stop_connecting(error);
 }
 
-int Ep::start_attempt() {
-  if (const int error = create_qp()) return error;
-  auto connection = params().connections.create(params().executor, *this);
-  if (!connection) return connection.error();
-  attach_qp_to(connection.take());
-  return connection_->connect(iface().name().with_port(0), route_.address,
-                              bytes_of(sign(iface().next_request(session_.id()))),
-                              deadline_ - Clock::now());
-}
-
-void Ep::consider(QueueRef request, const Handshake& handshake) noexcept {
-  if (wins_crossing()) return iface().refuse(request, Refusal::Crossed);
-  if (session_.is_stale(handshake)) return iface().refuse(request, Refusal::Stale);
+bool Ep::consider(QueueRef request, const Handshake& handshake) noexcept {
+  if (wins_crossing()) return iface().refuse(request, Refusal::Crossed), false;
+  if (session_.is_stale(handshake)) return iface().refuse(request, Refusal::Stale), false;
   if (request_) iface().refuse(request_, Refusal::Stale);
   request_ = std::move(request);
   session_.note(handshake);
   // The peer has restarted, or has given up the connection that we still hold.
   if (state_ != State::Connecting && (qp_ || state_ == State::Draining))
-    return fail(-FI_ECONNRESET);
+    return fail(-FI_ECONNRESET), true;
   if (state_ == State::Connecting) drop_attempt();
   if (state_ == State::Idle) renew_deadline();
   accept();
+  return true;
 }
 
 void Ep::accept() noexcept {
-  if (!ask_for_slot(ConnCache::State::WantsToAccept)) return;
+  if (ask_for_slot(ConnCache::State::WantsToAccept)) order_qp();
+}
+
+void Ep::send_reply(Result<QueuePair>& handle) noexcept {
   state_ = State::Accepting;
   const uint64_t kept = parse_handshake(request_->request_data()).value_or(Handshake()).session;
   const Handshake reply = sign(iface().reply(session_.propose(kept)));
   const int error = without_exceptions([&] {
-    if (const int failure = create_qp()) return failure;
+    if (const int failure = create_qp(handle)) return failure;
     attach_qp_to(request_->adopt(params().executor, *this));
     return connection_->accept(bytes_of(reply), settings().connect_timeout);
   });

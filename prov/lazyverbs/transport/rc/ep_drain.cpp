@@ -41,6 +41,7 @@ void Ep::give_up(int error) {
 void Ep::start_draining(int error) {
   if (state_ == State::Draining) return;
   enter(State::Draining);
+  iface().cancel_qp(*this);
   error_ = error;
   if (flags_.used && !has_exchanged_fin()) set_status(Status::Failing);
   iface().conn_cache().note(*this, qp_ ? ConnCache::State::Closing : ConnCache::State::None);

@@ -1,5 +1,5 @@
 // What two RDM endpoints tell each other in the connection manager's private data.
-// docs/QP-protocol.md is the specification.
+// docs/wire-protocol.md is the specification.
 #pragma once
 
 #include <chrono>
@@ -42,8 +42,12 @@ struct Handshake {
   uint64_t session = 0;
   // Of the sender's auth_key.
   uint64_t proof = 0;
+  // The sender's and the receiver's, where their endpoints are scalable.
+  uint8_t context = 0;
+  uint8_t peer_context = 0;
+  std::array<uint8_t, 6> reserved{};
 };
-static_assert(sizeof(Handshake) == 40);
+static_assert(sizeof(Handshake) == 48);
 
 // Nothing if the bytes are not from lazyverbs. Of another version, only the first six count.
 inline std::optional<Handshake> parse_handshake(Bytes data) {

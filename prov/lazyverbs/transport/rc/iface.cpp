@@ -8,15 +8,13 @@ namespace lazyverbs::rc {
 Iface::Iface(const IfaceParams& params)
     : lazyverbs::Iface(params),
       incarnation_(random_word() | 1),
-      conn_cache_(params.executor, settings().max_connections) {}
+      conn_cache_(params.executor, settings().max_connections),
+      factory_(params, [this](QpFactory::Made made) { on_made(std::move(made)); }) {}
 
-int Iface::listen(const Address& local) {
-  auto listener =
-      params_.connections.listen(params_.executor, *this, local, ConnectionManager::kBacklog);
-  if (!listener) return listener.error();
-  listener_ = listener.take();
-  name_ = local.with_port(listener_->local_address().port());
-  return 0;
+void Iface::attach(Listener& listener, const Address& name) {
+  name_ = name;
+  claim_.emplace(params_.buffers.budget());
+  inbox_.emplace(listener.inboxes(), name.context(), params_.executor, [this] { on_requests(); });
 }
 
 bool Iface::connect(Route& route, bool /*is_last*/) {
@@ -26,11 +24,28 @@ bool Iface::connect(Route& route, bool /*is_last*/) {
   return true;
 }
 
-int Iface::open_queues() {
-  if (queues_) return 0;
-  auto created = SharedQueues::create(params_);
-  if (!created) return created.error();
-  queues_ = created.take();
+void Iface::order_qp(Ep& ep) {
+  awaiting_qps_.push_back(&ep);
+  factory_.start(queues_.get());
+}
+
+void Iface::on_made(QpFactory::Made made) noexcept {
+  if (const int error = made.queues ? open_queues(made.queues) : 0) made.error = error;
+  if (!awaiting_qps_.empty()) {
+    Ep& ep = *awaiting_qps_.front();
+    awaiting_qps_.erase(awaiting_qps_.begin());
+    ep.on_queue_pair(made.error == 0 ? Result(std::move(made.qp)) : Failure{made.error});
+  }
+  if (!awaiting_qps_.empty()) factory_.start(queues_.get());
+  requests_have_turn_ = true;
+  if (inbox_) inbox_->look_again();
+}
+
+// It takes them only if it succeeds.
+int Iface::open_queues(std::unique_ptr<SharedQueues>& queues) {
+  if (const int error = without_exceptions([&] { return queues->attach(); })) return error;
+  queues_ = std::move(queues);
+  if (claim_) claim_->redeem();
   cq_ = queues_->cq().get();
   poll_cq_ = queues_->cq().poll_call();
   if (expects_solicited_) queues_->expect_solicited();
@@ -55,7 +70,7 @@ void Iface::refuse(const QueueRef& request, Refusal refusal) const {
 }
 
 Refusal Iface::check_addresses(const Connection& request, const Address& peer) const {
-  if (request.local_address() != name_ || peer == name_) {
+  if (request.local_address() != name_.with_context(0) || peer == name_) {
     LV_WARN(EP_CTRL, "refused %s, which asked for %s at %s; give it the name from fi_getname",
             peer.text().c_str(), request.local_address().text().c_str(), name_.text().c_str());
     return Refusal::WrongAddress;
@@ -65,34 +80,30 @@ Refusal Iface::check_addresses(const Connection& request, const Address& peer) c
   return Refusal::WrongAdapter;
 }
 
-void Iface::on_request(QueueRef request) {
-  const std::optional<Handshake> handshake = parse_handshake(request->request_data());
-  const Address source = request->remote_address();
-  if (!handshake) {
-    LV_WARN(EP_CTRL, "refused %s, which is not a lazyverbs RDM endpoint; check its address",
-            source.host_text().c_str());
-    return request->reject({});
+// Requests stay in line until queue pairs can be made for them, so that their time there shows.
+void Iface::on_requests() {
+  constexpr int kRefusalsPerTurn = 32;
+  if (!inbox_ || (factory_.is_busy() && !requests_have_turn_)) return;
+  for (int i = 0; i < kRefusalsPerTurn; ++i) {
+    std::optional<ConnRequest> request = inbox_->take();
+    if (!request) return;
+    if (!take_up(*request)) continue;
+    requests_have_turn_ = false;
+    return;
   }
-  const Address peer = source.with_port(handshake->port);
-  if (handshake->version == kWireVersion &&
-      (handshake->incarnation == 0 || handshake->attempt == 0)) {
-    LV_WARN(EP_CTRL, "refused %s, whose request is malformed; run one release on all nodes",
-            peer.text().c_str());
-    return request->reject({});
-  }
-  const Refusal refusal =
-      screen_request(*this, *handshake, peer, [&] { return check_addresses(*request, peer); });
-  if (refusal != Refusal::None) return refuse(request, refusal);
-  // Saying so is much quicker than accepting, and tells the peer that we are alive.
-  if (request->time_in_line() > kLongestTimeInLine) return refuse(request, Refusal::Busy);
-  Route& route = params_.events.route_to(peer);
-  if (!route.ep) route.ep = std::make_unique<Ep>(*this, route);
-  static_cast<Ep&>(*route.ep).consider(std::move(request), *handshake);
 }
 
-void Iface::on_ended(int error, Bytes /*data*/) {
-  LV_WARN(EP_CTRL, "%s can take no more connections: %s; reopen the endpoint on a working device",
-          name().text().c_str(), describe(error));
+bool Iface::take_up(ConnRequest& request) {
+  Refusal refusal = screen_request(*this, request.handshake, request.peer, [&] {
+    return check_addresses(*request.connection, request.peer);
+  });
+  // Saying so is much quicker than accepting, and tells the peer that we are alive.
+  if (refusal == Refusal::None && Clock::now() - request.arrived > kLongestTimeInLine)
+    refusal = Refusal::Busy;
+  if (refusal != Refusal::None) return refuse(request.connection, refusal), false;
+  Route& route = params_.events.route_to(request.peer);
+  if (!route.ep) route.ep = std::make_unique<Ep>(*this, route);
+  return static_cast<Ep&>(*route.ep).consider(std::move(request.connection), request.handshake);
 }
 
 void Iface::dispatch_unusual(const ibv_wc& wc, Qp* qp) {

@@ -3,19 +3,20 @@
 #include <array>
 
 #include "transport/rc/conn_cache.hpp"
-#include "transport/rc/handshake.hpp"
+#include "transport/rc/listener.hpp"
 #include "transport/rc/qp.hpp"
+#include "transport/rc/qp_factory.hpp"
 
 namespace lazyverbs::rc {
 
 // Reliable connections over verbs. The device is opened by the first of them.
-class Iface final : public lazyverbs::Iface, ConnectionOwner {
+class Iface final : public lazyverbs::Iface {
  public:
+  using Listener = rc::Listener;
   static constexpr TransportId kId = Qp::kTransport;
 
   explicit Iface(const IfaceParams& params);
-  bool is_enabled() const override { return !params_.protection_domain.port().node_local; }
-  int listen(const Address& local) override;
+  void attach(Listener& listener, const Address& name);
   bool connect(Route& route, bool is_last) override;
 
   bool is_open() const override { return cq_ != nullptr; }
@@ -38,7 +39,9 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
 
   // For its Eps. The queues are null until they have been opened.
   SharedQueues* queues() const { return queues_.get(); }
-  [[nodiscard]] int open_queues();
+  // Ep::on_queue_pair() follows, unless the order is cancelled.
+  void order_qp(Ep& ep);
+  void cancel_qp(Ep& ep) { std::erase(awaiting_qps_, &ep); }
   ConnCache& conn_cache() { return conn_cache_; }
   Handshake next_request(uint64_t session);
   Handshake reply(uint64_t session) const;
@@ -47,9 +50,13 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
  private:
   static constexpr int kBatch = 16;
 
-  void on_request(QueueRef request) override;
+  void on_made(QpFactory::Made made) noexcept;
+  int open_queues(std::unique_ptr<SharedQueues>& queues);
+  void on_requests();
+  // False if it was refused.
+  bool take_up(ConnRequest& request);
   Refusal check_addresses(const Connection& request, const Address& peer) const;
-  void on_ended(int error, Bytes data) override;
+
   void dispatch_unusual(const ibv_wc& wc, Qp* qp);
 
   ibv_cq* cq_ = nullptr;
@@ -60,7 +67,13 @@ class Iface final : public lazyverbs::Iface, ConnectionOwner {
   std::unique_ptr<SharedQueues> queues_;
   ConnCache conn_cache_;
   std::array<ibv_wc, kBatch> wcs_{};
-  AllocRef listener_;
+  std::optional<BufferBudget::Claim> claim_;
+  // The earliest first.
+  std::vector<Ep*> awaiting_qps_;
+  QpFactory factory_;
+  // A queue pair has been made since a request was last taken up.
+  bool requests_have_turn_ = false;
+  std::optional<Inboxes<ConnRequest>::Inbox> inbox_;
 };
 
 template <class Events>

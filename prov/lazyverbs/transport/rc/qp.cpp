@@ -27,30 +27,16 @@ Qp::~Qp() {
 }
 
 Result<std::unique_ptr<Qp>> Qp::create(SharedQueues& queues, Ep& ep, Route& route, Timer& wake,
-                                       uint32_t posted) {
-  const PdRef& pd = queues.pd();
-  const bool shared = queues.srq() != nullptr;
-  const uint32_t depth =
-      std::min(SharedQueues::kSendDepth, static_cast<uint32_t>(pd.context().limits().max_qp_wr));
-  auto handle = QueuePair::create(pd, {.send_cq = queues.cq().get(),
-                                       .receive_cq = queues.cq().get(),
-                                       .srq = queues.srq(),
-                                       .sends = depth,
-                                       .receives = shared ? 0 : SharedQueues::kOwnReceiveDepth,
-                                       .send_parts = queues.gathers() ? 2U : 1U,
-                                       .receive_parts = shared ? 0U : 1U,
-                                       .thread_domain = queues.thread_domain()});
-  if (!handle) return handle.failure();
-  std::unique_ptr<Qp> qp(new Qp(queues, ep, route, wake, handle.take(), posted));
+                                       QueuePair handle, uint32_t posted) {
+  std::unique_ptr<Qp> qp(new Qp(queues, ep, route, wake, std::move(handle), posted));
   queues.qps().insert(qp->handle().number(), *qp);
-  if (shared) return qp;
+  if (queues.srq() != nullptr) return qp;
 
-  constexpr uint32_t kOwnRefillBatch = SharedQueues::kOwnReceiveDepth / 4;
-  auto receives = std::make_unique<ReceiveQueue>(pd, qp->handle().get(), kOwnRefillBatch);
+  auto receives = std::make_unique<ReceiveQueue>(queues.pd(), queues.buffers(), qp->handle().get());
   if (!queues.claim_own_receives()) return Failure{-FI_ENOSPC};
   qp->own_receives_ = std::move(receives);
   qp->receives_ = qp->own_receives_.get();
-  if (const int error = qp->receives_->add_buffers(SharedQueues::kOwnReceiveDepth)) {
+  if (const int error = qp->receives_->add_buffers(SharedQueues::kOwnReceiveDepth, 0)) {
     return Failure{error};
   }
   return qp;

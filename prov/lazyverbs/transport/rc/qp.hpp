@@ -20,7 +20,7 @@ class Qp : public ShortQueue, Immovable {
 
   // `wake` fires for the QP's asynchronous events. `posted` is for its SendQueue.
   static Result<std::unique_ptr<Qp>> create(SharedQueues& queues, Ep& ep, Route& route, Timer& wake,
-                                            uint32_t posted);
+                                            QueuePair handle, uint32_t posted);
   ~Qp();
 
   const QueuePair& handle() const { return verbs_.handle(); }

@@ -2,19 +2,24 @@
 
 namespace lazyverbs::rc {
 
-int ReceiveQueue::add_buffers(uint32_t count) {
-  auto created = RegisteredBuffer::create(pd_, count * kMaxPacket);
-  if (!created) return created.error();
-  const RegisteredBuffer& slab = slabs_.emplace_back(created.take());
-  for (uint32_t i = 0; i < count; ++i) {
+static_assert(kMaxPacket <= kBufferSize);
+
+int ReceiveQueue::add_buffers(uint32_t least, uint32_t most) {
+  constexpr size_t kPerLoan = BufferPool::kBuffersPerLoan;
+  constexpr uint32_t kLargestBatch = 32;
+  const int error = lender_.borrow(pd_, least, most, loans_);
+  for (size_t i = buffers_.size(); i < loans_.size() * kPerLoan; ++i) {
+    const BufferPool::Loan& loan = loans_[i / kPerLoan];
     Buffer& buffer = buffers_.emplace_back();
-    buffer.part = {reinterpret_cast<uintptr_t>(slab.data() + i * kMaxPacket), kMaxPacket,
-                   slab.local_key()};
+    buffer.part = {reinterpret_cast<uintptr_t>(loan.buffer(i % kPerLoan)), kMaxPacket,
+                   loan.local_key()};
     buffer.request = {reinterpret_cast<uintptr_t>(&buffer), returned_, &buffer.part, 1};
     returned_ = &buffer.request;
     ++returned_count_;
   }
-  return repost();
+  batch_ = std::min(size() / 4, kLargestBatch);
+  const int refusal = returned_ != nullptr ? repost() : 0;
+  return error != 0 ? error : refusal;
 }
 
 int ReceiveQueue::repost() {

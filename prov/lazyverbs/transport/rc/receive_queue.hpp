@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "transport/ep.hpp"
-#include "verbs/registered_buffer.hpp"
+#include "verbs/buffer_pool.hpp"
 
 namespace lazyverbs::rc {
 
@@ -20,11 +20,15 @@ class ReceiveQueue : Immovable {
     const std::byte* data() const { return reinterpret_cast<const std::byte*>(part.addr); }
   };
 
-  ReceiveQueue(PdRef pd, ibv_srq* srq, uint32_t batch)
-      : pd_(std::move(pd)), srq_(srq), batch_(batch) {}
-  ReceiveQueue(PdRef pd, ibv_qp* qp, uint32_t batch) : pd_(std::move(pd)), qp_(qp), batch_(batch) {}
+  ReceiveQueue(PdRef pd, BufferPool& lender, ibv_srq* srq)
+      : pd_(std::move(pd)), srq_(srq), lender_(lender) {}
+  ReceiveQueue(PdRef pd, BufferPool& lender, ibv_qp* qp)
+      : pd_(std::move(pd)), qp_(qp), lender_(lender) {}
 
-  [[nodiscard]] int add_buffers(uint32_t count);
+  // As BufferPool::borrow().
+  [[nodiscard]] int add_buffers(uint32_t least, uint32_t most);
+  // How many go back to the device at a time.
+  uint32_t batch() const { return batch_; }
   uint32_t size() const { return static_cast<uint32_t>(buffers_.size()); }
 
   void recycle(Buffer& buffer) {
@@ -45,8 +49,9 @@ class ReceiveQueue : Immovable {
   ibv_qp* qp_ = nullptr;
   ibv_recv_wr* returned_ = nullptr;
   uint32_t returned_count_ = 0;
-  uint32_t batch_;
-  std::vector<RegisteredBuffer> slabs_;
+  uint32_t batch_ = 0;
+  BufferPool& lender_;
+  std::vector<BufferPool::Loan> loans_;
   std::deque<Buffer> buffers_;
 };
 

@@ -9,8 +9,8 @@ namespace {
 constexpr uint32_t kSendEntries = 7167;
 constexpr uint32_t kOwnReceiveEntries = 25600;
 constexpr uint32_t kInitialReceiveBuffers = 256;
-constexpr uint32_t kRefillBatch = 32;
-static_assert(kMaxPacket <= kBounceSize);
+// For all of a process's workers together.
+constexpr size_t kAllInitialReceiveBuffers = 1024;
 
 uint32_t as_count(int limit) { return static_cast<uint32_t>(std::max(limit, 0)); }
 
@@ -32,16 +32,17 @@ SharedQueues::SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_en
       pd_(std::move(pd)),
       thread_domain_(ThreadDomain::create(pd_)),
       staging_(pd_.context().verbs()->ops.post_send, pd_.context().verbs()->ops.post_send),
-      tx_resources_(pd_, send_entries),
+      tx_resources_(pd_, send_entries, params.buffers, &pass_on_timer_),
       send_entries_(send_entries),
       low_water_timer_(params.executor,
                        [this] { srq_&& pd_.context().has_events() ? on_low_water() : look_in(); }),
-      rearm_timer_(params.executor, [this] {
-        params_.automatic_progress ? progress_automatically() : arm_for_solicited();
-      }) {}
+      rearm_timer_(
+          params.executor,
+          [this] { params_.automatic_progress ? progress_automatically() : arm_for_solicited(); }),
+      pass_on_timer_(params.executor, [this] { tx_resources_.bounce.pass_on_spare(); }) {}
 
 SharedQueues::~SharedQueues() {
-  if (cq_.descriptor() >= 0) params_.reporter.unwatch(cq_.descriptor());
+  if (is_watched_) params_.reporter.unwatch(cq_.descriptor());
 }
 
 Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const IfaceParams& params) {
@@ -56,7 +57,7 @@ Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const IfaceParams& pa
       std::min<uint64_t>(port->max_msg_sz, context.limits().max_mr_size), kMaxPacketPayload);
   int error = queues->create_srq();
   if (error == 0) error = queues->create_cq();
-  if (error == 0) error = queues->tx_resources_.bounce.grow();
+  if (error == 0) error = queues->tx_resources_.bounce.open();
   if (error != 0) return Failure{error};
   return queues;
 }
@@ -66,7 +67,6 @@ int SharedQueues::create_srq() {
   const uint32_t room = as_count(limits.max_cqe) - send_entries_;
   if (limits.max_srq <= 0 || std::min(as_count(limits.max_srq_wr), room) < kInitialReceiveBuffers) {
     receive_entries_ = std::min(kOwnReceiveEntries, room);
-    low_water_timer_.arm({});
     return 0;
   }
   // Under a low `ulimit -l`, most of it is left to the application.
@@ -78,23 +78,43 @@ int SharedQueues::create_srq() {
   ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {receive_entries_, 1, 0}};
   srq_ = {pd_, ibv_create_srq(thread_domain_ ? thread_domain_->pd() : pd_.get(), &wanted)};
   if (!srq_) return report_refusal(pd_.context().name(), "a shared receive queue", errno);
-  shared_receives_.emplace(pd_, srq_.get(), kRefillBatch);
-  if (const int error = shared_receives_->add_buffers(kInitialReceiveBuffers)) return error;
-  srq_events_.emplace(pd_.context(), srq_.get(), low_water_timer_);
-  arm_low_water_event();
-  if (!pd_.context().has_events()) low_water_timer_.arm({});
-  return 0;
+  const BufferBudget& budget = params_.buffers.budget();
+  const auto share = static_cast<uint32_t>(budget.share_of(kAllInitialReceiveBuffers));
+  return shared_receives_.emplace(pd_, params_.buffers, srq_.get())
+      .add_buffers(budget.workers() == 1 ? kInitialReceiveBuffers : BufferBudget::kLeastReceives,
+                   std::min(share, kInitialReceiveBuffers));
 }
 
 int SharedQueues::create_cq() {
-  const bool waitable = params_.is_waited_for();
+  const bool waitable = params_.is_waited_for;
   using enum VerbsCq::Arming;
   const VerbsCq::Arming arming = waitable ? All : params_.is_rma_target ? Solicited : None;
   auto cq = VerbsCq::create(pd_, cq_entries(), arming, thread_domain());
   if (!cq) return cq.error();
   cq_ = cq.take();
+  return 0;
+}
+
+QueuePairShape SharedQueues::shape_of_qps() const {
+  return {.send_cq = cq_.get(),
+          .receive_cq = cq_.get(),
+          .srq = srq(),
+          .sends = std::min(kSendDepth, as_count(pd_.context().limits().max_qp_wr)),
+          .receives = srq_ ? 0 : kOwnReceiveDepth,
+          .send_parts = gathers() ? 2U : 1U,
+          .receive_parts = srq_ ? 0U : 1U,
+          .thread_domain = thread_domain()};
+}
+
+int SharedQueues::attach() {
+  if (srq_) {
+    srq_events_.emplace(pd_.context(), srq_.get(), low_water_timer_);
+    arm_low_water_event();
+  }
+  if (!srq_ || !pd_.context().has_events()) low_water_timer_.arm({});
   if (!params_.automatic_progress) {
-    return waitable ? params_.reporter.watch(cq_.descriptor()) : 0;
+    is_watched_ = params_.is_waited_for;
+    return is_watched_ ? params_.reporter.watch(cq_.descriptor()) : 0;
   }
   auto watch =
       FdHandler::create(params_.executor, cq_.descriptor(), [this] { progress_automatically(); });
@@ -109,7 +129,7 @@ void SharedQueues::begin_batch() {
 }
 
 void SharedQueues::rearm() {
-  if (!params_.is_waited_for() || cq_.rearm()) return;
+  if (!params_.is_waited_for || cq_.rearm()) return;
   if (params_.automatic_progress) {
     rearm_timer_.arm(std::chrono::milliseconds(1));
   } else {
@@ -176,7 +196,8 @@ void SharedQueues::look_in() {
 }
 
 void SharedQueues::arm_low_water_event() {
-  ibv_srq_attr attributes{.max_wr = 0, .max_sge = 0, .srq_limit = kRefillBatch};
+  if (!shared_receives_) return;
+  ibv_srq_attr attributes{.max_wr = 0, .max_sge = 0, .srq_limit = shared_receives_->batch()};
   // A device without the event only makes senders wait for our next poll.
   ibv_modify_srq(srq_.get(), &attributes, IBV_SRQ_LIMIT);
 }
@@ -187,7 +208,7 @@ void SharedQueues::on_low_water() {
   if (!shared_receives_ || !srq_events_ || !srq_events_->take(IBV_EVENT_SRQ_LIMIT_REACHED)) return;
   const uint32_t size = shared_receives_->size();
   if (size < receive_entries_ &&
-      shared_receives_->add_buffers(std::min(size, receive_entries_ - size)) != 0) {
+      shared_receives_->add_buffers(0, std::min(size, receive_entries_ - size)) != 0) {
     receive_entries_ = shared_receives_->size();
   }
   // Armed first: a queue that empties meanwhile would otherwise never raise the event again.

@@ -14,7 +14,7 @@ namespace lazyverbs::rc {
 class Qp;
 
 // The device resources that all of an endpoint's connections share. The first one creates them.
-class SharedQueues : Immovable {
+class alignas(kCacheLine) SharedQueues : Immovable {
  public:
   static constexpr uint32_t kSendDepth = 128;
   // For each QP, on a device without shared receive queues.
@@ -34,7 +34,11 @@ class SharedQueues : Immovable {
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet{};
   };
 
+  // This and shape_of_qps() are for the async thread, and need no lock.
   static Result<std::unique_ptr<SharedQueues>> create(const IfaceParams& params);
+  QueuePairShape shape_of_qps() const;
+  // Call it before any other use.
+  [[nodiscard]] int attach();
   ~SharedQueues();
 
   const PdRef& pd() const { return pd_; }
@@ -51,7 +55,8 @@ class SharedQueues : Immovable {
   Staging& staging_for(const QueuePair& qp) {
     return qp.is_extended() ? extended_staging_ : staging_;
   }
-  MrCache& mr_cache() const { return params_.mr_cache; }
+  MrCacheView& mr_cache() const { return params_.mr_cache; }
+  BufferPool& buffers() const { return params_.buffers; }
   QpTable<Qp>& qps() { return qps_; }
 
   // Between these two, what is posted waits to go to the device in one call.
@@ -108,6 +113,8 @@ class SharedQueues : Immovable {
   PdObject<ibv_srq, ibv_destroy_srq> srq_;
   Timer low_water_timer_;
   Timer rearm_timer_;
+  Timer pass_on_timer_;
+  bool is_watched_ = false;
   std::optional<AsyncEvents> srq_events_;
   // For automatic progress, or else for solicited packets.
   std::unique_ptr<FdHandler> cq_handler_;

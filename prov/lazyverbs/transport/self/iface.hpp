@@ -1,20 +1,30 @@
 #pragma once
 
+#include "transport/listener.hpp"
 #include "transport/self/ep.hpp"
 
 namespace lazyverbs::self {
 
-// From an endpoint to itself. It needs no device, no connection and no polling.
-class Iface final : public lazyverbs::Iface {
+class Listener final : public lazyverbs::Listener {
  public:
-  static constexpr TransportId kId = FI_LAZYVERBS_LINK_SELF;
+  explicit Listener(const ListenerParams& params) : lazyverbs::Listener(params) {}
 
-  explicit Iface(const IfaceParams& params) : lazyverbs::Iface(params) {}
   bool is_enabled() const override { return true; }
   int listen(const Address& local) override {
     name_ = local;
     return 0;
   }
+};
+
+// From a worker to itself. It needs no device, no connection and no polling.
+class Iface final : public lazyverbs::Iface {
+ public:
+  using Listener = self::Listener;
+  static constexpr TransportId kId = FI_LAZYVERBS_LINK_SELF;
+
+  explicit Iface(const IfaceParams& params) : lazyverbs::Iface(params) {}
+
+  void attach(Listener& /*listener*/, const Address& name) { name_ = name; }
   bool connect(Route& route, bool /*is_last*/) override {
     if (route.address == name_) route.ep = std::make_unique<Ep>(kId, params_, route, ep_);
     return route.address == name_;

@@ -30,6 +30,8 @@ struct ConnMsg {
     WrongKey = 6,
     // From the acceptor: it has mapped those too.
     Ready = 7,
+    // In place of a Reply. That context of a scalable endpoint is not enabled.
+    NoContext = 8,
   };
 
   uint32_t magic = kConnMsgMagic;
@@ -44,8 +46,12 @@ struct ConnMsg {
   uint32_t doorbell_bit = 0;
   // Of the sender's auth_key, in a Request, a Reply or a Confirm.
   uint64_t proof = 0;
+  // The sender's and the receiver's, where their endpoints are scalable.
+  uint8_t context = 0;
+  uint8_t peer_context = 0;
+  std::array<uint8_t, 6> reserved{};
 };
-static_assert(sizeof(ConnMsg) == 40);
+static_assert(sizeof(ConnMsg) == 48);
 
 // A connection message as it arrived.
 struct ReceivedMsg {

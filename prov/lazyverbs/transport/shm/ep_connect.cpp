@@ -14,6 +14,12 @@ bool is_passing(int error) {
          error == -FI_ETIMEDOUT || error == -FI_ENOBUFS;
 }
 
+Refusal refusal_in(MsgKind kind) {
+  if (kind == MsgKind::Crossed) return Refusal::Crossed;
+  if (kind == MsgKind::NoContext) return Refusal::NoContext;
+  return kind == MsgKind::WrongKey ? Refusal::WrongKey : Refusal::None;
+}
+
 void log_trouble(const Address& peer, int error) {
   LV_WARN(EP_CTRL, "cannot share memory with %s: %s; %s", peer.text().c_str(), describe(error),
           remedy_for_resource(error, "see its log, or set FI_LAZYVERBS_SHM=0").c_str());
@@ -136,10 +142,7 @@ void Ep::start_connect(Result<Socket> socket) noexcept {
 void Ep::on_reply(ReceivedMsg& reply) {
   const ConnMsg& msg = reply.msg;
   if (msg.version != kWireVersion || msg.kind != MsgKind::Reply) {
-    const Refusal refusal = msg.kind == MsgKind::Crossed    ? Refusal::Crossed
-                            : msg.kind == MsgKind::WrongKey ? Refusal::WrongKey
-                                                            : Refusal::None;
-    return on_refused(msg.version, refusal, -FI_ECONNREFUSED);
+    return on_refused(msg.version, refusal_in(msg.kind), -FI_ECONNREFUSED);
   }
   if (!is_signed_by_peer(msg)) return stop_connecting(-FI_EKEYREJECTED);
   if (msg.ring_size > offered_ring_size_) return on_setup_failed(-FI_EINVAL);

@@ -33,10 +33,10 @@ struct Access {
 // fifo_pair_cma.cpp the copies across processes, and fifo_pair_fallback.cpp what takes their place.
 //
 // The posting calls give false if there is no room, or if the FIFO pair has failed.
-class FifoPair final : public Cma,
-                       public ShortQueue,
-                       public ListNode<OnBit>,
-                       public ListNode<WithCompletions> {
+class alignas(kCacheLine) FifoPair final : public Cma,
+                                           public ShortQueue,
+                                           public ListNode<OnBit>,
+                                           public ListNode<WithCompletions> {
  public:
   static constexpr TransportId kTransport = FI_LAZYVERBS_LINK_SHM;
   static constexpr size_t kMaxShort = kMinPacketHeader + kMaxPacketPayload;

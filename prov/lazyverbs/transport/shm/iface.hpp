@@ -1,26 +1,22 @@
 #pragma once
 
-#include <list>
-
 #include "transport/shm/fd_queue.hpp"
+#include "transport/shm/listener.hpp"
 #include "transport/shm/poller.hpp"
-#include "transport/shm/socket.hpp"
-#include "util/settings.hpp"
 
 namespace lazyverbs::shm {
 
-// Shared memory, for peers on this node. Until the first, it holds one socket and no memory.
+// Shared memory, for peers on this node. Until the first, it holds nothing.
 class Iface final : public lazyverbs::Iface {
  public:
+  using Listener = shm::Listener;
   static constexpr TransportId kId = FifoPair::kTransport;
   static constexpr bool kSendsCompleteAtOnce = true;
 
-  explicit Iface(const IfaceParams& params);
-  bool is_enabled() const override {
-    return params_.protection_domain.port().node_local ||
-           (params_.may_share_memory && settings().shared_memory);
-  }
-  int listen(const Address& local) override;
+  explicit Iface(const IfaceParams& params)
+      : lazyverbs::Iface(params), poller_(params), fd_queue_(params.executor) {}
+
+  void attach(Listener& listener, const Address& name);
   bool connect(Route& route, bool is_last) override;
 
   bool is_open() const override { return poller_.is_open(); }
@@ -49,27 +45,12 @@ class Iface final : public lazyverbs::Iface {
   FdQueue& fd_queue() { return fd_queue_; }
 
  private:
-  // One who has connected, and not yet said who it is.
-  struct Accepted {
-    Socket socket;
-    std::unique_ptr<FdHandler> handler;
-    Clock::time_point deadline;
-  };
-
-  int open_listener(const Address& local);
-  int watch_listener();
-  void on_listener_readable();
-  bool accept_one();
-  void on_request(std::list<Accepted>::iterator accepted);
-  void answer(Socket socket, ReceivedMsg& request);
-  void on_timer();
+  void on_requests();
+  void answer(ConnRequest& request);
 
   Poller poller_;
   FdQueue fd_queue_;
-  Socket listener_;
-  std::unique_ptr<FdHandler> handler_;
-  std::list<Accepted> accepted_;
-  Timer timer_;
+  std::optional<Inboxes<ConnRequest>::Inbox> inbox_;
 };
 
 }  // namespace lazyverbs::shm

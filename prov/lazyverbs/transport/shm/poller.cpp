@@ -16,7 +16,7 @@ int Poller::open() {
   if (!file) return file.error();
   if (const int error = forbid_further_seals(*file)) return error;
   Fd event;
-  if (params_.is_waited_for()) {
+  if (params_.is_waited_for) {
     event = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (!event) return last_error();
   }

@@ -25,7 +25,7 @@ class Poller : Immovable {
   const Fd& doorbell_file() const { return doorbell_file_; }
   const Fd& doorbell_event() const { return doorbell_.event(); }
 
-  MrMap& mr_map() const { return params_.mr_map; }
+  MrMapView& mr_map() const { return params_.mr_map; }
   IfaceEvents& events() const { return params_.events; }
 
   Pool<FifoPair::Pending>& pending_pool() { return pending_pool_; }

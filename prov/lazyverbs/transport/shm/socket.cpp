@@ -18,7 +18,7 @@ class SocketName {
   explicit SocketName(const Address& name, const char* prefix = "") {
     // The leading zero byte makes it abstract.
     const int length = std::snprintf(address_.sun_path + 1, sizeof address_.sun_path - 1,
-                                     "lazyverbs/%s%s", prefix, name.text().c_str());
+                                     "lazyverbs/%s%s", prefix, name.with_context(0).text().c_str());
     size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path)) + 1 +
             static_cast<socklen_t>(length);
   }
