@@ -5,6 +5,7 @@
 #include "faults/support/msg_connection.hpp"
 #include "faults/support/round_trip.hpp"
 #include "faults/support/sweep.hpp"
+#include "support/contexts.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
 
@@ -83,6 +84,28 @@ void changing_regions(Fault& fault) {
   CHECK(memories[0] == std::string(out.size(), '.'));
 }
 
+// Contexts open, and one closes before its partner.
+void contexts(Fault& fault) {
+  FaultNode peer({.host = host_of(1)});
+  const NodeOptions options = {.caps = FI_MSG | FI_TAGGED, .wait = FI_WAIT_FD};
+  Scalable scalable(2, options, find_entry({}));
+  SharedReceives shared(options, find_entry({}));
+  wrapper::arm(&fault);
+  const Member member(shared, {shared.endpoint.fid()});
+  Context receiver(scalable, FI_RECV, 0);
+  {
+    Context sender(scalable, FI_TRANSMIT, 0);
+    const fi_addr_t there = scalable.insert(peer.name());
+    persist([&] {
+      return retry_while_busy(
+                 [&] { return fi_send(sender.ep(), nullptr, 0, nullptr, there, &sender); }) == 0 &&
+             sender.tx().take(&sender).error == 0;
+    });
+    sender.tx().take_all();
+  }
+  receiver.rx().take_all();
+}
+
 void automatic_progress(Fault& fault) {
   FaultNode client({.progress = FI_PROGRESS_AUTO});
   Echo echo({.host = host_of(1), .progress = FI_PROGRESS_AUTO});
@@ -150,12 +173,13 @@ constexpr Sweep kRdm[] = {{"RDM from the start", rdm_from_the_start, kPoints, 6}
                           {"atomics", atomics, kPoints, 1},
                           {"automatic progress", automatic_progress, kPoints, 2},
                           {"regions with own keys", changing_regions<true>, kPoints, 2},
-                          {"regions with provider keys", changing_regions<false>, kPoints, 1}};
+                          {"regions with provider keys", changing_regions<false>, kPoints, 1},
+                          {"contexts", contexts, kPoints, 2}};
 
 // An atomic makes no call on this link.
 constexpr Sweep kSharedMemoryCalls[] = {kRdm<Points::Calls>[0], kRdm<Points::Calls>[1],
                                         kRdm<Points::Calls>[2], kRdm<Points::Calls>[4],
-                                        kRdm<Points::Calls>[5]};
+                                        kRdm<Points::Calls>[5], kRdm<Points::Calls>[7]};
 
 template <Points kPoints>
 constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},

@@ -9,14 +9,31 @@
 #include "faults/support/msg_connection.hpp"
 #include "faults/support/round_trip.hpp"
 #include "faults/support/sweep.hpp"
+#include "support/contexts.hpp"
 #include "support/ports.hpp"
+#include "support/transfer.hpp"
 
 using namespace faults;
 using wrapper::Fault;
 
 namespace {
 
-enum Part : uint8_t { Fabric, Eq, Domain, Cq, Av, Counter, Region, Listener, Endpoint, Server };
+enum Part : uint8_t {
+  Fabric,
+  Eq,
+  Domain,
+  Cq,
+  Av,
+  Counter,
+  Region,
+  Listener,
+  Endpoint,
+  Server,
+  TransmitContext,
+  ReceiveContext,
+  TransmitCq,
+  ReceiveCq
+};
 using Parts = std::vector<Part>;
 
 struct Dependency {
@@ -112,6 +129,62 @@ void close_rdm_graph(const Graph& graph, const Parts& order, const Echo& echo) {
   });
 }
 
+// Those are discarded with their endpoints, so their completions are left unread.
+std::list<Send> start_sends(Node& sender, fi_addr_t destination, Node& receiver,
+                            std::list<Receive>& receives) {
+  sender.set_polling(Polling::ProgressOnly);
+  receiver.set_polling(Polling::ProgressOnly);
+  std::list<Send> sends;
+  for (const Protocol& protocol : {kStream, kPieces, kRendezvous}) {
+    sends.emplace_back(sender, destination, Message{.size = protocol.size});
+    if (receives.size() < 2) receives.emplace_back(receiver, Wanted{.size = protocol.size});
+  }
+  poll_all();
+  return sends;
+}
+
+// The contexts are the two halves of one worker. Each has transfers with `far` under way.
+void close_scalable_graph(const Graph& graph, const Parts& order) {
+  Scalable node(1);
+  Context sender(node, FI_TRANSMIT, 0);
+  Context receiver(node, FI_RECV, 0);
+  Node far({.port = 1, .separate_cqs = true});
+  const fi_addr_t back = far.insert(node.name());
+  std::list<Receive> incoming;
+  std::list<Receive> outgoing;
+  flush(far, back, receiver);
+  const std::list<Send> sends = start_sends(sender, node.insert(far.name()), far, outgoing);
+  const std::list<Send> answers = start_sends(far, back, receiver, incoming);
+  close_in_order(graph, order, [&](Part part) {
+    if (part == TransmitContext) return sender.endpoint.try_close();
+    if (part == ReceiveContext) return receiver.endpoint.try_close();
+    if (part == TransmitCq) return sender.tx().handle().try_close();
+    if (part == ReceiveCq) return receiver.rx().handle().try_close();
+    if (part == Server) return far.endpoint.try_close();
+    return part == Av ? node.av.try_close() : node.endpoint.try_close();
+  });
+}
+
+void close_shared_graph(const Graph& graph, const Parts& order) {
+  SharedReceives node;
+  Owned<fid_stx> transmit_context;
+  CHECK_EQ(fi_stx_context(node.domain.get(), nullptr, transmit_context.out(), nullptr), 0);
+  Member first(node, {node.endpoint.fid(), transmit_context.fid()});
+  Member second(node, {node.endpoint.fid()});
+  std::list<Receive> receives;
+  const fi_addr_t there = node.insert(second.name());
+  flush(first, there, node);
+  const std::list<Send> sends = start_sends(first, there, node, receives);
+  close_in_order(graph, order, [&](Part part) {
+    if (part == TransmitContext) return transmit_context.try_close();
+    if (part == ReceiveContext) return node.endpoint.try_close();
+    if (part == Endpoint) return first.endpoint.try_close();
+    if (part == Server) return second.endpoint.try_close();
+    if (part == Domain) return node.domain.try_close();
+    return part == Av ? node.av.try_close() : node.tx().handle().try_close();
+  });
+}
+
 void close_msg_graph(const Graph& graph, const Parts& order) {
   FaultNode node({.type = FI_EP_MSG});
   MsgConnection connection(node, node);
@@ -192,6 +265,34 @@ Test(teardown, rdm_objects_in_any_order) {
     const Echo echo;
     for (const Parts& order : chosen_orders(graph)) close_rdm_graph(graph, order, echo);
   }
+  audit.expect_no_trace();
+}
+
+Test(teardown, scalable_objects_in_any_order) {
+  load_provider();
+  const Graph graph = {{Av, {Endpoint}},
+                       {Endpoint, {TransmitContext, ReceiveContext}},
+                       {TransmitCq, {TransmitContext}},
+                       {ReceiveCq, {ReceiveContext}},
+                       {TransmitContext, {}},
+                       {ReceiveContext, {}},
+                       {Server, {}}};
+  const Audit audit;
+  for (const Parts& order : chosen_orders(graph)) close_scalable_graph(graph, order);
+  audit.expect_no_trace();
+}
+
+Test(teardown, shared_contexts_in_any_order) {
+  load_provider();
+  const Graph graph = {{Domain, {Cq, Av, TransmitContext, ReceiveContext, Endpoint, Server}},
+                       {Cq, {Endpoint, Server}},
+                       {Av, {Endpoint, Server}},
+                       {TransmitContext, {Endpoint}},
+                       {ReceiveContext, {Endpoint, Server}},
+                       {Endpoint, {}},
+                       {Server, {}}};
+  const Audit audit;
+  for (const Parts& order : chosen_orders(graph)) close_shared_graph(graph, order);
   audit.expect_no_trace();
 }
 

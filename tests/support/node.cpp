@@ -105,13 +105,18 @@ void Node::open_cqs() {
   if (options.separate_cqs) open(rx());
 }
 
+void Node::open_av() {
+  if (options.sharing >= Sharing::Av) return;
+  fi_av_attr attributes{};
+  attributes.type = options.av_type;
+  attributes.rx_ctx_bits = options.context_bits;
+  fid_domain* parent = owner_of(Sharing::Domain).domain.get();
+  insist("fi_av_open", [&] { return fi_av_open(parent, &attributes, av.out(), nullptr); });
+}
+
 void Node::open_endpoint() {
   fid_domain* parent = owner_of(Sharing::Domain).domain.get();
-  if (options.sharing < Sharing::Av) {
-    fi_av_attr attributes{};
-    attributes.type = options.av_type;
-    insist("fi_av_open", [&] { return fi_av_open(parent, &attributes, av.out(), nullptr); });
-  }
+  open_av();
   info->tx_attr->msg_order &= ~options.waived_order;
   add_locked_memory_for_endpoint();
   insist("fi_endpoint", [&] { return fi_endpoint(parent, info.get(), endpoint.out(), nullptr); });

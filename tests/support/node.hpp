@@ -43,6 +43,7 @@ struct NodeOptions {
   uint64_t waived_order = 0;  // Cleared in the entry that fi_getinfo gives.
   bool has_eq = false;
   bool shares_receives = false;
+  int context_bits = 0;  // Of the AV.
 
   [[nodiscard]] bool is_ipv6() const { return address_format == FI_SOCKADDR_IN6; }
 };
@@ -75,6 +76,7 @@ struct Node {
   // The steps after Stage::Fabric.
   void open_domain(fi_info* entry);
   void open_cqs();
+  void open_av();
   void open_endpoint();
   void bind_av();
   void bind_cqs();

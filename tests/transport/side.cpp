@@ -28,8 +28,8 @@ Side::Side(TransportId transport, size_t port, const std::string& key)
   support::add_locked_memory_for_endpoint();
   const BiasedLock::Guard guard(lock());
   CHECK_EQ(reporter_.bind(queue_, FI_TRANSMIT | FI_RECV), 0);
-  Listeners& listeners =
-      listeners_.emplace(ListenerParams{{thread_}, connections_, protection_.port().node_local});
+  Listeners& listeners = listeners_.emplace(
+      ListenerParams{listener_executor_, connections_, protection_.port().node_local});
   CHECK_EQ(listeners.listen(protection_.port().addresses.front().address), 0);
   const TransportParams params{executor_,    protection_, buffers_,
                                connections_, liveness_,   reporter_,

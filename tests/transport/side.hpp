@@ -57,6 +57,8 @@ class Side final : public IfaceEvents, public support::Polled, MrMap::User {
     return result;
   }
   BiasedLock& lock() const { return *executor_.lock; }
+  // While it is held, no request gets further than the listener.
+  BiasedLock& listener_lock() const { return *listener_executor_.lock; }
   bool has_transport() const { return iface_ != nullptr; }
   Iface& iface() const { return *iface_; }
   const Address& name() const { return transports_->name(); }
@@ -105,6 +107,7 @@ class Side final : public IfaceEvents, public support::Polled, MrMap::User {
   LivenessWord liveness_;
   AsyncThread thread_;
   Executor executor_{thread_};
+  Executor listener_executor_{thread_};
   Device device_{thread_};
   ConnectionManager connections_{thread_};
   ProtectionDomain::Owner nobody_;

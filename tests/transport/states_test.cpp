@@ -120,9 +120,9 @@ Test(transport_states, a_connector_waits_for_a_stopped_peer_and_both_then_connec
     Side a(transport, 0);
     Side b(transport, 1);
     {
-      const BiasedLock::Guard stopped(b.lock());
+      const BiasedLock::Guard stopped(b.listener_lock());
       CHECK(a.locked([&] { return a.connect(b.name()); }));
-      CHECK(a.state(b.name()) == State::Connecting);
+      await_state(a, b.name(), State::Connecting);
       CHECK_EQ(a.locked([&] { return a.ep(b.name())->status(); }), Ep::Status::Connecting);
     }
     await_state(a, b.name(), State::Connected);
@@ -139,11 +139,14 @@ Test(transport_states, of_crossed_requests_one_stands) {
     Side a(transport, 0);
     Side b(transport, 1);
     {
-      const BiasedLock::Guard first(a.lock());
-      const BiasedLock::Guard second(b.lock());
-      CHECK(a.connect(b.name()) && b.connect(a.name()));
-      CHECK(static_cast<WireupEp*>(a.ep(b.name()))->wins_crossing() !=
-            static_cast<WireupEp*>(b.ep(a.name()))->wins_crossing());
+      const BiasedLock::Guard first(a.listener_lock());
+      const BiasedLock::Guard second(b.listener_lock());
+      const auto wins = [](Side& side, const Address& peer) {
+        CHECK(side.locked([&] { return side.connect(peer); }));
+        await_state(side, peer, State::Connecting);
+        return side.locked([&] { return static_cast<WireupEp*>(side.ep(peer))->wins_crossing(); });
+      };
+      CHECK(wins(a, b.name()) != wins(b, a.name()));
     }
     await_state(a, b.name(), State::Connected);
     await_state(b, a.name(), State::Connected);

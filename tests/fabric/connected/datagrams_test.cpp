@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "fabric/connected/unconnected.hpp"
+#include "support/contexts.hpp"
 #include "support/files.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/ports.hpp"
@@ -49,6 +50,41 @@ bool is_gid_of(const in6_addr& gid, const Port& port) {
 }
 
 }  // namespace
+
+Test(datagrams, endpoints_share_a_receive_context_and_outlast_each_other) {
+  if (is_under_irdma_profile()) skip("that device has no shared receive queues");
+  SharedReceives shared(kSecond);
+  Unconnected sender(kFirst);
+  Region first(shared, 100);
+  Region second(shared, 100);
+  Member members[] = {{shared, {shared.endpoint.fid()}}, {shared, {shared.endpoint.fid()}}};
+  CHECK_EQ(fi_recv(members[0].ep(), nullptr, 0, nullptr, 0, nullptr), -FI_EOPBADSTATE);
+  first.post_receive(shared.ep());
+  second.post_receive(shared.ep());
+  for (Member& member : members) {
+    UdName name{};
+    size_t size = sizeof name;
+    CHECK_EQ(fi_getname(member.endpoint.fid(), &name, &size), 0);
+    Region out(sender.host, 100);
+    const std::string bytes = out.fill();
+    out.post_send(sender.ep(), sender.host.insert(&name));
+    (&member == members ? first : second).expect_received(bytes);
+    out.expect_sent();
+    member.endpoint.close();
+  }
+}
+
+Test(datagrams, an_index_that_is_used_again_leads_to_its_new_endpoint) {
+  Unconnected sender(kFirst);
+  Unconnected receivers[] = {Unconnected(kSecond), Unconnected(kSecond)};
+  for (Unconnected& receiver : receivers) {
+    fi_addr_t index = sender.insert(receiver.name());
+    CHECK_EQ(index, 0);
+    expect_datagram(sender, index, receiver, 100);
+    CHECK_EQ(fi_av_remove(sender.host.av.get(), &index, 1, 0), 0);
+    CHECK_EQ(fi_inject(sender.ep(), nullptr, 0, index), -FI_EINVAL);
+  }
+}
 
 Test(datagrams, every_call_delivers_the_bytes_alone) {
   constexpr uint64_t kData = 0xa1b2c3d4;
