@@ -42,6 +42,7 @@ void rdm_report_version(const struct fi_info* offer) {
 struct RdmDomain rdm_open_domain(struct fi_info* offer, size_t addresses) {
   struct RdmDomain opened = {.offer = offer};
   struct fi_av_attr attributes = {.type = FI_AV_TABLE, .count = addresses};
+  if (offer->caps & FI_NAMED_RX_CTX) attributes.rx_ctx_bits = RdmContextBits;
   CALL(fi_fabric, offer->fabric_attr, &opened.fabric, NULL);
   CALL(fi_domain, opened.fabric, offer, &opened.domain, NULL);
   CALL(fi_av_open, opened.domain, &attributes, &opened.av, NULL);
@@ -54,19 +55,47 @@ void rdm_close_domain(const struct RdmDomain* domain) {
   CALL(fi_close, &domain->fabric->fid);
 }
 
-struct RdmEndpoint rdm_open_endpoint(const struct RdmDomain* domain) {
+static struct RdmEndpoint open_queue(const struct RdmDomain* domain) {
   struct RdmEndpoint opened = {0};
   struct fi_cq_attr attributes = {.format = FI_CQ_FORMAT_TAGGED};
   CALL(fi_cq_open, domain->domain, &attributes, &opened.cq, NULL);
+  return opened;
+}
+
+struct RdmEndpoint rdm_open_endpoint(const struct RdmDomain* domain) {
+  struct RdmEndpoint opened = open_queue(domain);
   CALL(fi_endpoint, domain->domain, domain->offer, &opened.ep, NULL);
   CALL(fi_ep_bind, opened.ep, &domain->av->fid, 0);
   CALL(fi_ep_bind, opened.ep, &opened.cq->fid, FI_TRANSMIT | FI_RECV);
   CALL(fi_enable, opened.ep);
+  opened.receiving = opened.ep;
+  return opened;
+}
+
+struct fid_ep* rdm_open_scalable(const struct RdmDomain* domain, size_t contexts) {
+  struct fid_ep* scalable = NULL;
+  domain->offer->ep_attr->tx_ctx_cnt = domain->offer->ep_attr->rx_ctx_cnt = contexts;
+  CALL(fi_scalable_ep, domain->domain, domain->offer, &scalable, NULL);
+  CALL(fi_scalable_ep_bind, scalable, &domain->av->fid, 0);
+  CALL(fi_enable, scalable);
+  return scalable;
+}
+
+struct RdmEndpoint rdm_open_contexts(const struct RdmDomain* domain, struct fid_ep* scalable,
+                                     int index) {
+  struct RdmEndpoint opened = open_queue(domain);
+  CALL(fi_tx_context, scalable, index, NULL, &opened.ep, NULL);
+  CALL(fi_rx_context, scalable, index, NULL, &opened.receiving, NULL);
+  CALL(fi_ep_bind, opened.ep, &opened.cq->fid, FI_TRANSMIT);
+  CALL(fi_ep_bind, opened.receiving, &opened.cq->fid, FI_RECV);
+  CALL(fi_enable, opened.ep);
+  CALL(fi_enable, opened.receiving);
   return opened;
 }
 
 void rdm_close_endpoint(const struct RdmEndpoint* endpoint) {
   CALL(fi_close, &endpoint->ep->fid);
+  if (endpoint->receiving != endpoint->ep) CALL(fi_close, &endpoint->receiving->fid);
   CALL(fi_close, &endpoint->cq->fid);
 }
 

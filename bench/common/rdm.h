@@ -9,7 +9,7 @@
 
 #include "fabric_call.h"
 
-enum { RdmNameSize = 256 };
+enum { RdmNameSize = 256, RdmContextBits = 8 };
 
 struct RdmDomain {
   struct fi_info* offer;
@@ -20,7 +20,8 @@ struct RdmDomain {
 
 struct RdmEndpoint {
   struct fid_cq* cq;
-  struct fid_ep* ep;
+  // They differ only for the contexts of a scalable endpoint.
+  struct fid_ep *ep, *receiving;
 };
 
 // Tagged messages with manual progress, and `caps` beside them. Fails over any other provider.
@@ -34,6 +35,12 @@ struct RdmDomain rdm_open_domain(struct fi_info* offer, size_t addresses);
 void rdm_close_domain(const struct RdmDomain* domain);
 struct RdmEndpoint rdm_open_endpoint(const struct RdmDomain* domain);
 void rdm_close_endpoint(const struct RdmEndpoint* endpoint);
+
+// The domain's offer must have FI_NAMED_RX_CTX.
+struct fid_ep* rdm_open_scalable(const struct RdmDomain* domain, size_t contexts);
+// The two contexts of one index, on one queue.
+struct RdmEndpoint rdm_open_contexts(const struct RdmDomain* domain, struct fid_ep* scalable,
+                                     int index);
 
 void rdm_get_name(const struct RdmEndpoint* endpoint, char name[RdmNameSize]);
 fi_addr_t rdm_insert(const struct RdmDomain* domain, const void* name);

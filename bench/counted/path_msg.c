@@ -127,7 +127,7 @@ static inline ssize_t try_send(uint64_t* word, uint64_t index, enum SendKind kin
 #include "fabric_window.h"
 
 static const char* open_path(struct Window* window, struct Setup setup) {
-  if (setup.thread_safe) fail("thread_safe", "this path has no such phase");
+  if (setup.threading != PerDomain) fail("threading", "this path has no such phase");
   find_offers();
   struct fi_info* listening = offer_on_second_domain();
   open_end(&sender, offers, window);

@@ -9,6 +9,7 @@
 struct End {
   struct RdmDomain domain;
   struct RdmEndpoint endpoint;
+  struct fid_ep* scalable;
   fi_addr_t peer;
   struct fi_context2 contexts[WindowSize];
 };
@@ -26,7 +27,7 @@ ALWAYS_INLINE int take_completions(struct End* end) {
 }
 
 static inline void post_receive_at(struct End* end, uint64_t* word, uint64_t tag) {
-  CALL(fi_trecv, end->endpoint.ep, word, sizeof *word, NULL, end->peer, tag, 0,
+  CALL(fi_trecv, end->endpoint.receiving, word, sizeof *word, NULL, end->peer, tag, 0,
        &end->contexts[tag]);
 }
 
@@ -59,13 +60,21 @@ static struct fi_info* offer_on_second_domain(void) {
 
 static void open_end(struct End* end, struct fi_info* offer) {
   end->domain = rdm_open_domain(offer, 0);
-  end->endpoint = rdm_open_endpoint(&end->domain);
+  end->scalable = offer->caps & FI_NAMED_RX_CTX ? rdm_open_scalable(&end->domain, 2) : NULL;
+  end->endpoint = end->scalable ? rdm_open_contexts(&end->domain, end->scalable, 1)
+                                : rdm_open_endpoint(&end->domain);
+}
+
+static void close_endpoint(struct End* end) {
+  rdm_close_endpoint(&end->endpoint);
+  if (end->scalable) CALL(fi_close, &end->scalable->fid);
 }
 
 static void learn_peer(struct End* end, const struct End* peer) {
   char name[RdmNameSize];
   rdm_get_name(&peer->endpoint, name);
   end->peer = rdm_insert(&end->domain, name);
+  if (end->scalable) end->peer = fi_rx_addr(end->peer, 1, RdmContextBits);
 }
 
 static void register_window(struct Window* window) {
@@ -74,9 +83,11 @@ static void register_window(struct Window* window) {
 }
 
 static const char* open_path(struct Window* window, struct Setup setup) {
-  offers = rdm_find_offers(FI_DIRECTED_RECV | (setup.rma ? FI_RMA : 0),
-                           setup.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
-                           setup.delivery_complete ? FI_DELIVERY_COMPLETE : 0);
+  static const enum fi_threading models[] = {FI_THREAD_DOMAIN, FI_THREAD_COMPLETION,
+                                             FI_THREAD_ENDPOINT, FI_THREAD_SAFE};
+  offers = rdm_find_offers(
+      FI_DIRECTED_RECV | (setup.rma ? FI_RMA : 0) | (setup.scalable ? FI_NAMED_RX_CTX : 0),
+      models[setup.threading], setup.delivery_complete ? FI_DELIVERY_COMPLETE : 0);
   // Without FI_MR_ALLOCATED it would need userfaultfd, which valgrind does not have.
   for (struct fi_info* offer = offers; offer && setup.key == OwnKey; offer = offer->next)
     offer->domain_attr->mr_mode = FI_MR_ALLOCATED;
@@ -91,8 +102,8 @@ static const char* open_path(struct Window* window, struct Setup setup) {
 
 static void close_path(void) {
   crowd_end();
-  rdm_close_endpoint(&sender.endpoint);
-  rdm_close_endpoint(&receiver.endpoint);
+  close_endpoint(&sender);
+  close_endpoint(&receiver);
   if (target) CALL(fi_close, &target->fid);
   rdm_close_domain(&sender.domain);
   rdm_close_domain(&receiver.domain);

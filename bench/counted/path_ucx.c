@@ -51,7 +51,8 @@ static void expose(struct Window* window) {
 }
 
 static const char* open_path(struct Window* window, struct Setup setup) {
-  const ucs_thread_mode_t mode = setup.thread_safe ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
+  const ucs_thread_mode_t mode =
+      setup.threading == ThreadSafe ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
   context = ucx_open_context(setup.rma ? UCP_FEATURE_TAG | UCP_FEATURE_RMA : UCP_FEATURE_TAG);
   sender = (struct End){.worker = ucx_open_worker(context, mode)};
   receiver = (struct End){.worker = ucx_open_worker(context, mode)};

@@ -13,9 +13,9 @@ declare -A LIMITS=(
   ['lazyverbs write']=510
   ['lazyverbs early_key']=542
   ['lazyverbs own_key']=543
-  ['lazyverbs safe_inject']=739
-  ['lazyverbs safe_send']=848
-  ['lazyverbs safe_poll']=106
+  ['lazyverbs safe_inject']=683
+  ['lazyverbs safe_send']=790
+  ['lazyverbs safe_poll']=82
   ['delivery send']=917
   ['msg-lazyverbs inject']=595
   ['msg-lazyverbs send']=698
@@ -27,9 +27,14 @@ declare -A LIMITS=(
   ['local-lazyverbs write']=490
   ['local-lazyverbs early_key']=490
   ['local-lazyverbs own_key']=742
-  ['local-lazyverbs safe_inject']=355
-  ['local-lazyverbs safe_send']=419
-  ['local-lazyverbs safe_poll']=67
+  ['local-lazyverbs safe_inject']=299
+  ['local-lazyverbs safe_send']=360
+  ['local-lazyverbs safe_poll']=44
+  ['local-models context_inject']=335
+  ['local-models context_send']=395
+  ['local-models shared_inject']=388
+  ['local-models shared_send']=457
+  ['local-models shared_poll']=71
 )
 
 # "PATH PHASE PERCENT OTHER-PATH OTHER-PHASE": at most this share of the other count of the same run.
@@ -43,6 +48,9 @@ RELATIVE_LIMITS=(
   'local-lazyverbs full_peers 110 local-lazyverbs inject'
   'local-lazyverbs posted 110 local-lazyverbs inject'
   'local-lazyverbs unexpected 110 local-lazyverbs inject'
+  'local-models '{completion,endpoint}'_inject 103 local-models inject'
+  'local-models '{completion,endpoint}'_send 103 local-models send'
+  'local-models '{completion,endpoint}'_poll 103 local-models empty_poll'
   'msg-lazyverbs inject 100 msg-verbs inject'
   'msg-lazyverbs send 100 msg-verbs send'
 )
@@ -61,6 +69,7 @@ add_path() {
 
 add_path bare-verbs probe_verbs bare-verbs ping_pong write
 add_path lazyverbs probe_tagged lazyverbs ping_pong write keys thread_safe more matching crowd
+add_path models probe_tagged lazyverbs models
 add_path delivery probe_tagged lazyverbs delivery
 add_path rxm probe_tagged rxm ping_pong write thread_safe
 add_path lnx probe_tagged lnx ping_pong
@@ -70,5 +79,6 @@ add_path msg-lazyverbs probe_msg lazyverbs
 add_path msg-verbs probe_msg verbs
 add_path local-lazyverbs probe_tagged local-lazyverbs local ping_pong write keys thread_safe \
   matching crowd
+add_path local-models probe_tagged local-lazyverbs local models
 add_path local-shm probe_tagged local-shm local ping_pong write thread_safe
 add_path local-ucx probe_ucx local-ucx local ping_pong write thread_safe

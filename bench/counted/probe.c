@@ -3,6 +3,7 @@
 // usage: PROBE [WORD...]   local and delivery set the path up; other words add phases, as in main
 #include "probe.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,47 @@ static void count_writes(const char* name, enum KeyKind key) {
   path.close();
 }
 
+// lazyverbs leaves an endpoint to a thread that has made 1,024 calls on it in a row.
+static void* keep_ends_to_this_thread(void* unused) {
+  const useconds_t usual = settle_microseconds;
+  settle_microseconds /= 8;
+  for (int calls = 0; calls <= 1024; calls += WindowSize) run_round(inject_window, false);
+  settle_microseconds = usual;
+  return unused;
+}
+
+static void count_basics(const char* prefix) {
+  char name[32];
+  snprintf(name, sizeof name, "%s_inject", prefix);
+  count_rounds(name, inject_window, Rounds);
+  snprintf(name, sizeof name, "%s_send", prefix);
+  count_rounds(name, send_window, Rounds);
+  snprintf(name, sizeof name, "%s_poll", prefix);
+  count_empty_polls(name);
+  path.close();
+}
+
+static void count_thread_safe(void) {
+  open_warm((struct Setup){.threading = ThreadSafe});
+  keep_ends_to_this_thread(NULL);
+  count_basics("safe");
+}
+
+static void count_threading_models(void) {
+  open_warm((struct Setup){.threading = PerCompletion});
+  count_basics("completion");
+  open_warm((struct Setup){.threading = PerEndpoint});
+  count_basics("endpoint");
+  open_warm((struct Setup){.scalable = true});
+  count_basics("context");
+
+  pthread_t other;
+  open_warm((struct Setup){.threading = ThreadSafe});
+  if (pthread_create(&other, NULL, keep_ends_to_this_thread, NULL) || pthread_join(other, NULL))
+    fail("a thread", "it does not start");
+  count_basics("shared");
+}
+
 // On fresh endpoints, so that each kind of clutter is counted alone.
 static void count_past(const char* name, void (*add_clutter)(void)) {
   open_warm((struct Setup){0});
@@ -127,13 +169,8 @@ int main(int argc, char** argv) {
     count_writes("early_key", EarlyProviderKey);
     count_writes("own_key", OwnKey);
   }
-  if (has_word("thread_safe")) {
-    open_warm((struct Setup){.thread_safe = true});
-    count_rounds("safe_inject", inject_window, Rounds);
-    count_rounds("safe_send", send_window, Rounds);
-    count_empty_polls("safe_poll");
-    path.close();
-  }
+  if (has_word("thread_safe")) count_thread_safe();
+  if (wants("models", path.serve_crowd)) count_threading_models();
   if (wants("matching", path.post_other_receives)) {
     count_past("posted", path.post_other_receives);
     count_past("unexpected", path.send_other_messages);

@@ -28,8 +28,12 @@ struct Window {
 // The region of a write. The last two are registered before the ends are connected.
 enum KeyKind { ProviderKey, EarlyProviderKey, OwnKey };
 
+enum Threading { PerDomain, PerCompletion, PerEndpoint, ThreadSafe };
+
 struct Setup {
-  bool delivery_complete, rma, thread_safe;
+  // With `scalable`, the ends are contexts other than the first.
+  bool delivery_complete, rma, scalable;
+  enum Threading threading;
   enum KeyKind key;
 };
 

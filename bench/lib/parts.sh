@@ -27,6 +27,12 @@ measure_local() {
     local-lazyverbs,local-shm,local-ucx,mpi-lazyverbs,mpi-sm,mpi-ucx "${tests[@]}"
 }
 
+measure_threads() {
+  note_machine
+  "$checkout/bench/threads/run-threads" --tree "$tree" --runs "${runs:-25}" \
+    local-lazyverbs,local-shm,local-ucx
+}
+
 measure_verbs() {
   local run=("$checkout/bench/timed/run-timed" --tree "$tree") tests=("${ALL_TESTS[@]}")
   local contestants=lazyverbs,rxm,rxm-srx,lnx,ucx,bare-verbs
@@ -78,9 +84,11 @@ measure_scale() {
     note 'rxm runs with at most 50 peers, and 16 all to all: more of its endpoints do not fit.'
     note 'With its SRQ it runs with at most 25, since 50 fail on Soft-RoCE.'
   fi
-  "${run[@]}" {local-lazyverbs,local-shm}:node="$ranks" || status=$?
+  "${run[@]}" {local-lazyverbs,local-shm}:node="$ranks" \
+    local-lazyverbs:{workers,contexts}=64 || status=$?
   on_rdma_device "${run[@]}" {lazyverbs,rxm,rxm-srx}:av="$addresses" bare-verbs:bare=250 \
     lazyverbs:star="$peers" rxm:star="$rxm_peers" rxm-srx:star="${rxm_peers%,50}" \
     lazyverbs:all-to-all="$all" lazyverbs-capped:all-to-all="$capped" \
+    lazyverbs:{workers,contexts}=64 \
     {rxm,rxm-srx}:all-to-all="$rxm_all" && return "$status"
 }

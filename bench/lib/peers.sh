@@ -40,8 +40,9 @@ prepare_peer() {
   case $1 in
     ucx | local-ucx)
       [[ $2 != */probe_ucx ]] || sources=(counted/{path_ucx,probe}.c)
+      [[ $2 != */threads_ucx ]] || sources=(threads/{rate,worker_ucx}.c)
       provide_peer LAZYVERBS_UCX ucx 1.22 include/ucp/api/ucp.h &&
-        build_against "$LAZYVERBS_UCX" "$2" "${CC:-cc}" "${sources[@]}" -lucp -lucs
+        build_against "$LAZYVERBS_UCX" "$2" "${CC:-cc}" "${sources[@]}" -lucp -lucs -pthread
       ;;
     local-shm | lnx | lnx-shm) provide_peer LAZYVERBS_LIBFABRIC2 libfabric 2.6 lib/libfabric.so.1 ;;
     mpi-*)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from records import Figure, Part
 
-HIGHER_IS_BETTER = ("bandwidth_MBps", "messages_per_s")
+HIGHER_IS_BETTER = ("bandwidth_MBps", "messages_per_s", "over_processes")
 
 # Ours, and the peers whose best figure it is divided by.
 RIVALS = (
@@ -29,7 +29,7 @@ def best_of(part: Part, metric: str, peers: tuple[str, ...], at: int) -> Figure 
     measured = [part.series(metric, peer) for peer in peers]
     if any(at not in series for series in measured):
         return None
-    choose = max if metric in HIGHER_IS_BETTER else min
+    choose = max if metric.endswith(HIGHER_IS_BETTER) else min
     return choose((series[at] for series in measured), key=lambda figure: figure.value)
 
 

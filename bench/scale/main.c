@@ -19,7 +19,9 @@ static const struct {
              {"flood", test_flood, 1, 256},
              {"directed", test_directed, 1, MaxRanks - 1},
              {"cancel", test_cancel, 1, 1000000},
-             {"stopped", test_stopped, 1, MaxRanks - 2}};
+             {"stopped", test_stopped, 1, MaxRanks - 2},
+             {"workers", test_workers, 2, 256},
+             {"contexts", test_contexts, 2, 256}};
 
 int main(int argc, char** argv) {
   for (size_t i = 0; argc == 3 && i < sizeof tests / sizeof *tests; i++) {

@@ -14,3 +14,5 @@ void test_flood(size_t senders);
 void test_directed(size_t peers);
 void test_cancel(size_t receives);
 void test_stopped(size_t peers);
+void test_workers(size_t count);
+void test_contexts(size_t count);

@@ -96,6 +96,21 @@ Test(shared_contexts, a_receive_finds_what_waits_at_any_endpoint) {
   }
 }
 
+Test(shared_contexts, a_receive_gets_the_message_that_a_peek_has_reported) {
+  Funnel funnel;
+  for (const size_t first : {1U, 0U}) {
+    const Send peeked(funnel.sender, funnel.to[first], {.size = 8, .tag = 5});
+    flush(funnel.sender, funnel.to[first], funnel.shared);
+    Peek(funnel.shared, {.tag = 5}).expect(peeked.message());
+    const Send later(
+        funnel.sender, funnel.to[1 - first],
+        {.size = kEagerSize, .tag = 5, .call = Call::Msg, .flags = FI_DELIVERY_COMPLETE});
+    later.expect_done();
+    Receive(funnel.shared, {.size = 8, .tag = 5}).expect(peeked);
+    Receive(funnel.shared, {.size = kEagerSize, .tag = 5}).expect(later.message());
+  }
+}
+
 Test(shared_contexts, a_receive_finds_what_waits_at_a_throttled_sender) {
   set_setting("FI_LAZYVERBS_UNEXPECTED_LIMIT", "64k");
   Funnel funnel;

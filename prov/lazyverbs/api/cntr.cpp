@@ -115,7 +115,7 @@ int Cntr::wait(uint64_t threshold, int timeout) {
 }
 
 bool Cntr::has_events() {
-  const BiasedLock::FastGuard guard(gate());
+  const BiasedLock::FastGuard guard(gate_of_poll_sets_);
   counter_.progress();
   const std::pair now(counter_.successes(), counter_.errors());
   return std::exchange(last_polled_, now) != now;

@@ -36,6 +36,7 @@ class Cntr final : public ObjectWith<fid_cntr>, public Waitable, public DataObje
   uint64_t successes_seen_ = 0;
   uint64_t errors_seen_ = 0;
   std::pair<uint64_t, uint64_t> last_polled_;
+  BiasedLock::Gate gate_of_poll_sets_{gate().lock(), domain().callers_through_several()};
 };
 
 }  // namespace lazyverbs

@@ -129,7 +129,7 @@ int Cq::signal() {
 }
 
 bool Cq::has_events() {
-  const BiasedLock::FastGuard guard(gate());
+  const BiasedLock::FastGuard guard(gate_of_poll_sets_);
   queue_.progress();
   return !queue_.empty();
 }

@@ -32,6 +32,7 @@ class Cq final : public ObjectWith<fid_cq>, public Waitable, public DataObject {
   // A signal ends the waits under way, or if there is none, the next.
   uint64_t signals_ = 0;
   bool signal_pending_ = false;
+  BiasedLock::Gate gate_of_poll_sets_{gate().lock(), domain().callers_through_several()};
   // What the last error entry points at.
   SocketAddress error_address_{};
 };

@@ -14,7 +14,7 @@ constexpr uint64_t kReportRegistrations = 1;
 BiasedLock::Callers callers_for(fi_threading threading) {
   using enum BiasedLock::Callers;
   if (threading == FI_THREAD_DOMAIN) return Serialised;
-  return is_thread_safe(threading) ? Concurrent : SerialisedPerGate;
+  return serialises_each_object(threading) ? SerialisedPerGate : Concurrent;
 }
 
 uint32_t format_of(const fi_info& info) {

@@ -33,6 +33,11 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   Fabric& fabric() const { return *fabric_; }
   // What the threading model promises of the data calls to one object.
   BiasedLock::Callers callers() const { return callers_; }
+  // The same for a gate that calls to several objects pass.
+  BiasedLock::Callers callers_through_several() const {
+    using enum BiasedLock::Callers;
+    return callers_ == SerialisedPerGate ? Concurrent : callers_;
+  }
   BufferPool& buffers() { return buffers_; }
   ProtectionDomain& protection() { return protection_; }
   const Port& port() const { return protection_.port(); }

@@ -107,11 +107,13 @@ int Endpoint::bind_other(Object& /*other*/) { return refuse_foreign(); }
 
 int Endpoint::enable() {
   if (enabled_) return 0;
-  const bool transmits = (caps_ & kTransmitting) != 0;
-  const bool receives = (caps_ & FI_RECV) != 0;
-  if (fid.fclass == FI_CLASS_EP &&
-      ((transmits && reporter_.transmit_queue() == nullptr && !reporter_.counts(kTransmitting)) ||
-       (receives && reporter_.receive_queue() == nullptr && !reporter_.counts(FI_RECV)))) {
+  // Open MPI enables receive contexts that have no queue, and serve only RMA.
+  const bool is_ordinary = fid.fclass == FI_CLASS_EP;
+  const bool transmits =
+      (is_ordinary || fid.fclass == FI_CLASS_TX_CTX) && (caps_ & kTransmitting) != 0;
+  const bool receives = is_ordinary && (caps_ & FI_RECV) != 0;
+  if ((transmits && reporter_.transmit_queue() == nullptr && !reporter_.counts(kTransmitting)) ||
+      (receives && reporter_.receive_queue() == nullptr && !reporter_.counts(FI_RECV))) {
     LV_WARN(EP_CTRL, "a direction of the endpoint has no completion queue; bind one for each");
     return -FI_ENOCQ;
   }

@@ -3,19 +3,27 @@
 #include <pthread.h>
 #include <rdma/fi_domain.h>
 
+#include <bit>
+#include <memory>
 #include <mutex>
+#include <vector>
 
 #include "api/refusing_tables.hpp"
 
 namespace lazyverbs {
 namespace {
 
-constinit std::mutex objects_mutex;
+// Not a list, through which opening one object would write to another that a thread is using.
+struct OpenFids {
+  // Some are null.
+  std::vector<fid*> slots;
+  // It has room for all.
+  std::vector<size_t> spare;
+};
 
-List<Inheritance>& open_objects() {
-  static List<Inheritance> list;
-  return list;
-}
+constinit std::mutex objects_mutex;
+// It has no destructor, since other threads go on while one runs exit().
+constinit OpenFids* open_fids = nullptr;
 
 // `fill` puts in refusals, and may keep those of the old calls that need no state.
 template <class Table, class Fill>
@@ -110,23 +118,40 @@ void disown(fid& object) {
   });
 }
 
-}  // namespace
-
-void Inheritance::disown_all() {
-  while (!open_objects().empty()) disown(open_objects().pop_front().object_);
+// The child's copies are never destroyed.
+void disown_all() {
+  if (const std::unique_ptr<OpenFids> inherited{std::exchange(open_fids, nullptr)}) {
+    for (fid* object : inherited->slots) {
+      if (object != nullptr) disown(*object);
+    }
+  }
   objects_mutex.unlock();
 }
 
-Inheritance::Inheritance(fid& object) : object_(object) {
+}  // namespace
+
+Inheritance::Inheritance(fid& object) {
   [[maybe_unused]] static const int kRegistered =
       pthread_atfork([] { objects_mutex.lock(); }, [] { objects_mutex.unlock(); }, disown_all);
   const std::lock_guard guard(objects_mutex);
-  open_objects().push_back(*this);
+  auto first = open_fids == nullptr ? std::make_unique<OpenFids>() : nullptr;
+  auto& [slots, spare] = first ? *first : *open_fids;
+  if (spare.empty()) {
+    spare.reserve(std::bit_ceil(slots.size() + 1));
+    slots.push_back(nullptr);
+    spare.push_back(slots.size() - 1);
+  }
+  slot_ = spare.back();
+  spare.pop_back();
+  slots[slot_] = &object;
+  if (first) open_fids = first.release();
 }
 
 Inheritance::~Inheritance() {
   const std::lock_guard guard(objects_mutex);
-  detach();
+  open_fids->slots[slot_] = nullptr;
+  open_fids->spare.push_back(slot_);
+  if (open_fids->spare.size() == open_fids->slots.size()) delete std::exchange(open_fids, nullptr);
 }
 
 }  // namespace lazyverbs

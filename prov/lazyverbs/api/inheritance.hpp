@@ -4,20 +4,18 @@
 
 #include <rdma/fabric.h>
 
-#include "util/list.hpp"
+#include "util/immovable.hpp"
 
 namespace lazyverbs {
 
 // While it lives, a fork makes the child's copy of the fid refuse every call. Closing it succeeds.
-class Inheritance : public ListNode<> {
+class Inheritance : Immovable {
  public:
   explicit Inheritance(fid& object);
   ~Inheritance();
 
  private:
-  static void disown_all();
-
-  fid& object_;
+  size_t slot_;
 };
 
 }  // namespace lazyverbs

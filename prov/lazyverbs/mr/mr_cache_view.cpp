@@ -56,8 +56,10 @@ std::optional<MemHandle> MrCacheView::reg_if_reused(const PdRef& pd, Bytes bytes
   if (std::optional<MemHandle> memh = hit(wanted)) return memh;
   // A region that is made for one message would cost a registration each time.
   region->copied += bytes.size();
-  if (region->copied <= settings().eager_limit) return std::nullopt;
+  if (region->copied >> region->times_without_room <= settings().eager_limit) return std::nullopt;
   region->copied = 0;
+  constexpr unsigned kMostDoublings = 20;
+  region->times_without_room = std::min(region->times_without_room + 1, kMostDoublings);
   const MrCacheKey whole{wanted.group, region->range};
   lock.unlock();
 
@@ -65,8 +67,10 @@ std::optional<MemHandle> MrCacheView::reg_if_reused(const PdRef& pd, Bytes bytes
   auto memh = cache_.reg(*this, pd, whole);
   lock.lock();
   // Memory that cannot be watched is not kept.
-  if (region = region_of(desc, wanted.range, lock); region != nullptr)
+  if (region = region_of(desc, wanted.range, lock); region != nullptr) {
     region->is_refused = !memh || find_serving(leases_, wanted) == nullptr;
+    region->times_without_room = 0;
+  }
   return memh ? std::optional(memh.take()) : std::nullopt;
 }
 

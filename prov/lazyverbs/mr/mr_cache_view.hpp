@@ -7,7 +7,8 @@
 namespace lazyverbs {
 
 // Makes one worker's memory handles. It has copies of the cache's entries and regions that the
-// worker has used, so a hit writes nothing that another worker touches.
+// worker has used, so a hit writes nothing that another worker touches. For watched memory, it does
+// ask the kernel.
 class MrCacheView : Immovable {
  public:
   explicit MrCacheView(MrCache& cache);
@@ -34,6 +35,8 @@ class MrCacheView : Immovable {
     bool is_allocated = false;
     // What reg_if_reused() has left to be copied since it last tried to register.
     size_t copied = 0;
+    // It doubles what must be copied before the next try, each time that the cache has no room.
+    unsigned times_without_room = 0;
     bool is_refused = false;
   };
   using Lock = std::unique_lock<FutexMutex>;

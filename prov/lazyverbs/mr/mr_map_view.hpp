@@ -40,8 +40,8 @@ class MrMapView : Immovable {
 
   // The same for a transport, which has a handle and a real address. As on a device, a read of no
   // bytes needs no region.
-  std::optional<MutableBytes> resolve(uint64_t handle, uint64_t address, size_t size,
-                                      uint64_t access) {
+  [[gnu::always_inline]] std::optional<MutableBytes> resolve(uint64_t handle, uint64_t address,
+                                                             size_t size, uint64_t access) {
     if (size == 0 && access == FI_REMOTE_READ) return MutableBytes();
     const Region* region = find_handle(handle);
     if (region == nullptr || (region_key::bits_for(access) & ~handle) != 0) return {};

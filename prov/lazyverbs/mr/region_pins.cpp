@@ -58,12 +58,7 @@ Result<uint64_t> RegionPins::pin_whole(const Region& region) {
   return key;
 }
 
-void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
-  const BiasedLock::Guard guard(*executor_.lock);
-  Pins& pins = pins_[region.handle];
-  const auto next = pins.extents.upper_bound(address);
-  const bool is_known = next != pins.extents.end() && next->second.range.begin <= address;
-  const Extent& extent = is_known ? next->second : add_extent(region, pins, address);
+void RegionPins::describe_extent(const Extent& extent, Rkey& rkey) {
   rkey.extent = extent.range;
   if (!extent.registration || extent.retired_until || (extent.hold && extent.hold->has_changed()))
     return;
@@ -72,7 +67,41 @@ void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
   rkey.flags |= Rkey::kMapped;
 }
 
-RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uint64_t address) {
+void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
+  std::optional<BiasedLock::Guard> guard(std::in_place, *executor_.lock);
+  // They stay, since the region cannot close without the caller's lock.
+  Pins& pins = pins_[region.handle];
+  const auto next = pins.extents.upper_bound(address);
+  const bool is_known = next != pins.extents.end() && next->second.range.begin <= address;
+  std::optional<AddressRange> memory;
+  Extent& extent = is_known ? next->second : add_extent(region, pins, address, memory);
+  if (!memory) {
+    extent.was_looked_up_meanwhile = true;
+    return describe_extent(extent, rkey);
+  }
+
+  // This can take seconds, for which neither other workers nor the async thread should wait.
+  extent.iova = unused_iova(*memory);
+  extent.is_being_pinned = true;
+  bytes_being_pinned_ += memory->size();
+  guard.reset();
+  Registration registration = pin(*memory, region.access, extent.iova);
+  guard.emplace(*executor_.lock);
+  bytes_being_pinned_ -= memory->size();
+  extent.is_being_pinned = false;
+  extent.registration = std::move(registration);
+  if (extent.retired_until) {
+    review_.arm({});
+  } else if (!extent.registration) {
+    extent.hold.reset();
+  } else if (extent.was_looked_up_meanwhile) {
+    revocations_.revoke_soon(region.handle);
+  }
+  describe_extent(extent, rkey);
+}
+
+RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uint64_t address,
+                                           std::optional<AddressRange>& to_pin) {
   const uintptr_t byte = region.run_at(address, 1).begin;
   AddressRange memory = region.part_at(address);
   bool is_safe = mode_.is_allocated || (pins.may_pin && memory.size() < kAllMemory);
@@ -92,8 +121,7 @@ RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uin
   memory = {byte - (address - range.begin), byte + (range.end - address)};
 
   Extent& extent = pins.extents.emplace(range.end, Extent{range}).first->second;
-  if (is_safe && (mode_.is_allocated || watch(memory, extent))) pin(memory, region.access, extent);
-  if (!extent.registration) extent.hold.reset();
+  if (is_safe && (mode_.is_allocated || watch(memory, extent))) to_pin = memory;
   return extent;
 }
 
@@ -101,7 +129,7 @@ RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uin
 bool RegionPins::has_room_for(size_t size) const {
   const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
   const size_t most = std::min(lockable_memory() / 4 * 3, installed / 2);
-  if (protection_.pinned_bytes() + size <= most) return true;
+  if (protection_.pinned_bytes() + bytes_being_pinned_ + size <= most) return true;
   LV_WARN_SPARSE(MR,
                  "the processor serves %zu bytes of a region, because the domain pins at most %zu "
                  "for regions without FI_MR_ALLOCATED; for full speed, raise ulimit -l",
@@ -125,22 +153,21 @@ bool RegionPins::watch(AddressRange memory, Extent& extent) {
   return extent.hold != nullptr;
 }
 
-void RegionPins::pin(AddressRange memory, uint64_t access, Extent& extent) {
+Registration RegionPins::pin(AddressRange memory, uint64_t access, uint64_t iova) noexcept try {
   auto pd = protection_.acquire();
-  if (!pd) return;
-  extent.iova = unused_iova(memory);
+  if (!pd) return {};
   auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
-                                      remote_access(access), extent.iova);
-  if (registration) {
-    extent.registration = registration.take();
-    return;
-  }
+                                      remote_access(access), iova);
+  if (registration) return registration.take();
   const char* device = pd->context().name();
   LV_WARN_SPARSE(MR,
                  "%s cannot register %zu bytes of a region (%s), so the processor serves them; for "
                  "full speed, %s",
                  device, memory.size(), describe(registration.error()),
                  remedy_for_device(device, -registration.error(), memory.size()).c_str());
+  return {};
+} catch (const std::bad_alloc&) {
+  return {};
 }
 
 // Adapters reuse rkeys, but these addresses never come again, so a stale rkey reaches nothing.
@@ -186,27 +213,32 @@ void RegionPins::review_all() {
 
 Clock::time_point RegionPins::review(uint64_t handle, Pins& pins, Clock::time_point now) {
   using State = Revocations::State;
-  bool has_news = std::erase_if(pins.extents, [&](const auto& entry) {
-                    return entry.second.retired_until.value_or(now) < now;
-                  }) != 0;
+  bool has_news =
+      std::erase_if(pins.extents, [&](const auto& entry) {
+        return !entry.second.is_being_pinned && entry.second.retired_until.value_or(now) < now;
+      }) != 0;
   std::optional<State> state;
   Clock::time_point next = Clock::time_point::max();
   for (auto& [end, extent] : pins.extents) {
-    if (extent.hold && extent.hold->has_timed_out() && std::exchange(pins.may_pin, false)) {
+    if (extent.retired_until && !state) state = revocations_.state_at(pins.revoked_at);
+    const bool has_stalled =
+        extent.hold &&
+        (extent.hold->has_timed_out() ||
+         (extent.retired_until && extent.hold->has_changed() && state == State::Blocked));
+    if (has_stalled && std::exchange(pins.may_pin, false)) {
       LV_WARN(MR,
               "a thread unmapped part of a region while it held a lock that revoking needs, so "
               "the processor now serves that region; register only memory that stays mapped");
     }
     if (extent.retired_until) {
-      if (!state) state = revocations_.state_at(pins.revoked_at);
       // A refusal is better than a write to the old pages.
-      if (state == State::Overdue) extent.registration = {};
+      if (state == State::Blocked || state == State::Overdue) extent.registration = {};
       if (state != State::Pending) extent.hold.reset();
     } else if (extent.hold && extent.hold->has_changed()) {
       extent.retired_until = now + kTimeRetired;
       has_news = true;
     }
-    if (!extent.retired_until) continue;
+    if (!extent.retired_until || (extent.is_being_pinned && !extent.hold)) continue;
     next = std::min(next, extent.hold ? now + std::chrono::milliseconds(1) : *extent.retired_until);
   }
   if (has_news) pins.revoked_at = revocations_.revoke_soon(handle);

@@ -44,6 +44,9 @@ class RegionPins : Immovable {
     // With this, the processor serves it until then. Its registration is kept meanwhile for what
     // peers have under way, which the adapter would otherwise refuse at the price of a connection.
     std::optional<Clock::time_point> retired_until{};
+    // A worker is registering it, outside the lock. The look-ups of others are revoked afterwards.
+    bool is_being_pinned = false;
+    bool was_looked_up_meanwhile = false;
   };
   struct Pins {
     // By their ends.
@@ -52,10 +55,14 @@ class RegionPins : Immovable {
     Clock::time_point revoked_at;
   };
 
-  Extent& add_extent(const Region& region, Pins& pins, uint64_t address);
+  static void describe_extent(const Extent& extent, Rkey& rkey);
+  // Gives the memory too, if that is to be pinned.
+  Extent& add_extent(const Region& region, Pins& pins, uint64_t address,
+                     std::optional<AddressRange>& to_pin);
   bool has_room_for(size_t size) const;
   bool watch(AddressRange memory, Extent& extent);
-  void pin(AddressRange memory, uint64_t access, Extent& extent);
+  // Empty after a failure, which is logged. It needs no lock.
+  Registration pin(AddressRange memory, uint64_t access, uint64_t iova) noexcept;
   uint64_t unused_iova(AddressRange memory);
   void retire(Extent& extent);
   void review_all();
@@ -68,6 +75,8 @@ class RegionPins : Immovable {
   MemMonitor& monitor_;
   Revocations& revocations_;
   std::atomic<uint64_t> generation_;
+  // What is being registered, and so not yet in the PD's count.
+  size_t bytes_being_pinned_ = 0;
   uint64_t next_iova_ = uint64_t{1} << 63;
   // The holds raise it, so it outlives them.
   Fd changed_;

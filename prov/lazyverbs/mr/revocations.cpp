@@ -80,14 +80,14 @@ Revocations::State Revocations::state_at(Clock::time_point time) noexcept {
   const std::lock_guard guard(mutex_);
   const Clock::time_point now = Clock::now();
   State state = State::Confirmed;
-  const auto is_awaited = [&](Clock::time_point asked_at) {
+  const auto is_awaited = [&](Clock::time_point asked_at, State late = State::Overdue) {
     if (asked_at > time) return false;
     const bool has_time = now < asked_at + kPatience;
-    state = std::min(state, has_time ? State::Pending : State::Overdue);
+    state = std::min(state, has_time ? State::Pending : late);
     return has_time;
   };
   for (const Server& server : servers_) {
-    if (server.ordered_at_) is_awaited(*server.ordered_at_);
+    if (server.ordered_at_) is_awaited(*server.ordered_at_, State::Blocked);
   }
   const Server* woken = nullptr;
   for (const Unconfirmed& each : unconfirmed_) {

@@ -81,6 +81,8 @@ class Revocations : Immovable {
 
   enum class State : uint8_t {
     Pending,
+    // A worker has not even begun, since its lock has been held for all that time.
+    Blocked,
     // No peer within reach can begin to use a revoked rkey, but one out of reach still can.
     Overdue,
     Confirmed,

@@ -172,6 +172,10 @@ void Receiver::withdraw_receives() {
   shared_ = nullptr;
   tagged_.forget_receives();
   untagged_.forget_receives();
+  claimed_.take_each([this](UnexpectedMsg& message) {
+    discard(message);
+    let_go(message);
+  });
 }
 
 }  // namespace lazyverbs

@@ -43,6 +43,7 @@ class Receiver : Immovable {
   }
   void deliver(Pairing pairing) noexcept;
 
+  bool can_peek() const { return queue_ != nullptr; }
   // Both give a libfabric result.
   int post(const RecvArgs& args);
   // Unless it `reports_failure`, it gives -FI_ENOMSG if it has no such message.
@@ -53,7 +54,7 @@ class Receiver : Immovable {
   // For one that is still posted after that.
   void on_posted(const Pattern& pattern) noexcept;
   bool cancel(const void* context);
-  // For closing: from now on no receive buffer is matched.
+  // For closing: no receive that is posted is matched any more, and no claim holds.
   void withdraw_receives();
 
   // The fast path: a whole message, whose receive is posted and plain. False for all else.

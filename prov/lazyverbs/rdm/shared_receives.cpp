@@ -30,11 +30,18 @@ void SharedReceives::post(const RecvArgs& args) {
 }
 
 int SharedReceives::peek_or_claim(const RecvArgs& args) {
-  for (Worker* worker : workers_) {
-    const int result = worker->receiver().peek_or_claim(args, worker == workers_.back());
-    if (result != -FI_ENOMSG) return result;
+  const auto peeks = [](Worker* worker) { return worker->receiver().can_peek(); };
+  auto left = std::ranges::count_if(workers_, peeks);
+  for (auto worker = workers_.begin(); worker != workers_.end(); ++worker) {
+    const int result =
+        peeks(*worker) ? (*worker)->receiver().peek_or_claim(args, --left == 0) : -FI_ENOMSG;
+    if (result == -FI_ENOMSG) continue;
+    // It goes to the front, so that the next receive gets the message that it has reported.
+    std::rotate(workers_.begin(), worker, worker + 1);
+    return result;
   }
-  LV_WARN(EP_DATA, "a peek reports through an endpoint; bind one to the context, and enable it");
+  LV_WARN(EP_DATA,
+          "a peek reports through an endpoint; enable one that has this context and a queue");
   return -FI_EOPBADSTATE;
 }
 

@@ -350,21 +350,18 @@ bool Worker::flush() {
   return holds_for_other_peers(Sender::is_flushed);
 }
 
-void Worker::abandon(uint64_t direction, bool was_flushed) {
-  if (direction == FI_RECV) receiver_.withdraw_receives();
-  peers_.for_each([&](Peer& peer) {
-    if (peer.ep && (has_operations(peer, direction) || (!was_flushed && !Sender::is_flushed(peer))))
-      peer.ep->abort(-FI_ECONNABORTED);
-    peer.is_flushing = false;
-  });
+void Worker::restart_flush() {
+  peers_.for_each([](Peer& peer) { peer.is_flushing = false; });
 }
 
-bool Worker::has_abandoned(uint64_t direction) {
+bool Worker::abandon(uint64_t direction, bool is_overdue) {
   drain();
   bool is_over = true;
   peers_.for_each([&](Peer& peer) {
-    const bool is_failing = peer.ep && peer.ep->status() == Ep::Status::Failing;
-    is_over = is_over && !is_failing && !has_operations(peer, direction);
+    const bool is_busy = has_operations(peer, direction);
+    const bool is_flushed = !is_busy && (direction == FI_RECV || Sender::is_flushed(peer));
+    if (peer.ep && !is_flushed && (is_busy || is_overdue)) peer.ep->disconnect(-FI_ECONNABORTED);
+    is_over = is_over && is_flushed && (!peer.ep || peer.ep->status() != Ep::Status::Failing);
   });
   return is_over;
 }

@@ -67,11 +67,11 @@ class Worker final : public ProgressSource,
 
   // True once the peers have all that the application takes for sent. Call it until then.
   bool flush();
-  // For closing one direction, FI_TRANSMIT or FI_RECV. It drops the posted receives, or what
-  // flush() has not got out, and gives up the connections on which such operations are under way.
-  void abandon(uint64_t direction, bool was_flushed);
-  // Call it afterwards, until it gives true.
-  bool has_abandoned(uint64_t direction);
+  // For closing one direction, FI_TRANSMIT or FI_RECV. It gives up the connections on which such
+  // operations are under way, or if `is_overdue`, still unconfirmed. Call it until it gives true.
+  bool abandon(uint64_t direction, bool is_overdue);
+  // The next flush() or abandon() also waits for what has been posted since the first.
+  void restart_flush();
   // Closing begins with the first call, and is safe once one gives true.
   bool wind_down();
 

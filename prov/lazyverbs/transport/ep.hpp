@@ -121,6 +121,9 @@ class Ep : Immovable {
   virtual bool is_long_idle() const { return false; }
   // Fails the Ep, and drops whatever else the peer has sent.
   virtual void abort(int error) = 0;
+  // Fails it too, but still delivers what has arrived. It may have to be repeated, if the
+  // connection was ending by agreement.
+  virtual void disconnect(int error) { abort(error); }
 
  protected:
   Ep(TransportId transport, Status status) : transport_(transport), status_(status) {}

@@ -36,6 +36,7 @@ void WireupEp::retry() {
 void WireupEp::on_refused(unsigned version, Refusal refusal, int error) {
   // The winner's request is already on its way; this only covers its failing.
   constexpr std::chrono::seconds kWaitForWinner{2};
+
   error_ = refusal == Refusal::NoResources ? -FI_EREMOTEIO : error;
   if (!speaks_our_version(route_.address, version)) return stop_connecting(-FI_ENOPROTOOPT);
   switch (refusal) {
@@ -48,10 +49,12 @@ void WireupEp::on_refused(unsigned version, Refusal refusal, int error) {
       return retry();
     case Refusal::NoContext:
       error_ = -FI_ETIMEDOUT;
-      if (!is_overdue()) return retry();
-      LV_WARN(EP_CTRL, "%s has not enabled its context %u; call fi_enable on that receive context",
-              route_.address.with_context(0).text().c_str(), route_.address.context());
-      return stop_connecting(error_);
+      // The last attempt may end without an answer, so this does not wait for the deadline.
+      if (deadline_ - Clock::now() < settings().connect_timeout * 2 / 3) {
+        LV_WARN_SPARSE(EP_CTRL, "%s has still not enabled its context %u; call fi_enable on that",
+                       route_.address.with_context(0).text().c_str(), route_.address.context());
+      }
+      return is_overdue() ? stop_connecting(error_) : retry();
     case Refusal::WrongAdapter:
       log_wrong_adapter(route_.address);
       return stop_connecting(-FI_ENETUNREACH);

@@ -12,14 +12,22 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Revoking a bias may cost as much as this many calls under the mutex.
-constexpr unsigned kCallsToEarnBias = 1024;
 // A thread that polls answers sooner, and the barrier would interrupt all the others too.
 constexpr auto kWaitForAcknowledgement = 2us;
 constexpr auto kWaitForShortCall = 10us;
+constexpr auto kFirstPause = 250ns;
+constexpr auto kLastPause = 32us;
 constexpr auto kLongestTimeWanted = 10 * BiasedLock::kTimeToTryAgain;
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+void relax_processor() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 template <class Condition>
 void wait_until(Condition done) {
@@ -59,11 +67,13 @@ void BiasedLock::merge(const std::shared_ptr<BiasedLock>& first,
     while ((*younger)->merged_into_ != nullptr) younger = &(*younger)->successor_;
     if (*older == *younger) return;
     if ((*older)->serial_ > (*younger)->serial_) std::swap(older, younger);
-    const Guard guard(**younger);
-    if (&guard.locked_ != younger->get()) continue;
-    guard.locked_.successor_ = *older;
-    guard.locked_.merged_into_ = older->get();
-    return;
+    BiasedLock& locked = (*younger)->seize();
+    if (&locked == younger->get()) {
+      locked.successor_ = *older;
+      locked.merged_into_ = older->get();
+      return locked.mutex_.retire();
+    }
+    locked.mutex_.unlock();
   }
 }
 
@@ -79,10 +89,8 @@ BiasedLock& BiasedLock::lock_root(BeforeLocking before_locking) noexcept {
     BiasedLock& lock = root();
     lock.acknowledge();
     before_locking(lock);
-    lock.mutex_.lock();
-    if (lock.merged_into_.load(std::memory_order_relaxed) == nullptr) [[likely]]
+    if (lock.mutex_.lock()) [[likely]]
       return lock;
-    lock.mutex_.unlock();
   }
 }
 
@@ -95,54 +103,73 @@ inline void BiasedLock::acknowledge() noexcept {
 
 // A thread that polls in a loop would win the mutex every time.
 inline void BiasedLock::give_way() noexcept {
-  if (waiting_guards_.load(std::memory_order_relaxed) != 0) [[unlikely]]
+  if (waiting_.load(std::memory_order_relaxed) >= kGuard) [[unlikely]]
     sched_yield();
-  for (;;) {
-    Clock::time_point until = wanted_until_.load(std::memory_order_relaxed);
-    if (until == Clock::time_point()) [[likely]]
-      return;
-    if (Clock::now() >= until) {
-      wanted_until_.compare_exchange_strong(until, {});
-      return;
+  while ((waiting_.load(std::memory_order_relaxed) & kTryGuard) != 0) {
+    if (Clock::now() >= wanted_until_.load(std::memory_order_relaxed)) {
+      waiting_ &= ~kTryGuard;
+    } else {
+      sched_yield();
     }
-    sched_yield();
   }
 }
 
 BiasedLock::Gate::~Gate() { const Guard closes_it(*lock_); }
 
-BiasedLock& BiasedLock::Gate::enter_with_mutex() noexcept {
-  BiasedLock& lock = lock_->lock_root([](BiasedLock& root) { root.give_way(); });
-  lock.note_call(*this, this_thread_id());
-  return lock;
+void BiasedLock::Gate::enter_with_mutex() noexcept {
+  BiasedLock& lock = root();
+  if (!lock.try_mutex()) return wait_for_mutex();
+  if (!lock.count_call(*this)) settle_bias();
+}
+
+void BiasedLock::Gate::settle_bias() noexcept { root().note_call(*this, this_thread_id()); }
+
+// A call is far shorter than a sleep. The pauses grow, and leave the lock's cache line alone, so
+// that the holder makes many calls in a row with the worker in its own cache.
+bool BiasedLock::spin_for_mutex() noexcept {
+  acknowledge();
+  for (Clock::duration pause = kFirstPause; pause <= kLastPause; pause *= 2) {
+    if (waiting_.load(std::memory_order_relaxed) != 0 || merged_into_ != nullptr) return false;
+    for (const Clock::time_point end = Clock::now() + pause; Clock::now() < end;) relax_processor();
+    if (try_mutex()) return true;
+  }
+  return false;
+}
+
+void BiasedLock::Gate::wait_for_mutex() noexcept {
+  if (root().spin_for_mutex()) return settle_bias();
+  BiasedLock& lock = lock_->lock_root([](BiasedLock& each) { each.give_way(); });
+  if (root_.load(std::memory_order_relaxed) != &lock) root_.store(&lock, std::memory_order_release);
+  settle_bias();
 }
 
 inline void BiasedLock::note_call(Gate& gate, ThreadId caller) noexcept {
   const bool is_serialised = gate.callers_ == Callers::Serialised;
   const bool is_concurrent = gate.callers_ == Callers::Concurrent;
   if (!gates_.empty() && (is_revoking_ || caller != caller_)) revoke(is_serialised);
-  if (caller != caller_ && (caller_ != kNoThread || is_concurrent))
-    calls_until_bias_ = kCallsToEarnBias;
+  const bool has_changed_hands = caller != caller_ && caller_ != kNoThread;
+  const bool must_earn =
+      is_concurrent ? caller != caller_ || was_costly_ : has_changed_hands && !is_serialised;
+  if (must_earn && gates_.empty()) calls_until_bias_ = kCallsToEarnBias;
+  was_costly_ = false;
+  if (count_call(gate)) return;
   caller_ = caller;
   if (gate.straggler_ == caller) gate.straggler_ = kNoThread;
-  if (calls_until_bias_ != 0 && !is_serialised) {
-    --calls_until_bias_;
-    return;
-  }
   // Where the application serialises the gate's calls, a straggler has ended its own by now.
-  if (gate.callers_ == Callers::Unbiased || (is_concurrent && gate.straggler_ != kNoThread) ||
-      gate.attached()) {
+  if (gate.callers_ == Callers::Unbiased || (is_concurrent && gate.straggler_ != kNoThread)) {
+    if (gates_.empty()) calls_until_bias_ = kCallsToEarnBias;
     return;
   }
+  if (gate.attached()) return;
   gates_.push_back(gate);
   gate.open_to_.store(caller, std::memory_order_relaxed);
 }
 
 BiasedLock& BiasedLock::seize() noexcept {
   BiasedLock& asked = root();
-  ++asked.waiting_guards_;
+  asked.waiting_ += kGuard;
   BiasedLock& lock = lock_root([](BiasedLock& /*root*/) {});
-  --asked.waiting_guards_;
+  asked.waiting_ -= kGuard;
   lock.revoke(false);
   return lock;
 }
@@ -151,14 +178,15 @@ BiasedLock* BiasedLock::try_seize() noexcept {
   for (Clock::time_point start{};;) {
     BiasedLock& lock = root();
     if (lock.mutex_.try_lock()) {
-      if (lock.merged_into_ == nullptr && lock.try_to_revoke(false)) {
-        lock.wanted_until_.store({}, std::memory_order_relaxed);
+      if (lock.try_to_revoke(false)) {
+        lock.waiting_ &= ~kTryGuard;
         return &lock;
       }
       lock.mutex_.unlock();
     }
     const Clock::time_point now = Clock::now();
     lock.wanted_until_.store(now + kLongestTimeWanted, std::memory_order_relaxed);
+    lock.waiting_ |= kTryGuard;
     if (start == Clock::time_point()) start = now;
     if (now - start > kWaitForShortCall) return nullptr;
   }
@@ -179,7 +207,7 @@ bool BiasedLock::try_to_revoke(bool is_outside) noexcept {
       // After the barrier, the thread has either published its flag or will see its gate closed.
       // Once registered, the call can fail only for want of kernel memory.
       wait_until([] { return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) || errno != ENOMEM; });
-      calls_until_bias_ = kCallsToEarnBias;
+      was_costly_ = true;
     }
   }
   for (const Gate& gate : gates_) {

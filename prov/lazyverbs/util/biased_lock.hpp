@@ -44,7 +44,7 @@ class alignas(kCacheLine) BiasedLock : Immovable {
   class Gate : public ListNode<> {
    public:
     Gate(std::shared_ptr<BiasedLock> lock, Callers callers)
-        : callers_(callers), lock_(std::move(lock)) {}
+        : callers_(callers), root_(lock.get()), lock_(std::move(lock)) {}
     ~Gate();
 
     const std::shared_ptr<BiasedLock>& lock() const { return lock_; }
@@ -66,14 +66,23 @@ class alignas(kCacheLine) BiasedLock : Immovable {
     [[gnu::always_inline]] void leave() noexcept {
       inside_.store(false, std::memory_order_release);
     }
-    // Gives the lock whose mutex it has taken.
-    BiasedLock& enter_with_mutex() noexcept;
+    BiasedLock& root() const { return *root_.load(std::memory_order_acquire); }
+    // As a rule, entering with the mutex is try_mutex() and count_call(). These two finish it,
+    // after
+    // the first or the second has failed.
+    void wait_for_mutex() noexcept;
+    void settle_bias() noexcept;
+    void enter_with_mutex() noexcept;
+    [[gnu::always_inline]] void leave_mutex() noexcept { root().mutex_.unlock(); }
 
     std::atomic<ThreadId> open_to_ = kNoThread;
     std::atomic<bool> inside_ = false;
     const Callers callers_;
     // It may have been stopped between the two tests, and so may yet write the flag.
     ThreadId straggler_ = kNoThread;
+    // The lock, or one that it has been merged into. For whoever has entered with a mutex, that
+    // one's.
+    std::atomic<BiasedLock*> root_;
     const std::shared_ptr<BiasedLock> lock_;
   };
 
@@ -81,10 +90,13 @@ class alignas(kCacheLine) BiasedLock : Immovable {
   class FastGuard : Immovable {
    public:
     [[gnu::always_inline]] explicit FastGuard(Gate& gate)
-        : gate_(gate), locked_(gate.try_enter() ? nullptr : &gate.enter_with_mutex()) {}
+        : gate_(gate), has_mutex_(!gate.try_enter()) {
+      if (has_mutex_) [[unlikely]]
+        gate.enter_with_mutex();
+    }
     [[gnu::always_inline]] ~FastGuard() {
-      if (locked_ != nullptr) [[unlikely]] {
-        locked_->mutex_.unlock();
+      if (has_mutex_) [[unlikely]] {
+        gate_.leave_mutex();
       } else {
         gate_.leave();
       }
@@ -92,7 +104,7 @@ class alignas(kCacheLine) BiasedLock : Immovable {
 
    private:
     Gate& gate_;
-    BiasedLock* const locked_;
+    const bool has_mutex_;
   };
 
   // Runs `Call` as under a FastGuard. The path under the mutex is a jump with the same arguments.
@@ -113,8 +125,6 @@ class alignas(kCacheLine) BiasedLock : Immovable {
     ~Guard() { locked_.mutex_.unlock(); }
 
    private:
-    friend class BiasedLock;
-
     DeferCancellation defer_;
     BiasedLock& locked_;
   };
@@ -138,11 +148,31 @@ class alignas(kCacheLine) BiasedLock : Immovable {
  private:
   using Clock = std::chrono::steady_clock;
 
+  // Revoking a bias may cost as much as this many calls under the mutex.
+  static constexpr unsigned kCallsToEarnBias = 1024;
+
+  // Three functions that jump to each other, so that the arguments stay in their registers.
   template <auto GateOf, auto Call, class First, class... Rest>
   [[gnu::noinline]] static ssize_t run_under_mutex(First first, Rest... rest) noexcept {
-    BiasedLock& locked = GateOf(first).enter_with_mutex();
+    Gate& gate = GateOf(first);
+    BiasedLock& lock = gate.root();
+    if (!lock.try_mutex()) [[unlikely]]
+      return run_after<&Gate::wait_for_mutex, GateOf, Call>(first, rest...);
+    if (!lock.count_call(gate)) [[unlikely]]
+      return run_after<&Gate::settle_bias, GateOf, Call>(first, rest...);
+    return run_and_unlock<GateOf, Call>(first, rest...);
+  }
+
+  template <auto Step, auto GateOf, auto Call, class First, class... Rest>
+  [[gnu::noinline]] static ssize_t run_after(First first, Rest... rest) noexcept {
+    (GateOf(first).*Step)();
+    return run_and_unlock<GateOf, Call>(first, rest...);
+  }
+
+  template <auto GateOf, auto Call, class First, class... Rest>
+  [[gnu::noinline]] static ssize_t run_and_unlock(First first, Rest... rest) noexcept {
     const ssize_t result = Call(first, rest...);
-    locked.mutex_.unlock();
+    GateOf(first).leave_mutex();
     return result;
   }
 
@@ -154,16 +184,38 @@ class alignas(kCacheLine) BiasedLock : Immovable {
   BiasedLock& seize() noexcept;
   BiasedLock* try_seize() noexcept;
 
+  bool spin_for_mutex() noexcept;
   void acknowledge() noexcept;
+  [[gnu::always_inline]] bool try_mutex() noexcept {
+    return waiting_.load(std::memory_order_relaxed) == 0 && mutex_.try_lock();
+  }
   void give_way() noexcept;
   // These need the mutex. `is_outside` is what the caller knows of the biased thread.
   bool try_to_revoke(bool is_outside) noexcept;
   void revoke(bool is_outside) noexcept;
   bool is_acknowledged() noexcept;
   void note_call(Gate& gate, ThreadId caller) noexcept;
+  // False if the bias may have to be given or taken.
+  [[gnu::always_inline]] bool count_call(Gate& gate) noexcept {
+    if (calls_until_bias_ == 0) [[unlikely]]
+      return false;
+    --calls_until_bias_;
+    const ThreadId caller = this_thread_id();
+    if (gate.straggler_ == caller) [[unlikely]]
+      gate.straggler_ = kNoThread;
+    if (caller != caller_) [[unlikely]] {
+      caller_ = caller;
+      calls_until_bias_ = kCallsToEarnBias;
+    }
+    return true;
+  }
 
+  // Merging retires it.
   FutexMutex mutex_;
-  std::atomic<int> waiting_guards_ = 0;
+  // kGuard for each Guard that waits, and kTryGuard after one of those has failed.
+  static constexpr unsigned kTryGuard = 1;
+  static constexpr unsigned kGuard = 2;
+  std::atomic<unsigned> waiting_ = 0;
   // The biased thread, while another waits for its word that it has seen the gates close.
   std::atomic<ThreadId> awaited_ = kNoThread;
   std::atomic<Clock::time_point> wanted_until_{};
@@ -172,7 +224,10 @@ class alignas(kCacheLine) BiasedLock : Immovable {
   // The latest to make a data call. Any gates in the list are its.
   ThreadId caller_ = kNoThread;
   List<Gate> gates_;
+  // Zero while a gate is in the list.
   unsigned calls_until_bias_ = 0;
+  // The latest revocation needed a barrier.
+  bool was_costly_ = false;
   // The gates are closed, but their thread may still be inside.
   bool is_revoking_ = false;
 

@@ -38,6 +38,14 @@ class HashIndex : Immovable {
     size_ = 0;
   }
 
+  // Each has left the table when `visit` gets it.
+  template <class Visit>
+  void take_each(Visit visit) {
+    for (Bucket& bucket : buckets_) {
+      for (; !bucket.empty(); --size_) visit(bucket.pop_front());
+    }
+  }
+
   T* find(const void* key) {
     for (T& item : bucket_of(key)) {
       if (std::invoke(Key, item) == key) return &item;

@@ -38,6 +38,7 @@ class ProtectionDomain : Immovable {
     ibv_pd* get() const { return domain_->pd_.get(); }
     Context& context() const { return *domain_->context_; }
     const Port& port() const { return domain_->port_; }
+    size_t pinned_bytes() const { return domain_->pinned_bytes_; }
     void note_pinned(ssize_t bytes) const {
       const size_t now = domain_->pinned_bytes_ += static_cast<size_t>(bytes);
       size_t most = domain_->most_pinned_bytes_;

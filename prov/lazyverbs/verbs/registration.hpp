@@ -60,12 +60,16 @@ inline size_t lockable_memory() { return soft_limit(RLIMIT_MEMLOCK); }
 inline Result<Registration> register_memory(const PdRef& pd, const void* base, size_t size,
                                             unsigned access, std::optional<uint64_t> iova = {}) {
   const DeferCancellation defer;
-  for (;;) {
+  constexpr int kMostTries = 4;
+  for (int tries = 1;; ++tries) {
+    const size_t pinned_before = pd.pinned_bytes();
     ibv_mr* region = ibv_reg_mr_iova2(pd.get(), const_cast<void*>(base), size,
                                       iova.value_or(reinterpret_cast<uintptr_t>(base)), access);
     if (region != nullptr) return Registration(pd, region);
     const int error = last_error();
-    if (error == -EFAULT || !pd.release_spare_regions()) return Failure{error};
+    if (error == -EFAULT || tries == kMostTries) return Failure{error};
+    // Another worker may have been quicker to make room.
+    if (!pd.release_spare_regions() && pd.pinned_bytes() == pinned_before) return Failure{error};
   }
 }
 

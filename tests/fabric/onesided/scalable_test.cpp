@@ -243,6 +243,71 @@ Test(scalable, a_context_that_closes_with_work_under_way_lets_go_of_its_buffers)
   }
 }
 
+Test(scalable, what_a_closed_transmit_context_has_sent_arrives_unchanged_or_not_at_all) {
+  ScalablePair pair(1);
+  const Context partner(pair.a, FI_RECV, 0);
+  Node far({.port = 1});
+  const fi_addr_t there = pair.a.insert(far.name());
+  std::optional<Context> sender(std::in_place, pair.a, FI_TRANSMIT, 0);
+  flush(*sender, there, far);
+  sender->set_polling(Polling::Paused);
+  std::list<Send> sends;
+  std::list<Receive> receives;
+  // More than may be under way at once.
+  for (int i = 0; i < 24; ++i) {
+    receives.emplace_back(far, Wanted{.size = 64 * kKiB});
+    sends.emplace_back(*sender, there, Message{.size = 64 * kKiB});
+  }
+  std::atomic<bool> is_closed = false;
+  std::thread closing([&] {
+    sender->endpoint.close();
+    for (Send& send : sends) send.overwrite();
+    is_closed = true;
+  });
+  // The close waits for the peer to take what is under way.
+  wait_until("the close", [&] { return is_closed.load(); });
+  closing.join();
+  let_traffic_pass(far);
+  auto send = sends.begin();
+  CHECK(receives.front().has_completed());
+  for (const Receive& receive : receives) {
+    if (receive.has_completed() && receive.await().error == 0)
+      receive.buffer().expect(pattern(send->message().seed, 64 * kKiB));
+    ++send;
+  }
+  far.endpoint.close();
+}
+
+Test(scalable, what_has_arrived_outlasts_the_partner_that_ends_the_connection) {
+  ScalablePair pair(1);
+  Context receiver(pair.a, FI_RECV, 0);
+  Node far({.port = 1});
+  const fi_addr_t back = far.insert(pair.a.name());
+  Context sender(pair.a, FI_TRANSMIT, 0);
+  const fi_addr_t there = pair.a.insert(far.name());
+  const Send unmatched(sender, there, {.size = 2 * kMiB});
+  flush(sender, there, far);
+  const Send arrived(far, back, {.size = kEagerSize});
+  {
+    const Pause pauses[] = {Pause(sender), Pause(receiver)};
+    arrived.expect_done();
+    sender.endpoint.close();
+  }
+  Receive(receiver, {.size = kEagerSize}).expect(arrived.message());
+}
+
+Test(scalable, a_claim_ends_with_its_context) {
+  ScalablePair pair(1);
+  const Context partner(pair.b, FI_TRANSMIT, 0);
+  Context sender(pair.a, FI_TRANSMIT, 0);
+  Context receiver(pair.b, FI_RECV, 0);
+  const Send send(sender, pair.to_b, {.size = 2 * kMiB, .tag = 7});
+  flush(sender, pair.to_b, receiver);
+  Peek(receiver, {.tag = 7, .flags = FI_CLAIM}).expect(send.message());
+  receiver.endpoint.close();
+  send.expect_done();
+}
+
 Test(scalable, each_context_has_its_own_flags_and_receives) {
   ScalablePair pair(2);
   NodeOptions selective = beside(pair.a);
@@ -297,6 +362,8 @@ Test(scalable, refuses_mistakes_and_goes_on) {
            -FI_EINVAL);
   CHECK_EQ(fi_enable(scalable.ep()), -FI_ENOAV);
 
+  CHECK_EQ(fi_enable(Context(scalable, FI_TRANSMIT, 1, beside(scalable, Stage::Opened)).ep()),
+           -FI_ENOCQ);
   Context sender(scalable, FI_TRANSMIT, 1, beside(scalable, Stage::Bound));
   CHECK_EQ(fi_tx_context(scalable.ep(), 1, nullptr, &unused, nullptr), -FI_EBUSY);
   CHECK_EQ(fi_tinject(sender.ep(), nullptr, 0, 0, 0), -FI_EOPBADSTATE);

@@ -50,7 +50,7 @@ bool OpenObject::serves(const fi_info& entry) const {
   return name == wanted.name && ((entry.caps & kOneSidedCaps) == 0 || needed == regions) &&
          is_direct == lazyverbs::is_direct(entry) && address_format == entry.addr_format &&
          (threading != FI_THREAD_DOMAIN || wanted.threading == FI_THREAD_DOMAIN) &&
-         (is_thread_safe(threading) || !is_thread_safe(wanted.threading)) &&
+         (!serialises_each_object(threading) || serialises_each_object(wanted.threading)) &&
          (data_progress == FI_PROGRESS_AUTO || wanted.data_progress != FI_PROGRESS_AUTO ||
           is_direct) &&
          (is_direct || (mr_mode & ~wanted.mr_mode & FI_MR_ALLOCATED) == 0) &&

@@ -68,9 +68,11 @@ class Handles {
 // Of a domain that is opened from this entry.
 MrMode mr_mode_of(const fi_info& info);
 
-// Whether threads may call one object at the same time.
-inline bool is_thread_safe(fi_threading threading) {
-  return threading == FI_THREAD_UNSPEC || threading == FI_THREAD_SAFE;
+// Whether the application makes one call at a time to each endpoint, queue and counter. Under
+// FI_THREAD_FID, a send and a receive may still meet.
+inline bool serialises_each_object(fi_threading threading) {
+  // FI_THREAD_ENDPOINT, which libfabric 2 deprecates, is the last.
+  return threading >= FI_THREAD_DOMAIN;
 }
 
 // For MSG and DGRAM endpoints, whose keys and descriptors are the device's own.

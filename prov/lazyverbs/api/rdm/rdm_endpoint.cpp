@@ -15,12 +15,6 @@ bool wants_sends_after_writes(const fi_tx_attr* transmit) {
          (transmit->msg_order & FI_ORDER_SAW) != 0;
 }
 
-// A pair's two contexts may belong to different threads.
-BiasedLock::Callers callers_of(const Domain& domain, bool is_pair) {
-  using enum BiasedLock::Callers;
-  return is_pair && domain.callers() == SerialisedPerGate ? Concurrent : domain.callers();
-}
-
 bool is_rma_target(uint64_t caps) { return (caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0; }
 
 }  // namespace
@@ -28,7 +22,7 @@ bool is_rma_target(uint64_t caps) { return (caps & (FI_REMOTE_READ | FI_REMOTE_W
 RdmEndpoint::RdmEndpoint(Domain& domain, const fi_info& info, std::shared_ptr<RdmListener> listener,
                          std::optional<uint8_t> index, void* context)
     : Endpoint(domain, info, context, index ? FI_CLASS_UNSPEC : FI_CLASS_EP,
-               callers_of(domain, index.has_value())),
+               index ? domain.callers_through_several() : domain.callers()),
       orders_rma_with_atomics_(info.tx_attr != nullptr &&
                                (info.tx_attr->msg_order & kOrderOfRmaWithAtomics) != 0),
       // An atomic travels as a send does.
@@ -98,10 +92,15 @@ void RdmEndpoint::warn_of_untaken_messages() {
 }
 
 void RdmEndpoint::abandon(uint64_t direction, bool was_flushed) {
-  wait_for(lock(), settings().connect_timeout, [&, has_begun = false]() mutable {
-    if (!std::exchange(has_begun, true)) worker().abandon(direction, was_flushed);
-    return worker().has_abandoned(direction);
-  });
+  // A connection that is given up ends within seconds, and until then may use the buffers.
+  constexpr std::chrono::minutes kLongestDrain{1};
+  {
+    const BiasedLock::Guard guard(lock());
+    worker().restart_flush();
+  }
+  if (!was_flushed || !wait_for(lock(), settings().connect_timeout,
+                                [&] { return worker().abandon(direction, false); }))
+    wait_for(lock(), kLongestDrain, [&] { return worker().abandon(direction, true); });
 }
 
 int RdmEndpoint::bind_other(Object& other) {

@@ -42,6 +42,7 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   bool close() override;
   bool is_long_idle() const override;
   void abort(int error) override;
+  void disconnect(int error) override { flags_.used ? give_up(error) : abort(error); }
 
   // For the Iface's poll. A packet came on a QP that is not flowing: is it to be delivered?
   bool admit_packet();

@@ -11,6 +11,13 @@ Iface::Iface(const IfaceParams& params)
       conn_cache_(params.executor, settings().max_connections),
       factory_(params, [this](QpFactory::Made made) { on_made(std::move(made)); }) {}
 
+// The context may be opened again.
+Iface::~Iface() {
+  if (!inbox_) return;
+  while (const std::optional<ConnRequest> request = inbox_->take())
+    refuse(request->connection, Refusal::NoContext);
+}
+
 void Iface::attach(Listener& listener, const Address& name) {
   name_ = name;
   claim_.emplace(params_.buffers.budget());

@@ -16,6 +16,7 @@ class Iface final : public lazyverbs::Iface {
   static constexpr TransportId kId = Qp::kTransport;
 
   explicit Iface(const IfaceParams& params);
+  ~Iface();
   void attach(Listener& listener, const Address& name);
   bool connect(Route& route, bool is_last) override;
 

@@ -22,6 +22,11 @@ Result<MemHandle> Ep::reg(Bytes /*range*/, RegFor purpose, MrDesc /*desc*/) {
 }
 
 void Ep::on_waiting(bool is_absent) noexcept {
+  has_waited_ = true;
+  check_again(is_absent);
+}
+
+inline void Ep::check_again(bool is_absent) noexcept {
   if (state_ != State::Connected) return;
   if (is_absent) socket_.send({.kind = ConnMsg::Kind::Wakeup});
   const bool has_revived =
@@ -39,7 +44,8 @@ void Ep::check_on_peer() {
   is_checking_ = false;
   const bool is_stuck = fifos_->is_waiting() && fifos_->peer_activity() == activity_seen_;
   check_delay_ = std::min(2 * check_delay_, is_stuck ? kCheckOnStopped : kSlowestCheck);
-  if (fifos_->is_waiting()) on_waiting(is_stuck);
+  // While there is traffic the timer goes on, so that data calls need not take its lock.
+  if (std::exchange(has_waited_, false) || fifos_->is_waiting()) check_again(is_stuck);
 }
 
 void Ep::on_wakeup() {

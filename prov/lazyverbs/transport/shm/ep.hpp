@@ -43,6 +43,7 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
   Cma* cma() const override { return fifos_.get(); }
   bool flush(FlushMark& mark) override { return state_ != State::Connected || fifos_->flush(mark); }
   void abort(int error) override { on_broken(error, true); }
+  void disconnect(int error) override { on_broken(error, false); }
 
  private:
   Iface& iface() const { return static_cast<Iface&>(iface_); }
@@ -69,6 +70,7 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
   void on_message(ReceivedMsg& received);
   void on_broken(int error, bool discard) noexcept override;
   void on_waiting(bool is_absent) noexcept override;
+  void check_again(bool is_absent) noexcept;
   void check_on_peer();
   void on_wakeup();
   void finish();
@@ -84,6 +86,8 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
 
   // While the FIFO pair waits for the peer, the timer looks whether that has moved.
   bool is_checking_ = false;
+  // Since the last look.
+  bool has_waited_ = false;
   uint64_t activity_seen_ = 0;
   Clock::duration check_delay_{};
 };
