@@ -256,7 +256,13 @@ Test(transport_contract, what_a_peer_sent_before_it_closed_arrives_before_the_lo
     FlushMark mark;
     support::wait_until("the flush",
                         [&] { return pair.on_b([&](Ep& ep) { return ep.flush(mark); }); });
-    support::wait_until("the close", [&] { return pair.on_b([](Ep& ep) { return ep.close(); }); });
+    // The peer may answer with a disconnect, which takes the Ep away.
+    support::wait_until("the close", [&] {
+      return pair.b().locked([&] {
+        Ep* ep = pair.b().ep(pair.a().name());
+        return ep == nullptr || ep->close();
+      });
+    });
     pair.end_b();
     CHECK_EQ(await_loss(pair.a(), 0), -FI_ECONNRESET);
     expect_packets(pair.a(), {last});

@@ -140,17 +140,22 @@ class Connected {
   // Calls with a's Ep to b, or b's to a.
   template <class Call>
   auto on_a(Call call) {
-    return a().locked([&] { return call(*a().ep(name_of_b_)); });
+    return a().locked([&] { return call(existing(a().ep(name_of_b_))); });
   }
   template <class Call>
   auto on_b(Call call) {
-    return b().locked([&] { return call(*b().ep(a().name())); });
+    return b().locked([&] { return call(existing(b().ep(a().name()))); });
   }
   // Repeats a post on a's Ep until there is room.
   void post(Callback<bool(Ep&)> call, support::Where where = support::Where::current());
   void end_b() { second_.reset(); }
 
  private:
+  static Ep& existing(Ep* ep) {
+    CHECK(ep != nullptr);
+    return *ep;
+  }
+
   Side first_;
   std::unique_ptr<Side> second_;
   Address name_of_b_;
