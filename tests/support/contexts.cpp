@@ -1,6 +1,7 @@
 #include "support/contexts.hpp"
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
 
 #include "support/user.hpp"
 
@@ -22,6 +23,15 @@ NodeOptions for_shared_receives(NodeOptions options) {
   options.caps &= ~FI_DIRECTED_RECV;
   options.shares_receives = true;
   return up_to_queues(options);
+}
+
+Info entry_of(const Node& owner) {
+  fi_info* copy = nullptr;
+  // Without its NIC, which a copy that fails would close.
+  fi_info plain = *owner.info.get();
+  plain.nic = nullptr;
+  insist("fi_dupinfo", [&] { return (copy = fi_dupinfo(&plain)) != nullptr ? 0 : -FI_ENOMEM; });
+  return Info(copy);
 }
 
 NodeOptions with_queues_of(Node& owner) {
@@ -61,7 +71,7 @@ void Scalable::open(size_t contexts, Stage stage) {
 }
 
 Context::Context(Scalable& owner, uint64_t direction, int index, const NodeOptions& wanted)
-    : Node(up_to_queues(wanted), Info(fi_dupinfo(owner.info.get()))) {
+    : Node(up_to_queues(wanted), entry_of(owner)) {
   add_locked_memory_for_endpoint();
   insist("opening a context", [&] {
     return direction == FI_TRANSMIT
@@ -88,7 +98,7 @@ void SharedReceives::open() {
 }
 
 Member::Member(Node& owner, std::initializer_list<fid_t> contexts)
-    : Node(with_queues_of(owner), Info(fi_dupinfo(owner.info.get()))) {
+    : Node(with_queues_of(owner), entry_of(owner)) {
   for (fid_t context : contexts)
     insist("binding a context", [&] { return fi_ep_bind(ep(), context, 0); });
   insist("fi_enable", [&] { return fi_enable(ep()); });

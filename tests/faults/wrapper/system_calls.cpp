@@ -66,7 +66,8 @@ EXPORTED int fstatfs(int descriptor, struct statfs* answer) noexcept {
 }
 EXPORTED int eventfd(unsigned count, int flags) noexcept { return PASS_ON(eventfd, count, flags); }
 EXPORTED int epoll_ctl(int set, int change, int descriptor, epoll_event* event) noexcept {
-  if (change == EPOLL_CTL_DEL) return REAL(epoll_ctl, nullptr)(set, change, descriptor, event);
+  // Only adding takes memory in the kernel, and counts against a limit.
+  if (change != EPOLL_CTL_ADD) return REAL(epoll_ctl, nullptr)(set, change, descriptor, event);
   return PASS_ON(epoll_ctl, set, change, descriptor, event);
 }
 EXPORTED ssize_t process_vm_readv(pid_t process, const iovec* local, unsigned long local_count,
