@@ -21,6 +21,8 @@ list_tests() {
     upstream_set "$1" neg_unit_tests unit-negative
     upstream_set "$1" functional_tests functional
     upstream_set "$1" short_tests short
+    # fabtests 1.17 has none.
+    ! grep -q '^threaded_tests=' "$1/runfabtests.sh" || upstream_set "$1" threaded_tests threaded
     for file in "$catalog"/ubertest/*; do echo "ubertest fi_ubertest ${file##*/}"; done
   ) || exit
   while read -r test; do
