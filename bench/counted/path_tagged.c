@@ -1,6 +1,7 @@
 // Tagged messages between two FI_EP_RDM endpoints of the provider in FI_PROVIDER, on its first two
 // domains, or twice on its only one.
 #include <rdma/fi_rma.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../common/rdm.h"
@@ -89,6 +90,7 @@ static const char* open_path(struct Window* window, struct Setup setup) {
       FI_DIRECTED_RECV | (setup.rma ? FI_RMA : 0) | (setup.scalable ? FI_NAMED_RX_CTX : 0),
       models[setup.threading], setup.delivery_complete ? FI_DELIVERY_COMPLETE : 0);
   // Without FI_MR_ALLOCATED it would need userfaultfd, which valgrind does not have.
+  if (!offers) abort();
   for (struct fi_info* offer = offers; offer && setup.key == OwnKey; offer = offer->next)
     offer->domain_attr->mr_mode = FI_MR_ALLOCATED;
   open_end(&sender, offers);

@@ -38,7 +38,7 @@ void expect_nothing_left(ResourceCounter& counter) {
   counter.count().expect_none();
   CHECK_EQ(pinned_bytes(), 0);
   // librdmacm keeps its context until exit.
-  CHECK_LE(open_contexts(), contexts_for_traffic());
+  CHECK_LE(open_contexts(), is_testing_tcp_wireup() ? 0 : contexts_for_traffic());
 }
 
 void receive_greetings(Node& node, size_t count) {
@@ -73,9 +73,10 @@ void live_lazily(Channel& other, bool is_sender) {
     expect_light_holdings();
     const Resources held = counter.count();
     held.expect_connections(1);
-    for (const size_t count : {held.pds, held.cqs, held.regions, held.cm_ids}) {
+    for (const size_t count : {held.pds, held.cqs, held.regions}) {
       CHECK_EQ(count > 0, !is_testing_shared_memory());
     }
+    CHECK_EQ(held.cm_ids > 0, !is_testing_shared_memory() && !is_testing_tcp_wireup());
     other.meet();
 
     // Rendezvous registers the application's memory, and that must be given back too.

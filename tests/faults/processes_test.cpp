@@ -134,7 +134,9 @@ Test(processes, fork_and_system_during_traffic) {
       in_a_fork([&] {
         expect_disowned(client);
         // Another thread polls none of the inherited objects.
-        std::thread(is_testing_shared_memory() ? expect_fresh_objects_to_work : expect_no_device)
+        std::thread(is_testing_shared_memory() || is_testing_tcp_wireup()
+                        ? expect_fresh_objects_to_work
+                        : expect_no_device)
             .join();
       });
       for (RoundTrip& round_trip : round_trips)

@@ -82,7 +82,8 @@ Test(storms, a_timeout_on_either_side_only_delays_a_connection) {
 
 // The entry may expire between any two, on a slow machine.
 Test(storms, a_path_to_a_node_serves_its_other_ranks) {
-  require_device();
+  require_rdmacm_wireup();
+  require_ib_transport();
   require_unlimited_locked_memory();
   wrapper::give_paths_a_lid();
   FaultNode client;

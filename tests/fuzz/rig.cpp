@@ -79,7 +79,7 @@ Rig::Rig()
       worker_({{{async_thread_},
                 protection_,
                 buffers_,
-                connections_,
+                connector_,
                 liveness_,
                 bound(reporter_, queue_)},
                listeners_,

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 
+#include "cm/rdmacm_connector.hpp"
 #include "rdm/worker.hpp"
 
 namespace fuzz {
@@ -118,9 +119,10 @@ class Rig {
   BufferBudget budget_;
   BufferPool buffers_{budget_};
   MrCache mr_cache_{async_thread_, mem_monitor_};
-  ConnectionManager connections_{async_thread_};
+  ConnectionList connections_;
+  RdmacmConnector connector_{async_thread_, connections_};
   AddressTable addresses_;
-  Listeners listeners_{{{async_thread_}, connections_}};
+  Listeners listeners_{{{async_thread_}, connector_}};
   TrafficLedger traffic_;
   MrMap mr_map_{{}};
   Revocations revocations_;

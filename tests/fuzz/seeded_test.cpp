@@ -1,6 +1,7 @@
 // The fuzz targets on seeded inputs, and the floods that are too long for a fuzzer.
 #include <criterion/criterion.h>
 
+#include "cm/tcp_msg.hpp"
 #include "fuzz/rig.hpp"
 #include "fuzz/targets.hpp"
 #include "support/check.hpp"
@@ -38,6 +39,19 @@ Test(fuzz, handshakes) {
     copy_bytes(bytes.data(), kStart, std::min<size_t>(bytes.size(), random.below(6)));
     // It aborts if the parser is wrong.
     fuzz_handshake(bytes.data(), bytes.size());
+  }
+}
+
+Test(fuzz, tcp_messages) {
+  Random random(1);
+  const TcpMsg good{
+      .kind = TcpMsg::Kind::Request, .key = 2, .port = 1, .qp = {.qp_number = 2, .mtu = 1}};
+  for (int i = 0; i < 5000; ++i) {
+    std::vector<uint8_t> bytes(sizeof good);
+    copy_bytes(bytes.data(), &good, sizeof good);
+    for (int j = 0; j < 3; ++j)
+      bytes[random.below(80)] = static_cast<uint8_t>(random.next() >> random.below(64));
+    fuzz_tcp(bytes.data(), bytes.size());
   }
 }
 

@@ -7,6 +7,7 @@
 
 extern "C" {
 int fuzz_handshake(const uint8_t* bytes, size_t size);
+int fuzz_tcp(const uint8_t* bytes, size_t size);
 int fuzz_packets(const uint8_t* bytes, size_t size);
 }
 

@@ -43,6 +43,7 @@ std::vector<Port> find_active_ports() {
       Port port;
       port.device = last_component(device);
       port.is_first_of_device = last_component(path) == "1";
+      port.is_iwarp = read_file(device + "/node_type").ends_with("RNIC");
       add_addresses(port, interface_of(path), addresses);
       if (!port.ipv4.empty()) ports.push_back(port);
     }
@@ -67,6 +68,30 @@ bool is_testing_shared_memory() {
 void require_device() {
   if (active_ports().empty()) skip("no active RDMA port with an IP address: see scripts/test");
   if (is_testing_shared_memory()) skip("needs a device, and this run is over shared memory");
+}
+
+bool is_testing_tcp_wireup() {
+  const char* wireup = std::getenv("FI_LAZYVERBS_WIREUP");
+  return wireup != nullptr && std::string_view(wireup) == "tcp";
+}
+
+bool is_testing_iwarp() {
+  return !is_testing_shared_memory() && !active_ports().empty() && active_ports().front().is_iwarp;
+}
+
+void require_rdmacm_wireup() {
+  require_device();
+  if (is_testing_tcp_wireup()) skip("is about librdmacm, and this run connects by TCP");
+}
+
+void require_ib_transport() {
+  require_device();
+  if (is_testing_iwarp()) skip("needs InfiniBand or RoCE, and this run is on iWARP");
+}
+
+void use_tcp_wireup() {
+  require_ib_transport();
+  set_setting("FI_LAZYVERBS_WIREUP", "tcp");
 }
 
 void require_link() {
@@ -101,7 +126,8 @@ void require_ipv6() {
 }
 
 void require_guest_network() {
-  if (test_port(0).device != "rxe0" || test_port(0).ipv4 != "192.0.2.1") {
+  if (test_port(0).device != (is_testing_iwarp() ? "siw0" : "rxe0") ||
+      test_port(0).ipv4 != "192.0.2.1") {
     skip("needs the private network of scripts/guest");
   }
 }

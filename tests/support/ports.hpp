@@ -11,6 +11,7 @@ namespace support {
 struct Port {
   std::string device;
   bool is_first_of_device = true;
+  bool is_iwarp = false;
   std::string ipv4;
   std::string ipv6;  // Empty without a global address.
   uint32_t ipv4_subnet = 0;
@@ -22,6 +23,21 @@ const std::vector<Port>& active_ports();
 // Whether RDM tests run over shared memory, in the node-local domain, and not over verbs.
 // LAZYVERBS_TEST_LINK=shm or verbs chooses; by default a machine without a device does.
 bool is_testing_shared_memory();
+
+// Whether RDM endpoints are told to connect by TCP.
+bool is_testing_tcp_wireup();
+
+// Whether verbs is the link under test, and test_port(0) is iWARP.
+bool is_testing_iwarp();
+
+// Skips the test unless RDM endpoints connect over verbs, and through librdmacm.
+void require_rdmacm_wireup();
+
+// Skips the test unless verbs is the link under test, on InfiniBand or RoCE.
+void require_ib_transport();
+
+// Has RDM endpoints connect by TCP, or else skips the test. Call it before libfabric.
+void use_tcp_wireup();
 
 // Skips the test unless there is one, and verbs is the link under test.
 void require_device();

@@ -10,7 +10,7 @@ namespace {
 Port find_port(size_t index) {
   [[maybe_unused]] static const bool kHasSettings = (define_settings(), true);
   if (support::is_testing_shared_memory()) return node_local_port();
-  for (const Port& port : list_ports()) {
+  for (const Port& port : list_ports(settings())) {
     if (port.device_name == support::test_port(index).device) return port;
   }
   support::fail("discovery does not find " + support::test_port(index).device);
@@ -28,12 +28,14 @@ Side::Side(TransportId transport, size_t port, const std::string& key)
   support::add_locked_memory_for_endpoint();
   const BiasedLock::Guard guard(lock());
   CHECK_EQ(reporter_.bind(queue_, FI_TRANSMIT | FI_RECV), 0);
+  Connector& connector =
+      protection_.port().wireup == Wireup::Tcp ? static_cast<Connector&>(tcp_) : rdmacm_;
   Listeners& listeners = listeners_.emplace(
-      ListenerParams{listener_executor_, connections_, protection_.port().node_local});
-  CHECK_EQ(listeners.listen(protection_.port().addresses.front().address), 0);
-  const TransportParams params{executor_,    protection_, buffers_,
-                               connections_, liveness_,   reporter_,
-                               false,        false,       AuthKey(std::as_bytes(std::span(key)))};
+      ListenerParams{listener_executor_, connector, protection_.port().node_local});
+  CHECK_EQ(listeners.listen(protection_.port().rdm_addresses.front().address), 0);
+  const TransportParams params{executor_, protection_, buffers_,
+                               connector, liveness_,   reporter_,
+                               false,     false,       AuthKey(std::as_bytes(std::span(key)))};
   transports_ = std::make_unique<Transports>(
       IfaceParams{params, mr_cache_view_, mr_map_view_, *this}, listeners, 0);
   transports_->for_each([&]<class Each>(Each& iface) {
@@ -49,6 +51,7 @@ Side::~Side() {
     regions_.clear();
   }
   listeners_.reset();
+  tcp_.linger();
   thread_.stop();
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cm/rdmacm_connector.hpp"
+#include "cm/tcp_connector.hpp"
 #include "support/check.hpp"
 #include "support/progress.hpp"
 #include "transport/all.hpp"
@@ -109,7 +111,9 @@ class Side final : public IfaceEvents, public support::Polled, MrMap::User {
   Executor executor_{thread_};
   Executor listener_executor_{thread_};
   Device device_{thread_};
-  ConnectionManager connections_{thread_};
+  ConnectionList connections_;
+  RdmacmConnector rdmacm_{thread_, connections_};
+  TcpConnector tcp_{thread_, connections_};
   ProtectionDomain::Owner nobody_;
   ProtectionDomain protection_;
   MemMonitor mem_monitor_;

@@ -10,6 +10,7 @@
 #include "util/resolver.hpp"
 #include "verbs/device.hpp"
 #include "verbs/network.hpp"
+#include "verbs/wireup_choice.hpp"
 
 using namespace lazyverbs;
 using support::Note;
@@ -81,21 +82,26 @@ class Tree {
     cpu_set_t set;
     CPU_ZERO(&set);
     CPU_SET(processor, &set);
-    return list_ports(node_, Locality(set, root_ + "/nodes"));
+    return list_ports(node_, Locality(set, root_ + "/nodes"), chosen);
   }
-  // The RDM entries, as "domain=address".
+  // The RDM entries, as "domain=address", with "tcp:" before those of that connector.
   [[nodiscard]] std::string entries(unsigned processor = 0) const {
-    const std::vector<lazyverbs::Port> all = ports(processor);
+    std::vector<lazyverbs::Port> all = ports(processor);
+    std::erase_if(all, [](const lazyverbs::Port& port) { return port.lacks_roce; });
     std::string text;
     for (const Placement& each : find_placements(all, {}, FI_EP_RDM)) {
-      text += (text.empty() ? "" : " ") + each.port->domain_name + "=" +
-              each.source.host_text().c_str();
+      text += (text.empty() ? "" : " ") + each.port->domain_name +
+              (each.port->wireup == Wireup::Tcp ? "=tcp:" : "=") + each.source.host_text().c_str();
     }
     return text;
   }
   [[nodiscard]] std::string first(unsigned processor) const {
     return ports(processor).at(0).domain_name;
   }
+
+  void remove_rdma_cm() { node_.has_rdma_cm = false; }
+
+  Settings chosen;
 
  private:
   static std::string path_of(const Spec& spec) {
@@ -202,7 +208,8 @@ Test(discovery, p_key_children_belong_to_their_port) {
   tree.add_infiniband(one, "ib0", "");
   tree.add_infiniband(other, "ib1", "");
   tree.add_ipoib(other, "ib1.8012", "10.18.0.1", "80:12");
-  CHECK_EQ(tree.entries(), "mlx5_1=10.18.0.1");
+  CHECK_EQ(tree.entries(), "mlx5_1=10.18.0.1 mlx5_0=tcp:10.18.0.1");
+  CHECK(!is_same_kind(tree.ports().at(0), tree.ports().at(1)));
   CHECK_EQ(tree.ports().at(0).addresses.at(0).partition_key, 0x8012);
 }
 
@@ -216,7 +223,7 @@ Test(discovery, a_bond_belongs_to_its_active_port) {
   tree.add_ethernet(lag, "ens1");
   tree.add_address("bond1", "10.0.0.1");
   tree.add_gid(lag, 2, "bond1", "::ffff:10.0.0.1");
-  CHECK_EQ(tree.entries(), "mlx5_1=10.1.0.1 mlx5_bond_0=10.0.0.1");
+  CHECK_EQ(tree.entries(), "mlx5_1=10.1.0.1 mlx5_0=tcp:10.1.0.1 mlx5_bond_0=10.0.0.1");
 }
 
 Test(discovery, virtual_functions_without_a_guid_stay_apart) {
@@ -246,6 +253,48 @@ Test(discovery, iwarp_needs_none) {
   tree.add_address("ens0", "10.0.0.1");
   CHECK(!tree.ports().at(0).lacks_roce);
   CHECK_EQ(tree.ports().at(0).addresses.size(), 1);
+}
+
+Test(discovery, infiniband_without_ipoib_connects_by_tcp_on_the_first_real_interface) {
+  Tree tree;
+  tree.add_address("lo", "127.0.0.1", 8);
+  tree.add_infiniband({"mlx5_1", 400}, "ib0", "");
+  CHECK_EQ(tree.entries(), "mlx5_1=tcp:127.0.0.1");
+  tree.add_address("docker0", "172.17.0.1");
+  tree.add_address("enp0s20u1", "169.254.3.1");
+  tree.add_address("eno0", "fe80::1");
+  tree.add_roce({"mlx5_0", 25, 0, 2}, "eno1", "10.0.0.1");
+  tree.add_address("eno2", "10.9.0.1");
+  CHECK_EQ(tree.entries(), "mlx5_1=tcp:10.0.0.1 mlx5_0=10.0.0.1");
+  CHECK_EQ(reason_for_wireup(tree.ports().at(0), tree.chosen), "the port has no IP address");
+
+  for (const char* typed :
+       {"eno2", "ib9, eno2", "en?2", "10.9.0.0/16", "'10.9.0.1'", "eno2,eno1"}) {
+    const Note note(typed);
+    tree.chosen.interface = typed;
+    CHECK_EQ(tree.entries(), "mlx5_1=tcp:10.9.0.1 mlx5_0=10.0.0.1");
+  }
+  tree.chosen.interface = "eth0";
+  CHECK_EQ(tree.entries(), "mlx5_0=10.0.0.1");
+  CHECK(obstacle_to_wireup(tree.ports().at(1), tree.chosen)
+            .cause.starts_with("FI_LAZYVERBS_INTERFACE=eth0"));
+}
+
+Test(discovery, each_port_gets_the_connector_that_it_can_use) {
+  Tree tree;
+  tree.add_infiniband({"mlx5_0"}, "ib0", "");
+  tree.add_roce({.name = "mlx5_1", .guid = 2}, "ens1", "10.1.0.1");
+  tree.add_ethernet({.name = "irdma0", .guid = 3, .iwarp = true}, "ens2");
+  tree.add_address("ens2", "10.2.0.1");
+  CHECK_EQ(tree.entries(), "mlx5_0=tcp:10.1.0.1 mlx5_1=10.1.0.1 irdma0=10.2.0.1");
+  CHECK(!is_same_kind(tree.ports().at(1), tree.ports().at(2)));
+  tree.chosen.wireup = Wireup::Rdmacm;
+  CHECK_EQ(tree.entries(), "mlx5_1=10.1.0.1 irdma0=10.2.0.1");
+  tree.chosen.wireup = Wireup::Tcp;
+  CHECK_EQ(tree.entries(), "mlx5_0=tcp:10.1.0.1 mlx5_1=tcp:10.1.0.1");
+  tree.chosen.wireup.reset();
+  tree.remove_rdma_cm();
+  CHECK_EQ(tree.entries(), "mlx5_0=tcp:10.1.0.1 mlx5_1=tcp:10.1.0.1");
 }
 
 Test(discovery, representors_past_port_255_are_left_out) {

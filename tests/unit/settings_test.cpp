@@ -171,7 +171,11 @@ Test(settings, are_read_as_people_type_them) {
   CHECK(accepted("TRAFFIC_CLASS", "0xff").traffic_class == 255);
   CHECK(accepted("TRAFFIC_CLASS", "0").traffic_class == 0);
   CHECK(accepted("DSCP", "63").dscp == 63);
-  CHECK_EQ(accepted("ACK_TIMEOUT", "31").ack_timeout, 31);
+  CHECK(accepted("ACK_TIMEOUT", "31").ack_timeout == 31);
+  CHECK(accepted("SERVICE_LEVEL", "15").service_level == 15);
+  CHECK(accepted("WIREUP", "TCP").wireup == Wireup::Tcp);
+  CHECK(accepted("WIREUP", "rdma_cm").wireup == Wireup::Rdmacm);
+  CHECK(!accepted("WIREUP", "auto").wireup);
   CHECK_EQ(accepted("RETRY_COUNT", "0").retry_count, 0);
   CHECK_EQ(accepted("RNR_RETRY_COUNT", " 3 ").rnr_retry_count, 3);
   CHECK_EQ(accepted("PORT_RANGE", "20000 - 20999").port_range.value_or(PortRange()).size(), 1000);
@@ -203,6 +207,7 @@ Test(settings, a_bad_value_is_named_with_what_is_allowed) {
         {"ACK_TIMEOUT", "0", "1 to 31"},
         {"ACK_TIMEOUT", "32", "1 to 31"},
         {"RETRY_COUNT", "8", "0 to 7"},
+        {"SERVICE_LEVEL", "16", "0 to 15"},
         {"RNR_RETRY_COUNT", "-1", "0 to 6, or 7 for no limit"},
         {"PORT_RANGE", "9-8", "two ports from 1 to 65535, as in 20000-20999"},
         {"STATS", "%s%n", "0 or 1"}}) {
@@ -214,7 +219,7 @@ Test(settings, a_bad_value_is_named_with_what_is_allowed) {
     CHECK(complaint.starts_with(name + "=" + mistake.value + " is not allowed"));
     CHECK(complaint.ends_with(std::string("; give ") + mistake.allowed));
     CHECK(!result.traffic_class && !result.dscp && !result.port_range && !result.stats);
-    CHECK_EQ(result.ack_timeout, Settings().ack_timeout);
+    CHECK(!result.ack_timeout && !result.service_level);
     CHECK_EQ(result.retry_count, Settings().retry_count);
     CHECK_EQ(result.rnr_retry_count, Settings().rnr_retry_count);
   }

@@ -4,6 +4,7 @@
 
 #include "tools/doctor/checks.hpp"
 #include "tools/doctor/text.hpp"
+#include "verbs/wireup_choice.hpp"
 
 namespace lazyverbs::doctor {
 namespace {
@@ -11,10 +12,8 @@ namespace {
 // Empty if every device will do.
 std::vector<std::string> named_devices(const Settings& chosen) {
   if (same_word(chosen.devices, "all")) return {};
-  std::vector<std::string> names = split(chosen.devices, ",; ");
-  for (std::string& name : names) name = std::string(trimmed(name));
-  std::erase(names, "");
-  return names;
+  const std::vector<std::string_view> names = list_items(chosen.devices);
+  return {names.begin(), names.end()};
 }
 
 // The provider passes over what is unusable, so that matters less unless it was asked for.
@@ -23,7 +22,8 @@ Severity severity_of_loss(const Settings& chosen) {
 }
 
 // Without opening it. False if it is not there.
-bool check_node(const std::string& path, const char* module, Severity if_missing, Report& report) {
+bool check_node(const std::string& path, const char* module, Severity if_missing, Report& report,
+                Severity if_forbidden = Severity::Error) {
   if (access(path.c_str(), R_OK | W_OK) == 0) return true;
   if (errno == ENOENT) {
     report.add(if_missing, "node-missing", path + " does not exist",
@@ -31,13 +31,13 @@ bool check_node(const std::string& path, const char* module, Severity if_missing
     return false;
   }
   const std::string reason = std::strerror(errno);
-  report.add(Severity::Error, "node-forbidden", "this user cannot use " + path + ": " + reason,
+  report.add(if_forbidden, "node-forbidden", "this user cannot use " + path + ": " + reason,
              "give it mode 0666, as rdma-core's udev rules do, and allow it in the job's or the "
              "container's device list");
   return true;
 }
 
-void check_port(const Port& port, Severity severity, Report& report) {
+void check_port(const Settings& chosen, const Port& port, Severity severity, Report& report) {
   const std::string& name = port.domain_name;
   if (!port.active) {
     report.add(severity, "port-down", name + " is down",
@@ -48,14 +48,26 @@ void check_port(const Port& port, Severity severity, Report& report) {
     report.add(severity, "port-no-roce", name + " has no GID, so it is not offered",
                "switch RoCE on, as with devlink's parameter enable_roce, or leave the port out of "
                "FI_LAZYVERBS_DEVICES");
-  } else if (port.routable_address() == nullptr) {
+  } else if (port.routable_address() == nullptr && port.rdm_address() == nullptr &&
+             chosen.interface.empty()) {
     report.add(severity, "port-no-address",
                name + " has no IP address here, so it offers only datagrams",
-               "give its Ethernet or IPoIB interface an address; let a container share the host's "
-               "network");
+               "give its Ethernet or IPoIB interface an address, or leave FI_LAZYVERBS_WIREUP "
+               "unset; let a container share the host's network");
+  } else if (port.rdm_address() == nullptr) {
+    const auto [cause, remedy] = obstacle_to_wireup(port, chosen);
+    report.add(severity, "port-no-wireup", name + " has no RDM endpoint, since " + cause, remedy);
+  } else if (port.routable_address() == nullptr) {
+    // InfiniBand needs none, but RoCE is then left with its link-local GID.
+    report.add(port.is_infiniband() ? Severity::Note : Severity::Warning, "port-no-address",
+               name + " has no IP address here, so it has no MSG endpoint" +
+                   (port.is_infiniband() ? "" : ", and RDM reaches only its own link"),
+               "for more, give its Ethernet or IPoIB interface an address; let a container share "
+               "the host's network");
   } else if (port.iwarp) {
-    report.add(Severity::Warning, "port-iwarp", name + " is iWARP, so it has no RDM endpoint",
-               "switch the adapter to RoCE, or set FI_LAZYVERBS_LAYERING=1 and use ofi_rxm");
+    report.add(Severity::Note, "port-iwarp",
+               name + " is iWARP, so it has no datagrams, and each RDM peer pins its own buffers",
+               "switch the adapter to RoCE if it can be, or else raise ulimit -l for large jobs");
   }
 }
 
@@ -69,7 +81,7 @@ void check_adapter(const Settings& chosen, const Adapter& adapter, Report& repor
                "install ibverbs-providers (Debian) or libibverbs (RHEL), in a container too");
   }
   for (const Port& port : adapter.ports) {
-    if (chosen.selects(adapter.name, port.domain_name)) check_port(port, severity, report);
+    if (chosen.selects(adapter.name, port.domain_name)) check_port(chosen, port, severity, report);
   }
 }
 
@@ -95,14 +107,15 @@ void check_adapters(const Settings& chosen, Report& report) {
                       "load the adapter's driver; for jobs on one node, export "
                       "FI_LAZYVERBS_DEVICES=none");
   }
-  check_node("/dev/infiniband/rdma_cm", "rdma_ucm", Severity::Error, report);
+  // RDM endpoints can do without it.
+  check_node("/dev/infiniband/rdma_cm", "rdma_ucm", Severity::Warning, report, Severity::Warning);
   bool has_usable_port = false;
   for (const Adapter& adapter : report.adapters) {
     if (is_selected(chosen, adapter)) check_adapter(chosen, adapter, report);
     for (const Port& port : adapter.ports) has_usable_port |= is_usable(chosen, port);
   }
   if (!has_usable_port) {
-    report.add(Severity::Error, "no-usable-port", "no selected port is up with an IP address",
+    report.add(Severity::Error, "no-usable-port", "no selected port is up and has a way to connect",
                "follow the remedies above for at least one port");
   }
 }

@@ -38,7 +38,7 @@ std::vector<Port> loopback_ports(const Settings& chosen, const Report& report) {
   std::vector<Port> ports;
   for (const Adapter& adapter : report.adapters) {
     for (const Port& port : adapter.ports) {
-      if (is_usable(chosen, port) && !port.iwarp) ports.push_back(port);
+      if (is_usable(chosen, port)) ports.push_back(port);
     }
   }
   return ports;

@@ -45,11 +45,11 @@ void check_arp(const std::vector<Port>& ports, Report& report) {
 }  // namespace
 
 void check_network(const Settings& chosen, Report& report) {
-  const std::vector<Port> ports = list_ports();
+  const std::vector<Port> ports = list_ports(chosen);
   check_arp(ports, report);
   NetworkChoice& network = report.network;
   for (const Port& port : ports) {
-    if (!is_usable(chosen, port) || port.iwarp) continue;
+    if (!is_usable(chosen, port)) continue;
     const bool is_offered = network.offered.empty() || !chosen.devices.empty() ||
                             is_same_kind(port, network.offered.front());
     (is_offered ? network.offered : network.passed_over).push_back(port);

@@ -33,8 +33,8 @@ inline bool is_selected(const Settings& chosen, const Adapter& adapter) {
 }
 
 inline bool is_usable(const Settings& chosen, const Port& port) {
-  return chosen.selects(port.device_name, port.domain_name) && port.active &&
-         port.routable_address() != nullptr;
+  return chosen.selects(port.device_name, port.domain_name) && port.active && !port.lacks_roce &&
+         port.rdm_address() != nullptr;
 }
 
 }  // namespace lazyverbs::doctor

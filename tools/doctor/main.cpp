@@ -71,9 +71,11 @@ Settings check_settings(Report& report) {
 
 Report examine(const Options& options) {
   Report report;
-  survey_adapters(report);
+  survey_adapters({}, report);
   check_libfabric(report);
-  const Settings chosen = check_settings(report);
+  const Settings& chosen = report.settings = check_settings(report);
+  // The connectors follow the settings, which can be read only after libfabric's checks.
+  if (chosen.wireup || !chosen.interface.empty()) survey_adapters(chosen, report);
   if (!chosen.selects_no_device()) {
     check_adapters(chosen, report);
     check_network(chosen, report);

@@ -45,13 +45,16 @@ std::string address_json(const PortAddress& address) {
 }
 
 std::string port_json(const Port& port) {
-  return json_object({{"number", std::to_string(port.number)},
-                      {"domain", json_string(port.domain_name)},
-                      {"active", port.active ? "true" : "false"},
-                      {"link_layer", json_string(port.link_layer)},
-                      {"bits_per_second", std::to_string(port.bits_per_second)},
-                      {"numa_node", port.numa_node < 0 ? "null" : std::to_string(port.numa_node)},
-                      {"addresses", json_array(port.addresses, address_json)}});
+  return json_object(
+      {{"number", std::to_string(port.number)},
+       {"domain", json_string(port.domain_name)},
+       {"active", port.active ? "true" : "false"},
+       {"link_layer", json_string(port.link_layer)},
+       {"bits_per_second", std::to_string(port.bits_per_second)},
+       {"numa_node", port.numa_node < 0 ? "null" : std::to_string(port.numa_node)},
+       {"addresses", json_array(port.addresses, address_json)},
+       {"wireup", json_string_or_null(port.rdm_address() != nullptr ? name_of(port.wireup) : "")},
+       {"rdm_addresses", json_array(port.rdm_addresses, address_json)}});
 }
 
 std::string domain_json(const Port& port) { return json_string(port.domain_name); }

@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "tools/doctor/output.hpp"
+#include "verbs/wireup_choice.hpp"
 
 namespace lazyverbs::doctor {
 namespace {
@@ -25,12 +26,23 @@ std::string kind_of(const Port& port) {
 void print_network(std::ostream& out, const NetworkChoice& network) {
   if (network.offered.empty()) return;
   out << "network: " << kind_of(network.offered.front())
-      << ", the fastest that is selected, up and has an address\n  offered:";
+      << ", the fastest that is selected, up and in use\n  offered:";
   for (const Port& port : network.offered) out << ' ' << port.domain_name;
   out << "\n  order: by speed, then the subnet with the most ports, and within it the nearest\n";
   for (const Port& port : network.passed_over)
     out << "  offered only by name or address: " << port.domain_name << ", " << kind_of(port)
         << '\n';
+}
+
+void print_wireup(std::ostream& out, const Port& port, const Settings& chosen) {
+  const PortAddress* own = port.rdm_address();
+  if (own == nullptr) {
+    out << "    connector: none, since " << printable(obstacle_to_wireup(port, chosen).cause)
+        << '\n';
+    return;
+  }
+  out << "    connector: " << name_of(port.wireup) << " on " << printable(own->interface) << " ("
+      << own->address.host_text().c_str() << "), since " << reason_for_wireup(port, chosen) << '\n';
 }
 
 void print_port(std::ostream& out, const Port& port) {
@@ -43,9 +55,12 @@ void print_port(std::ostream& out, const Port& port) {
   }
 }
 
-void print_adapter(std::ostream& out, const Adapter& adapter) {
+void print_adapter(std::ostream& out, const Adapter& adapter, const Settings& chosen) {
   out << '\n' << adapter.name << " (" << (adapter.node.empty() ? "no node" : adapter.node) << ")\n";
-  for (const Port& port : adapter.ports) print_port(out, port);
+  for (const Port& port : adapter.ports) {
+    print_port(out, port);
+    print_wireup(out, port, chosen);
+  }
   for (const Holder& holder : adapter.holders) {
     out << "  " << counted(holder.contexts, "context") << " held by process " << holder.pid << " ("
         << printable(holder.command) << ") of user " << holder.uid << '\n';
@@ -60,7 +75,7 @@ void print_text(std::ostream& out, const Report& report, bool is_healthy) {
       << (report.plugin.empty() ? "not loaded" : printable(report.plugin))
       << "\nprovider of a program that names none: "
       << (report.default_provider.empty() ? "none" : printable(report.default_provider)) << '\n';
-  for (const Adapter& adapter : report.adapters) print_adapter(out, adapter);
+  for (const Adapter& adapter : report.adapters) print_adapter(out, adapter, report.settings);
   out << '\n';
   print_network(out, report.network);
   if (report.hidden_processes != 0) {

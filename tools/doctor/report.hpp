@@ -55,6 +55,7 @@ struct NetworkChoice {
 };
 
 struct Report {
+  Settings settings;
   std::string libfabric_version;
   // Empty if libfabric does not load it.
   std::string plugin;

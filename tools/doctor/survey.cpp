@@ -15,9 +15,9 @@ Adapter& adapter_named(std::vector<Adapter>& adapters, const std::string& name) 
   return known != adapters.end() ? *known : adapters.emplace_back(Adapter{name, {}, {}, {}});
 }
 
-std::vector<Adapter> list_adapters() {
+std::vector<Adapter> list_adapters(const Settings& chosen) {
   std::vector<Adapter> adapters;
-  for (const Port& port : list_ports()) {
+  for (const Port& port : list_ports(chosen)) {
     adapter_named(adapters, port.device_name).ports.push_back(port);
   }
   // The kernel may have devices that libibverbs leaves out.
@@ -68,8 +68,8 @@ void find_holders(Report& report) {
 
 }  // namespace
 
-void survey_adapters(Report& report) {
-  report.adapters = list_adapters();
+void survey_adapters(const Settings& chosen, Report& report) {
+  report.adapters = list_adapters(chosen);
   if (!report.adapters.empty()) find_holders(report);
 }
 

@@ -5,6 +5,6 @@
 namespace lazyverbs::doctor {
 
 // Fills in the adapters, in the provider's order, and who holds contexts on them.
-void survey_adapters(Report& report);
+void survey_adapters(const Settings& chosen, Report& report);
 
 }  // namespace lazyverbs::doctor

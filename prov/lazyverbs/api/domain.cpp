@@ -24,13 +24,20 @@ uint32_t format_of(const fi_info& info) {
   return source->family() == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 }
 
+// Without an address to bind, the context is opened directly. It is then ours to close.
+Port port_for(const fi_info& info, Port port) {
+  if (!port.has_rdma_cm || (port.wireup == Wireup::Tcp && !is_direct(info)))
+    port.device_address = {};
+  return port;
+}
+
 }  // namespace
 
 Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context)
     : ObjectWith(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
       callers_(BiasedLock::prepare_for(callers_for(info.domain_attr->threading))),
-      protection_(fabric.runtime().devices().device(port.device), port,
+      protection_(fabric.runtime().devices().device(port.device), port_for(info, port),
                   fabric.runtime().async_thread(), *this),
       mr_map_(mr_mode_of(info)),
       buffers_(fabric.runtime().buffer_budget()),
@@ -83,7 +90,7 @@ Result<Address> Domain::local_address(const Address& wanted) const {
   const bool is_open = port().without_alias(wanted).is_wildcard();
   const int wanted_family = wanted.is_set() ? wanted.family() : family();
   const Address* chosen = nullptr;
-  for (const PortAddress& interface : port().addresses) {
+  for (const PortAddress& interface : is_direct_ ? port().addresses : port().rdm_addresses) {
     const Address& own = interface.address;
     if (is_open ? own.family() != wanted_family : !is_wanted(own, wanted)) continue;
     if (chosen == nullptr || is_wanted(own, preferred_address_) ||

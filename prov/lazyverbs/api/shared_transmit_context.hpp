@@ -2,6 +2,8 @@
 
 #include "api/domain.hpp"
 
+#include <rdma/fi_endpoint.h>
+
 namespace lazyverbs {
 
 // fi_stx_context. Send queues belong to connections, and a domain's endpoints share their buffers

@@ -18,7 +18,7 @@ fi_lazyverbs_stats collect_statistics(Domain& domain) {
   fi_lazyverbs_stats stats{};
   Runtime& runtime = domain.fabric().runtime();
   stats.contexts = runtime.devices().open_contexts();
-  runtime.connections().list().for_each([&](const ConnectionList::Member& member) {
+  runtime.connections().for_each([&](const ConnectionList::Member& member) {
     const auto& connection = static_cast<const Connection&>(member);
     fi_lazyverbs_connections& row = stats.connections[static_cast<size_t>(connection.state())];
     ++row.count;

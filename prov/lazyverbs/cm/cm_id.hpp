@@ -1,4 +1,4 @@
-// The kernel's half of a connection, as the state machine sees it.
+// A connector's half of a connection, as the state machine sees it.
 #pragma once
 
 #include <algorithm>
@@ -69,6 +69,8 @@ class CmId {
 
   virtual int bind(const Address& local) = 0;
   virtual void set_traffic_class(uint8_t /*value*/) {}
+  // Where our own endpoint listens, for a connector whose peer must call it to disconnect.
+  virtual void set_listening_port(uint16_t /*port*/) {}
   virtual int listen(int backlog) = 0;
   virtual int resolve_address(const Address& local, const Address& remote,
                               std::chrono::milliseconds timeout) = 0;

@@ -142,6 +142,7 @@ void Connection::deliver(const CmEvent& event) {
     case Kind::RouteResolved:
       if (state_ != State::ResolvingRoute) break;
       state_ = State::Connecting;
+      attempt_->is_resolved = true;
       attempt_->pausing = false;
       if (const int error =
               qp_ != nullptr ? id_->connect(*qp_, attempt_->data.bytes()) : -FI_ECANCELED) {

@@ -103,6 +103,8 @@ class Connection : public ConnectionList::Member {
   void set_traffic_class(std::optional<uint8_t> value) {
     if (value && id_) id_->set_traffic_class(*value);
   }
+  // Before connect().
+  void set_listening_port(uint16_t port) { id_->set_listening_port(port); }
   // These need a linked QP. After success, the owner hears of the outcome within `timeout`.
   [[nodiscard]] int connect(const Address& local, const Address& remote, Bytes data,
                             Clock::duration timeout);
@@ -115,6 +117,8 @@ class Connection : public ConnectionList::Member {
   // The peer's address has failed to resolve, and is being tried again.
   bool seems_unreachable() const { return is_resolving() && attempt_->pauses != 0; }
 
+  // It has not got as far as sending a request.
+  bool is_unresolved() const { return attempt_ && !attempt_->is_resolved; }
   // Our request has gone, and nothing has come back.
   bool awaits_answer() const { return state_ == State::Connecting && !attempt_->has_answer; }
   // After accept(): the queue pair can send.
@@ -123,7 +127,7 @@ class Connection : public ConnectionList::Member {
   Clock::duration time_in_line() const { return attempt_->time_in_line; }
   void set_time_in_line(Clock::duration time) { attempt_->time_in_line = time; }
 
-  BiasedLock& lock() const { return *lock_; }
+  const std::shared_ptr<BiasedLock>& lock() const { return lock_; }
   // The caller holds that lock, and a queue reference.
   void deliver(const CmEvent& event);
   void deliver_request(QueueRef request);
@@ -153,6 +157,7 @@ class Connection : public ConnectionList::Member {
     Clock::duration time_in_line{};
     unsigned pauses = 0;
     bool pausing = false;
+    bool is_resolved = false;
     bool has_answer = false;
   };
 

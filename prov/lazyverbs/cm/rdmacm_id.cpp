@@ -7,9 +7,6 @@
 namespace lazyverbs {
 namespace {
 
-// 0.64 ms. The connection manager's default of 655 ms would stall a sender that outruns a receiver.
-constexpr uint8_t kReceiverNotReadyDelay = 12;
-
 uint8_t at_most(uint8_t value, int limit) {
   return static_cast<uint8_t>(std::min<int>(value, limit));
 }
@@ -109,6 +106,8 @@ int RdmacmId::check_adapter(const QueuePair& qp) const {
 
 int RdmacmId::connect(const QueuePair& qp, Bytes data) {
   if (const int error = check_adapter(qp)) return error;
+  // On iWARP the kernel takes it from here, and no response comes for us to grant remote access.
+  if (const int error = qp.pd().port().iwarp ? move_to(IBV_QPS_INIT, qp) : 0) return error;
   rdma_conn_param parameters = parameters_for(qp, data);
   return locked([&] {
     if (id_->route.num_paths > 0 && !has_cached_path_) {
@@ -119,28 +118,30 @@ int RdmacmId::connect(const QueuePair& qp, Bytes data) {
 }
 
 // The kernel supplies the path, GID and MTU for each transition.
+int RdmacmId::move_to(ibv_qp_state state, const QueuePair& qp) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = state;
+  int mask = 0;
+  if (const int error = locked([&] { return rdma_init_qp_attr(id_, &attributes, &mask); }))
+    return error;
+  // Each of these counts only where the mask names it.
+  attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
+  attributes.max_rd_atomic = std::min(attributes.max_rd_atomic, reads_out_);
+  attributes.min_rnr_timer = QueuePair::kReceiverNotReadyDelay;
+  attributes.timeout = settings().ack_timeout.value_or(Settings::kDefaultAckTimeout);
+  // The kernel would give each side what the other asked for.
+  attributes.retry_cnt = settings().retry_count;
+  attributes.rnr_retry = settings().rnr_retry_count;
+  if (traffic_class_) attributes.ah_attr.grh.traffic_class = *traffic_class_;
+  return qp.modify(attributes, mask);
+}
+
 int RdmacmId::make_ready(const QueuePair& qp) {
-  for (const ibv_qp_state state :
-       {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {  // An earlier try may have come this far.
-    if (qp.get()->state != IBV_QPS_INIT && qp.get()->state <= IBV_QPS_RTS &&
-        state <= qp.get()->state)
-      continue;
-    ibv_qp_attr attributes{};
-    attributes.qp_state = state;
-    int mask = 0;
-    if (const int error = locked([&] { return rdma_init_qp_attr(id_, &attributes, &mask); })) {
-      return error;
-    }
-    // Each of these counts only where the mask names it.
-    attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
-    attributes.max_rd_atomic = std::min(attributes.max_rd_atomic, reads_out_);
-    attributes.min_rnr_timer = kReceiverNotReadyDelay;
-    attributes.timeout = settings().ack_timeout;
-    // The kernel would give each side what the other asked for.
-    attributes.retry_cnt = settings().retry_count;
-    attributes.rnr_retry = settings().rnr_retry_count;
-    if (traffic_class_) attributes.ah_attr.grh.traffic_class = *traffic_class_;
-    if (const int error = qp.modify(attributes, mask)) return error;
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    // An earlier try may have come this far.
+    const ibv_qp_state now = qp.get()->state;
+    if (now != IBV_QPS_INIT && now <= IBV_QPS_RTS && state <= now) continue;
+    if (const int error = move_to(state, qp)) return error;
   }
   return 0;
 }

@@ -56,6 +56,7 @@ class RdmacmId final : public CmId {
   }
 
   rdma_conn_param parameters_for(const QueuePair& qp, Bytes data);
+  int move_to(ibv_qp_state state, const QueuePair& qp);
   int make_ready(const QueuePair& qp);
   int check_adapter(const QueuePair& qp) const;
   PathCache::Key path_key() const;

@@ -38,7 +38,9 @@ template <class Entry>
 Entry* find_serving(std::map<MrCacheKey, Entry>& entries, const MrCacheKey& wanted) {
   auto next = entries.lower_bound(wanted);
   if (next != entries.end() && next->first.serves(wanted)) return &next->second;
-  return next != entries.begin() && (--next)->first.serves(wanted) ? &next->second : nullptr;
+  if (next == entries.begin()) return nullptr;
+  --next;
+  return next->first.serves(wanted) ? &next->second : nullptr;
 }
 
 }  // namespace lazyverbs

@@ -14,20 +14,20 @@ struct Answer {
 
 }  // namespace
 
-int NameServer::listen(ConnectionManager& manager, const Executor& executor, const Address& local) {
-  auto listener = manager.listen(executor, *this, local, ConnectionManager::kBacklog, RDMA_PS_UDP);
+int NameServer::listen(RdmacmConnector& connector, const Executor& executor, const Address& local) {
+  auto listener = connector.listen(executor, *this, local, Connector::kBacklog, RDMA_PS_UDP);
   if (listener) listener_ = listener.take();
   return listener.error();
 }
 
 void NameServer::on_request(QueueRef request) { request->reject(bytes_of(Answer{.name = name_})); }
 
-Result<DatagramName> NameLookup::advance(ConnectionManager& manager, const Executor& executor,
+Result<DatagramName> NameLookup::advance(RdmacmConnector& connector, const Executor& executor,
                                          const QueuePair& qp, const Address& local,
                                          const Address& remote) {
   if (name_) return *name_;
   if (!ask_at_ || Clock::now() < *ask_at_) return Failure{error_};
-  auto connection = manager.create(executor, *this, RDMA_PS_UDP);
+  auto connection = connector.create(executor, *this, RDMA_PS_UDP);
   if (!connection) return connection.failure();
   linked_qp_ = (*connection)->link(qp);
   connection_ = connection.take();

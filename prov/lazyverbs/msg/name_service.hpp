@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "cm/connection_manager.hpp"
+#include "cm/rdmacm_connector.hpp"
 #include "msg/datagram_name.hpp"
 
 namespace lazyverbs::msg {
@@ -12,7 +12,7 @@ namespace lazyverbs::msg {
 class NameServer final : ConnectionOwner, Immovable {
  public:
   explicit NameServer(const DatagramName& name) : name_(name) {}
-  [[nodiscard]] int listen(ConnectionManager& manager, const Executor& executor,
+  [[nodiscard]] int listen(RdmacmConnector& connector, const Executor& executor,
                            const Address& local);
 
  private:
@@ -27,7 +27,7 @@ class NameLookup final : ConnectionOwner, Immovable {
  public:
   // Gives -FI_EAGAIN until the answer comes or FI_LAZYVERBS_CONNECT_TIMEOUT has passed. A node that
   // refuses is asked again for at most five seconds.
-  Result<DatagramName> advance(ConnectionManager& manager, const Executor& executor,
+  Result<DatagramName> advance(RdmacmConnector& connector, const Executor& executor,
                                const QueuePair& qp, const Address& local, const Address& remote);
 
  private:

@@ -70,7 +70,7 @@ class PeerTable final : AddressTable::Observer, Immovable {
     const std::vector<Peer*>& peers = by_context_[index >> context_shift_];
     return without_context(index) < peers.size() ? peers[without_context(index)] : nullptr;
   }
-  Peer* first_use(fi_addr_t index);
+  Peer* first_use(fi_addr_t given);
   void unlist(fi_addr_t index, size_t context) noexcept;
   void on_inserted(fi_addr_t index, const Address& address) noexcept override;
   void on_removed(fi_addr_t index, const Address& address) noexcept override;

@@ -9,17 +9,32 @@ Listeners::~Listeners() {
 
 // The transport that reaches furthest chooses the name. The others take the same, and if one
 // cannot, its peers can still come the long way.
-int Listeners::listen(const Address& local) {
-  const BiasedLock::Guard guard(*params_.executor.lock);
+int Listeners::listen_once(const Address& local, bool may_choose_again) {
+  each_.emplace(params_);
   std::apply([this](auto&... listener) { listening_ = {&listener...}; }, each().tuple);
   std::erase_if(listening_, [](const Listener* listener) { return !listener->is_enabled(); });
   Listener* furthest = listening_.back();
   if (const int error = furthest->listen(local)) return error;
   name_ = furthest->name();
+
+  bool is_taken = false;
   std::erase_if(listening_, [&](Listener* listener) {
-    return listener != furthest && listener->listen(name_) != 0;
+    const int error = listener != furthest ? listener->listen(name_) : 0;
+    is_taken |= error == -FI_EADDRINUSE;
+    return error != 0;
   });
-  return 0;
+  return is_taken && may_choose_again ? -FI_EAGAIN : 0;
+}
+
+// Each connector has ports of its own. If an endpoint of the other has the same name, our peers on
+// this node would reach that.
+int Listeners::listen(const Address& local) {
+  constexpr int kMostChoices = 8;
+  const BiasedLock::Guard guard(*params_.executor.lock);
+  for (int choice = 1;; ++choice) {
+    const int error = listen_once(local, local.port() == 0 && choice < kMostChoices);
+    if (error != -FI_EAGAIN || choice == kMostChoices) return error;
+  }
 }
 
 Transports::Transports(const IfaceParams& params, Listeners& listeners, uint8_t context)

@@ -30,8 +30,7 @@ using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
 // An endpoint's listeners. They outlive its workers.
 class Listeners : Immovable {
  public:
-  explicit Listeners(const ListenerParams& params)
-      : params_(params), each_(std::in_place, params_) {}
+  explicit Listeners(const ListenerParams& params) : params_(params) {}
   ~Listeners();
 
   // Call it once, before making any worker. Port 0 picks a free one.
@@ -54,6 +53,7 @@ class Listeners : Immovable {
     std::tuple<typename Iface::Listener...> tuple;
   };
 
+  int listen_once(const Address& local, bool may_choose_again);
   Each<Ifaces>& each() { return *each_; }  // NOLINT(bugprone-unchecked-optional-access)
 
   const ListenerParams params_;

@@ -4,7 +4,7 @@
 #include <rdma/fi_ext_lazyverbs.h>
 
 #include "cm/auth_key.hpp"
-#include "cm/connection_manager.hpp"
+#include "cm/connector.hpp"
 #include "cq/reporter.hpp"
 #include "mr/mr_cache_view.hpp"
 #include "mr/mr_map_view.hpp"
@@ -53,7 +53,7 @@ struct TransportParams {
   Executor executor;
   ProtectionDomain& protection_domain;
   BufferPool& buffers;
-  ConnectionManager& connections;
+  Connector& connector;
   LivenessWord& liveness;
   // Its waiters wake for the transports' traffic.
   Reporter& reporter;

@@ -15,7 +15,7 @@ inline constexpr size_t kMaxContexts = 256;
 
 struct ListenerParams {
   Executor executor;
-  ConnectionManager& connections;
+  Connector& connector;
   bool is_node_local = false;
   bool may_share_memory = true;
   size_t contexts = 1;

@@ -19,8 +19,8 @@ void set_events(const Fd& epoll, int fd, uint32_t events) {
   epoll_ctl(epoll.get(), EPOLL_CTL_MOD, fd, &event);
 }
 
-int add_to_epoll(const Fd& epoll, int fd) {
-  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
+int add_to_epoll(const Fd& epoll, int fd, uint32_t events = EPOLLIN) {
+  epoll_event event{.events = events, .data = {.fd = fd}};
   return epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) == 0 ? 0 : last_error();
 }
 
@@ -158,7 +158,7 @@ void AsyncThread::execute(Task& task, int fd, std::unique_lock<std::mutex>& lock
     lock.lock();
     const bool runs = is_still_wanted_ && has_lock;
     if (is_still_wanted_ && !has_lock) put_off(task, fd);
-    if (runs && std::exchange(task.paused_fd, -1) >= 0) set_events(epoll_, fd, EPOLLIN);
+    if (runs && std::exchange(task.paused_fd, -1) >= 0) set_events(epoll_, fd, task.events);
     lock.unlock();
     if (runs) task.callback();
   } catch (const std::exception& exception) {
@@ -222,16 +222,18 @@ void Timer::cancel() {
 }
 
 Result<std::unique_ptr<FdHandler>> FdHandler::create(const Executor& executor, int fd,
-                                                     std::function<void()> callback) {
+                                                     std::function<void()> callback, When when) {
+  const uint32_t events = when == When::Readable ? EPOLLIN : EPOLLOUT;
   AsyncThread& async_thread = executor.async_thread;
   if (const int error = async_thread.start()) return Failure{error};
   AsyncThread::OwnedTask task(new AsyncThread::Task(executor, std::move(callback)));
+  task->events = events;
   std::unique_ptr<FdHandler> handler(new FdHandler(std::move(task), fd));
   {
     const std::lock_guard guard(async_thread.mutex_);
     async_thread.handlers_[fd] = handler->task_.get();
   }
-  if (const int error = add_to_epoll(async_thread.epoll_, fd)) return Failure{error};
+  if (const int error = add_to_epoll(async_thread.epoll_, fd, events)) return Failure{error};
   return handler;
 }
 

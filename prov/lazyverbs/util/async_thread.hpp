@@ -47,6 +47,8 @@ class AsyncThread : Immovable {
 
     // A handler's descriptor, while the task waits among the timers for its lock.
     int paused_fd = -1;
+    // What that handler waits for.
+    uint32_t events = 0;
     AsyncThread& async_thread;
     std::shared_ptr<BiasedLock> owner_lock;
     std::function<void()> callback;
@@ -113,12 +115,15 @@ class Timer : Immovable {
   AsyncThread::OwnedTask task_;
 };
 
-// Calls back for as long as a descriptor is readable. Destroy it under the lock, and before the
+// Calls back for as long as a descriptor is ready. Destroy it under the lock, and before the
 // descriptor is closed.
 class FdHandler : Immovable {
  public:
+  enum class When : uint8_t { Readable, Writable };
+
   static Result<std::unique_ptr<FdHandler>> create(const Executor& executor, int fd,
-                                                   std::function<void()> callback);
+                                                   std::function<void()> callback,
+                                                   When when = When::Readable);
   ~FdHandler();
 
  private:

@@ -137,7 +137,8 @@ bool BiasedLock::spin_for_mutex() noexcept {
 }
 
 void BiasedLock::Gate::wait_for_mutex() noexcept {
-  if (root().spin_for_mutex()) return settle_bias();
+  // Serialised callers can meet only the async thread, whose turns are long.
+  if (callers_ != Callers::Serialised && root().spin_for_mutex()) return settle_bias();
   BiasedLock& lock = lock_->lock_root([](BiasedLock& each) { each.give_way(); });
   if (root_.load(std::memory_order_relaxed) != &lock) root_.store(&lock, std::memory_order_release);
   settle_bias();

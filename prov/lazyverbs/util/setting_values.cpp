@@ -48,6 +48,16 @@ bool same_word(std::string_view text, std::string_view lower_case) {
   });
 }
 
+std::vector<std::string_view> list_items(std::string_view text) {
+  std::vector<std::string_view> items;
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find_first_of(",; "));
+    if (!trimmed(item).empty()) items.push_back(trimmed(item));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+  }
+  return items;
+}
+
 size_t spelling_distance(std::string_view a, std::string_view b) {
   const auto same = [&](size_t i, size_t j) {
     return std::tolower(static_cast<unsigned char>(a[i - 1])) ==

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 namespace lazyverbs {
 
@@ -25,6 +26,8 @@ struct PortRange {
 // Without spaces and quotes around it.
 std::string_view trimmed(std::string_view text);
 bool same_word(std::string_view text, std::string_view lower_case);
+// "a,b", "a, b", "a;b", "a b".
+std::vector<std::string_view> list_items(std::string_view text);
 // The letters to add, drop, change or swap to get from one to the other, whatever their case.
 size_t spelling_distance(std::string_view a, std::string_view b);
 

@@ -48,6 +48,14 @@ bool read_port_range(std::string_view text, Settings& into) {
   return into.port_range || same_word(text, "any");
 }
 
+bool read_wireup(std::string_view text, Settings& into) {
+  if (same_word(text, "tcp")) into.wireup = Wireup::Tcp;
+  for (const char* spelling : {"rdmacm", "rdma_cm", "rdma-cm", "librdmacm"}) {
+    if (same_word(text, spelling)) into.wireup = Wireup::Rdmacm;
+  }
+  return into.wireup || same_word(text, "auto");
+}
+
 bool read_connect_timeout(std::string_view text, Settings& into) {
   using namespace std::chrono_literals;
   const auto duration = parse_duration(text);
@@ -102,6 +110,16 @@ constexpr std::array kDefinitions = {
     Definition{"relaxed_ordering",
                "Let the adapter reorder its PCIe accesses to the buffers of transfers", "0 or 1",
                "1", read_switch<&Settings::relaxed_ordering>},
+    Definition{"wireup", "How RDM endpoints connect",
+               "rdmacm, tcp, or auto for TCP only where a port has no IP address or the node no "
+               "rdma_cm",
+               "auto", read_wireup},
+    Definition{"interface", "Where RDM endpoints that connect by TCP listen",
+               "interfaces or subnets, as in eno1,eth*,10.1.0.0/16, of which the first that the "
+               "node has is taken",
+               "the port's own, or else the node's first", read_text<&Settings::interface>},
+    Definition{"service_level", "InfiniBand service level of connections made by TCP", "0 to 15",
+               "0", read_byte<&Settings::service_level, 0, 15>},
     Definition{"traffic_class",
                "Traffic class of endpoints that ask for none: DSCP times 4, plus the ECN bits",
                "0 to 255", "the system's", read_byte<&Settings::traffic_class, 0, 255>},
@@ -178,12 +196,8 @@ bool Settings::selects_no_device() const {
 
 bool Settings::selects(std::string_view device, std::string_view domain) const {
   if (devices.empty() || same_word(devices, "all")) return true;
-  for (std::string_view rest = devices; !rest.empty();) {
-    const std::string_view item = rest.substr(0, rest.find_first_of(",; "));
-    if (trimmed(item) == device || trimmed(item) == domain) return true;
-    rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-  }
-  return false;
+  const std::vector<std::string_view> names = list_items(devices);
+  return std::ranges::count(names, device) != 0 || std::ranges::count(names, domain) != 0;
 }
 
 void define_settings() {

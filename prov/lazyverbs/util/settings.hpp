@@ -8,7 +8,14 @@
 
 namespace lazyverbs {
 
+// How RDM endpoints find each other's queue pairs.
+enum class Wireup : uint8_t { Rdmacm, Tcp };
+
+inline const char* name_of(Wireup wireup) { return wireup == Wireup::Tcp ? "tcp" : "rdmacm"; }
+
 struct Settings {
+  // About a second, so that a silent peer is given up after about eight.
+  static constexpr uint8_t kDefaultAckTimeout = 18;
   std::string_view devices;
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(20);
   size_t eager_limit = size_t{64} << 10;
@@ -24,8 +31,11 @@ struct Settings {
   bool relaxed_ordering = true;
   std::optional<uint8_t> traffic_class{};
   std::optional<uint8_t> dscp{};
-  // About a second, so that a silent peer is given up after about eight.
-  uint8_t ack_timeout = 18;
+  // Nothing leaves the choice to each port.
+  std::optional<Wireup> wireup{};
+  std::string_view interface{};
+  std::optional<uint8_t> service_level{};
+  std::optional<uint8_t> ack_timeout{};
   // Not 7, which Soft-RoCE takes to mean for ever.
   uint8_t retry_count = 6;
   uint8_t rnr_retry_count = 7;

@@ -8,6 +8,9 @@
 #include "verbs/interfaces.hpp"
 #include "verbs/network.hpp"
 #include "verbs/sysfs.hpp"
+#include "verbs/wireup_choice.hpp"
+
+#include <unistd.h>
 
 namespace lazyverbs {
 namespace {
@@ -102,11 +105,12 @@ Port node_local_port() {
   port.active = port.node_local = true;
   port.addresses = {{Address::loopback(AF_INET), 8, "lo"},
                     {Address::loopback(AF_INET6), 128, "lo"}};
+  port.rdm_addresses = port.addresses;
   port.aliases = aliases_among(list_addresses(), {});
   return port;
 }
 
-std::vector<Port> list_ports(const Node& node, const Locality& here) {
+std::vector<Port> list_ports(const Node& node, const Locality& here, const Settings& chosen) {
   std::vector<Port> ports;
   for (const Node::Adapter& adapter : node.adapters) append_ports(node, adapter, ports);
   const std::vector<Address> aliases = aliases_among(node.addresses, ports);
@@ -116,20 +120,22 @@ std::vector<Port> list_ports(const Node& node, const Locality& here) {
   for (Port& port : ports) {
     port.aliases = aliases;
     port.is_loopback_an_alias = !has_loopback;
+    choose_wireup(port, node, chosen);
   }
   sort_by_network(ports, here);
   return ports;
 }
 
-std::vector<Port> list_ports() {
+std::vector<Port> list_ports(const Settings& chosen) {
   const DeviceList devices(ibv_get_device_list(nullptr));
   if (!devices) return {};
-  Node node{.addresses = list_addresses()};
+  Node node{.addresses = list_addresses(),
+            .has_rdma_cm = access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0};
   for (ibv_device** device = devices.get(); *device != nullptr; ++device) {
     node.adapters.push_back(
         {DeviceId::of(*device), (*device)->name, (*device)->transport_type == IBV_TRANSPORT_IWARP});
   }
-  return list_ports(node, Locality());
+  return list_ports(node, Locality(), chosen);
 }
 
 }  // namespace lazyverbs

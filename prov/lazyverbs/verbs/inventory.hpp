@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "util/address.hpp"
+#include "util/settings.hpp"
 #include "verbs/device_id.hpp"
 #include "verbs/locality.hpp"
 
@@ -39,7 +40,13 @@ struct Port {
   size_t bits_per_second = 0;
   size_t mtu = 0;
   std::vector<PortAddress> addresses;
-  // The node's addresses that no RDMA port has. No endpoint does either, so they mean the node.
+  // Whether this user can reach the kernel's connection manager.
+  bool has_rdma_cm = true;
+  // How its RDM endpoints connect, and the addresses that they can have. With none it has no such
+  // endpoints.
+  Wireup wireup = Wireup::Rdmacm;
+  std::vector<PortAddress> rdm_addresses;
+  // The node's addresses that no RDMA port has. They mean the node.
   std::vector<Address> aliases;
   // A software device may sit on the loopback interface.
   bool is_loopback_an_alias = true;
@@ -64,11 +71,13 @@ struct Port {
   }
   bool is_infiniband() const { return link_layer == "InfiniBand"; }
   // Every interface has a link-local address, and few peers can use it.
-  const PortAddress* routable_address() const {
+  static const PortAddress* routable_among(const std::vector<PortAddress>& list) {
     const auto found = std::ranges::find_if(
-        addresses, [](const PortAddress& each) { return !each.address.is_link_local(); });
-    return found != addresses.end() ? &*found : nullptr;
+        list, [](const PortAddress& each) { return !each.address.is_link_local(); });
+    return found != list.end() ? &*found : nullptr;
   }
+  const PortAddress* routable_address() const { return routable_among(addresses); }
+  const PortAddress* rdm_address() const { return routable_among(rdm_addresses); }
 };
 
 // All that discovery goes by.
@@ -82,12 +91,13 @@ struct Node {
   std::string sysfs = "/sys";
   std::vector<Adapter> adapters{};
   std::vector<PortAddress> addresses{};
+  bool has_rdma_cm = true;
 };
 
 // Every port of every device, in the order of sort_by_network() for this thread. A device that
 // cannot be read is left out.
-std::vector<Port> list_ports();
-std::vector<Port> list_ports(const Node& node, const Locality& here);
+std::vector<Port> list_ports(const Settings& chosen);
+std::vector<Port> list_ports(const Node& node, const Locality& here, const Settings& chosen = {});
 
 // The port of a machine that is to do without devices. Its addresses are only names.
 Port node_local_port();

@@ -25,8 +25,12 @@ void sort_by_network(std::vector<Port>& ports, const Locality& here) {
       return other.active == port.active && is_same_kind(other, port) &&
              subnet_of(other) == subnet_of(port);
     };
-    return std::tuple(!port.active || port.routable_address() == nullptr, port.iwarp,
-                      SIZE_MAX - port.bits_per_second, !port.is_infiniband(),
+    // A subnet manager has brought up an InfiniBand port, but Ethernet without an address is
+    // probably not in use.
+    const bool is_in_use = port.routable_address() != nullptr ||
+                           (port.is_infiniband() && port.rdm_address() != nullptr);
+    return std::tuple(!port.active || !is_in_use, port.iwarp, SIZE_MAX - port.bits_per_second,
+                      !port.is_infiniband(), port.wireup,
                       -std::ranges::count_if(ports, shares_network),
                       std::ranges::find_if(ports, shares_network) - ports.begin(),
                       here.distance_to(port.numa_node));

@@ -11,7 +11,10 @@ namespace lazyverbs {
 // Ports of one kind can serve the same job. A management adapter is slower, or of another link
 // layer.
 inline bool is_same_kind(const Port& a, const Port& b) {
-  return a.link_layer == b.link_layer && a.bits_per_second == b.bits_per_second;
+  return a.link_layer == b.link_layer && a.bits_per_second == b.bits_per_second &&
+         a.iwarp == b.iwarp && a.wireup == b.wireup &&
+         (a.is_infiniband() ||
+          (a.routable_address() == nullptr) == (b.routable_address() == nullptr));
 }
 
 // The fastest kind first, InfiniBand before Ethernet; within a kind, the subnet with the most

@@ -26,6 +26,9 @@ class QueuePair {
   // The most inline data that is asked for; a device may grant less.
   static constexpr uint32_t kMaxInline = 256;
   static constexpr uint32_t kDatagramKey = 0x11111111;
+  // 0.64 ms. The connection manager's default of 655 ms would stall a sender that outruns a
+  // receiver.
+  static constexpr uint8_t kReceiverNotReadyDelay = 12;
 
   QueuePair() = default;
   // The new QP is in INIT, so it takes receives.

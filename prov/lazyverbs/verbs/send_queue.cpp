@@ -17,6 +17,16 @@ bool is_empty_access(const ibv_send_wr& request) {
 
 }  // namespace
 
+// No key is checked, but some adapters treat key 0 specially. Soft-iWARP reads into its first part
+// even if there is none.
+void fit_empty_access_to_iwarp(ibv_send_wr& request) {
+  static constinit ibv_sge nothing{.addr = 0, .length = 0, .lkey = 1};
+  if (request.wr.rdma.rkey == 0) request.wr.rdma.rkey = 1;
+  if (request.opcode != IBV_WR_RDMA_READ) return;
+  request.sg_list = &nothing;
+  request.num_sge = 1;
+}
+
 SendQueue::~SendQueue() {
   detach();
   abandon([](Completion /*unreported*/) {});
@@ -71,7 +81,14 @@ void SendQueue::start_batch() {
 }
 
 int SendQueue::submit(ibv_send_wr& request, unsigned flags, Completion comp) {
-  if (!has_room() || (is_reading() && is_empty_access(request))) return -FI_EAGAIN;
+  if (!has_room()) return -FI_EAGAIN;
+  if (is_empty_access(request)) {
+    if (resources_.is_iwarp) {
+      fit_empty_access_to_iwarp(request);
+    } else if (is_reading()) {
+      return -FI_EAGAIN;
+    }
+  }
   if (!resources_.ops.reserve()) return -FI_ENOMEM;
   if (!has_slot()) {
     start_batch();
@@ -166,12 +183,8 @@ int SendQueue::flush(FlushMark& mark) {
 
 SendQueue::Outcome SendQueue::retire(const ibv_wc& wc) {
   const bool succeeded = wc.status == IBV_WC_SUCCESS;
-  if ((wc.wr_id & kHasOp) != 0) {
-    SendOp& op = op_of(wc.wr_id);
-    retire_through(op.sequence);
-    return retire_op(op, succeeded);
-  }
-  retire_through(static_cast<uint32_t>(wc.wr_id >> 32));
+  retire_through(sequence_of(wc));
+  if ((wc.wr_id & kHasOp) != 0) return retire_op(op_of(wc.wr_id), succeeded);
   const uint64_t flags = wc.wr_id >> 1 & Completion::kEntryFlags;
   return {{nullptr, flags}, !succeeded && flags != 0};
 }

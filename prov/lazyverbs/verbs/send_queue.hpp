@@ -36,8 +36,11 @@ struct SendOp {
 struct TxResources : Immovable {
   // The last two are for `bounce`.
   TxResources(const PdRef& pd, uint32_t cq_entries, BufferPool& buffers, Timer* on_grown = nullptr)
-      : free_entries(cq_entries), entries(cq_entries), bounce(pd, buffers, on_grown) {
-    if (!pd.port().iwarp) return;
+      : free_entries(cq_entries),
+        entries(cq_entries),
+        is_iwarp(pd.port().iwarp),
+        bounce(pd, buffers, on_grown) {
+    if (!is_iwarp) return;
     read_targets.emplace(
         pd, read_target_buffers.emplace(buffers.budget(), RegisteredBuffer::Use::ReadTarget));
   }
@@ -46,6 +49,7 @@ struct TxResources : Immovable {
   const uint32_t entries;
   // How many batches have been given out.
   uint16_t batches = 0;
+  const bool is_iwarp;
   // Those that may hold entries, by the time of their last batch.
   List<SendQueue> holders;
   Pool<SendOp> ops;
@@ -60,6 +64,9 @@ struct TxResources : Immovable {
   // Written by the device, and never read.
   ibv_send_wr* refused = nullptr;
 };
+
+// For a read or a write without parts.
+void fit_empty_access_to_iwarp(ibv_send_wr& request);
 
 class SendQueue : public ListNode<> {
  public:
@@ -84,6 +91,14 @@ class SendQueue : public ListNode<> {
   // The low bit of a work request's id tells it from a receive, even in a failed completion.
   static bool is_send(const ibv_wc& wc) { return (wc.wr_id & kSend) != 0; }
 
+  // For requests that are posted past this class. Their completions must not come to it.
+  static constexpr uint64_t foreign_id(uint8_t number) { return number * 4U + (kSend | kHasOp); }
+  // What posted() gave after that request.
+  static uint32_t sequence_of(const ibv_wc& wc) {
+    return (wc.wr_id & kHasOp) != 0 ? op_of(wc.wr_id).sequence
+                                    : static_cast<uint32_t>(wc.wr_id >> 32);
+  }
+
   bool has_slot() const { return posted_ != limit_; }
   bool has_spare_op() const { return resources_.ops.has_spare(); }
   bool has_room() const {
@@ -94,6 +109,7 @@ class SendQueue : public ListNode<> {
   bool depends_only_on_own_completions() const {
     return awaits_completion() || (has_room() && resources_.bounce.has_spare());
   }
+  bool awaits_completion() const { return is_outstanding(last_signalled_); }
   bool is_reading() const { return is_outstanding(last_read_); }
   uint32_t posted() const { return posted_; }
   bool idle() const { return posted_ == retired_; }
@@ -183,7 +199,7 @@ class SendQueue : public ListNode<> {
   static SendOp& op_of(uint64_t id) { return *reinterpret_cast<SendOp*>(id - (kSend | kHasOp)); }
   // For the request after which posted() gave `count`.
   bool is_outstanding(uint32_t count) const { return posted_ - count < posted_ - retired_; }
-  bool awaits_completion() const { return is_outstanding(last_signalled_); }
+
   uint32_t kept_for_others() const { return awaits_completion() ? resources_.entries / 4 : 0; }
   int submit(ibv_send_wr& request, unsigned flags, Completion comp);
   bool make_room();

@@ -12,9 +12,11 @@ class VerbsQp : Immovable {
  public:
   enum class Drain : uint8_t { Sending, Receiving, Done };
 
-  // `wake` fires for the events. `posted` is for the SendQueue.
-  VerbsQp(QueuePair handle, TxResources& resources, Timer& wake, uint32_t posted = 0)
-      : sends_(handle.get(), handle.send_depth(), resources, posted),
+  // `wake` fires for the events. `posted` is for the SendQueue, which leaves `kept` slots to the
+  // caller.
+  VerbsQp(QueuePair handle, TxResources& resources, Timer& wake, uint32_t posted = 0,
+          uint32_t kept = 0)
+      : sends_(handle.get(), handle.send_depth() - kept, resources, posted),
         handle_(std::move(handle)),
         events_(std::in_place, handle_.pd().context(), handle_.get(), wake) {}
 

@@ -1,13 +1,13 @@
 # shellcheck shell=bash
 # The guest's kernel and initial RAM disk, made from the distribution's packages.
-# shellcheck disable=SC2154  # checkout comes from setup.sh.
+# shellcheck disable=SC2154  # checkout comes from setup.sh; suite and siw_module from scripts/guest.
 
 # Debian 12's newer kernel, which only bookworm-security has; any Debian's own; Ubuntu's.
 KERNEL_METAPACKAGES=(linux-image-6.12-amd64 linux-image-amd64 linux-image-generic)
 KERNEL_MODULES=(virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay veth bridge dummy 8021q
   sch_netem rdma_rxe rdma_ucm ib_uverbs)
-# Soft-RoCE loads this by name, on kernels that still have it as a module.
-OPTIONAL_KERNEL_MODULES=(crc32_generic)
+# The checksums of Soft-RoCE and Soft-iWARP, on kernels that still have them as modules.
+OPTIONAL_KERNEL_MODULES=(crc32_generic crc32c_generic libcrc32c)
 
 versioned_kernel_dependencies() {
   apt-cache depends "$@" 2>/dev/null |
@@ -24,6 +24,24 @@ kernel_packages() {
       sort -u
     return
   done
+}
+
+# Points apt at that suite alone, on this machine's Debian mirror, with its state in this directory.
+switch_to_suite() {
+  local mirror
+  # shellcheck disable=SC2016  # apt expands it.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  [[ -n $mirror ]] || die "apt knows no Debian mirror here, so it cannot fetch from $suite"
+  mkdir -p apt/lists/partial apt/cache/archives/partial apt/none
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" \
+    >apt/sources.list
+  printf '%s "%s";\n' Dir::Etc::SourceList "$PWD/apt/sources.list" \
+    Dir::Etc::SourceParts "$PWD/apt/none" Dir::State::Lists "$PWD/apt/lists" \
+    Dir::Cache "$PWD/apt/cache" APT::Sandbox::User "$(id -un)" >apt/apt.conf
+  export APT_CONFIG=$PWD/apt/apt.conf
+  KERNEL_METAPACKAGES=(linux-image-amd64)
+  apt-get -q update --error-on=any >apt/update.log 2>&1 ||
+    die "apt cannot read the suite $suite: $(tail -n 3 apt/update.log)"
 }
 
 download_kernel() {
@@ -63,8 +81,9 @@ build_kernel_image() (
   cd "$work" || exit
   command -v apt-get >/dev/null || die "the guest's kernel comes from apt, which is missing here"
   step "Fetching the guest's kernel (once)"
+  [[ -z $suite ]] || switch_to_suite
   if ! download_kernel; then
-    update_package_lists
+    [[ -n $suite ]] || update_package_lists
     if ! download_kernel; then
       cat download.log >&2 2>/dev/null || true
       die "apt could not fetch a kernel; tried ${KERNEL_METAPACKAGES[*]}"
@@ -75,21 +94,31 @@ build_kernel_image() (
   kernel=$(find root -type f -name 'vmlinuz*' -print -quit)
   [[ -n $kernel ]] || die "the kernel package holds no vmlinuz"
   version=$(basename root/lib/modules/*)
-  [[ $version == 6.12.* ]] ||
+  [[ $version == 6.12.* || -n $suite ]] ||
     step "The guest gets Linux $version, but the tests are known to pass on 6.12; see docs/guest.md"
   collect_modules "$version"
   mkdir image
   cp "$kernel" image/vmlinuz
+  echo "$version" >image/version
   pack_directory ramdisk >image/modules.cpio
   mv -T image "$image" 2>/dev/null || [[ -d $image ]]
 )
+
+# add_siw_module RAMDISK VERSION: it loads last.
+add_siw_module() {
+  local built_for
+  built_for=$(modinfo -F vermagic "$(readlink -f "$siw_module")" 2>/dev/null) || true
+  [[ ${built_for%% *} == "$2" ]] ||
+    die "$siw_module is not a module for Linux $2; build it with that kernel's headers"
+  install -D "$siw_module" "$1/modules/999-siw.ko"
+}
 
 # prepare_image DIRECTORY: puts vmlinuz and initrd there. Only the kernel's part is cached.
 prepare_image() {
   local target=$1 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lazyverbs recipe image
   recipe=$(cat "${BASH_SOURCE[0]}" /etc/os-release | sha256sum)
   mkdir -p "$cache" || die "cannot create $cache; set XDG_CACHE_HOME to a writable directory"
-  image=$(readlink -f "$cache")/kernel-${recipe:0:12}
+  image=$(readlink -f "$cache")/kernel-${suite:+$suite-}${recipe:0:12}
   [[ -d $image ]] || build_kernel_image "$image"
 
   rm -rf "$target/ramdisk"
@@ -97,6 +126,8 @@ prepare_image() {
   cp /bin/busybox "$target/ramdisk/bin/"
   cp -r "$checkout/scripts/lib/guest/inside" "$target/ramdisk/"
   chmod +x "$target/ramdisk/inside/"*
+  cp "$image/version" "$target/version"
+  [[ -z $siw_module ]] || add_siw_module "$target/ramdisk" "$(<"$image/version")"
   ln -s inside/init "$target/ramdisk/init"
   { cat "$image/modules.cpio" && pack_directory "$target/ramdisk"; } >"$target/initrd"
   rm -rf "$target/ramdisk"

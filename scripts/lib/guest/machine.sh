@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Starts and stops QEMU. All that belongs to one guest lies in the directory $state.
 
+# shellcheck disable=SC2154  # driver and suite come from scripts/guest.
+
 # Commands at once. Each has a control socket and a 9p channel to itself.
 readonly SLOTS=8
 readonly BOOT_SECONDS=180
@@ -21,6 +23,12 @@ unlock_setup() { exec {setup_lock}>&-; }
 
 # QEMU holds this lock for as long as it lives, so a stale process id is never trusted.
 machine_is_running() { ! flock -ns "$state/qemu.lock" true; }
+
+# A caller that names no driver or kernel takes the running guest's.
+require_kind_of_machine() {
+  [[ $driver == @(rxe|$(<"$state/driver")) && (-z $suite || $suite == "$(<"$state/suite")") ]] ||
+    die "the running guest has another driver or kernel; end it with --stop"
+}
 
 stop_machine() {
   machine_is_running || return 0
@@ -56,6 +64,7 @@ launch_qemu() {
   # while both processors run it, which can crash it under emulation.
   kernel_line+=" tsc=nowatchdog"
   kernel_line+=" no_timer_check cryptomgr.notests guest_devices=$devices guest_slots=$SLOTS"
+  kernel_line+=" guest_driver=$driver"
   local options=("${accelerator[@]}" -smp 2 -m 4G -nodefaults -display none -no-reboot -nic none
     -kernel "$state/vmlinuz" -initrd "$state/initrd" -append "$kernel_line"
     -serial "file:$state/console" -device "virtio-serial,max_ports=$((SLOTS + 1))"
@@ -107,9 +116,11 @@ boot_machine() {
   [[ $HOSTTYPE == x86_64 ]] || die "the guest runs this machine's programs, and only on x86-64"
   ensure_packages "${GUEST_PACKAGES[@]}"
   echo "$1" >"$state/devices"
+  echo "$driver" >"$state/driver"
+  echo "$suite" >"$state/suite"
   for attempt in first second; do
     prepare_image "$state"
-    step "Booting the guest with $1 Soft-RoCE devices"
+    step "Booting the guest with $1 $driver devices on Linux $(<"$state/version")"
     rm -rf "$state/shared"
     mkdir "$state/shared"
     : >"$state/console"

@@ -1,6 +1,7 @@
 // FI_EP_DGRAM. Datagrams may be lost, but between two idle ports they are not.
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
+#include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
 

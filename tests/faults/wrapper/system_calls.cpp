@@ -1,4 +1,5 @@
-// The system calls of the shared-memory transport. They are points only in the node-local domain.
+// The system calls of the shared-memory transport and the TCP connector. They are points only in a
+// run that is about either.
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -11,6 +12,7 @@
 #include <string_view>
 
 #include "faults/wrapper/interpose.hpp"
+#include "faults/wrapper/overload.hpp"
 
 #define PASS_ON(name, ...) \
   (::wrapper::system_call_fails(#name, CALLER) ? -1 : REAL(name, nullptr)(__VA_ARGS__))
@@ -18,10 +20,15 @@
 namespace wrapper {
 namespace {
 
+bool is_set_to(const char* name, std::string_view wanted) {
+  const char* value = std::getenv(name);
+  return value != nullptr && value == wanted;
+}
+
 bool system_call_fails(const char* name, const void* caller) {
   if (!is_plugin(caller)) return false;
-  const char* devices = std::getenv("FI_LAZYVERBS_DEVICES");
-  return devices != nullptr && std::string_view(devices) == "none" && call_fails(name, caller);
+  return (is_set_to("FI_LAZYVERBS_DEVICES", "none") || is_set_to("FI_LAZYVERBS_WIREUP", "tcp")) &&
+         call_fails(name, caller);
 }
 
 }  // namespace
@@ -37,7 +44,7 @@ EXPORTED int bind(int descriptor, const sockaddr* name, socklen_t size) noexcept
   return PASS_ON(bind, descriptor, name, size);
 }
 EXPORTED int listen(int descriptor, int backlog) noexcept {
-  return PASS_ON(listen, descriptor, backlog);
+  return PASS_ON(listen, descriptor, wrapper::is_plugin(CALLER) ? wrapper::backlog_for(backlog) : backlog);
 }
 EXPORTED int connect(int descriptor, const sockaddr* name, socklen_t size) {
   return PASS_ON(connect, descriptor, name, size);
@@ -49,6 +56,14 @@ EXPORTED int getsockopt(int descriptor, int level, int name, void* value,
                         socklen_t* size) noexcept {
   return PASS_ON(getsockopt, descriptor, level, name, value, size);
 }
+EXPORTED ssize_t send(int descriptor, const void* bytes, size_t size, int flags) {
+  return PASS_ON(send, descriptor, bytes, size, flags);
+}
+
+EXPORTED ssize_t recv(int descriptor, void* bytes, size_t size, int flags) {
+  return PASS_ON(recv, descriptor, bytes, size, flags);
+}
+
 EXPORTED ssize_t sendmsg(int descriptor, const msghdr* message, int flags) {
   return PASS_ON(sendmsg, descriptor, message, flags);
 }

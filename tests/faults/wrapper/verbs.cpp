@@ -104,10 +104,10 @@ EXPORTED int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be1
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-EXPORTED int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index,
-                               ibv_gid_entry* entry, uint32_t flags, size_t size) {
-  if (call_fails(__func__, CALLER)) return ENOMEM;
-  return REAL(_ibv_query_gid_ex, "IBVERBS_1.11")(context, port, index, entry, flags, size);
+EXPORTED ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room,
+                                      uint32_t flags, size_t size) {
+  if (call_fails("ibv_query_gid_table", CALLER)) return -ENOMEM;
+  return REAL(_ibv_query_gid_table, "IBVERBS_1.11")(context, entries, room, flags, size);
 }
 
 EXPORTED int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {

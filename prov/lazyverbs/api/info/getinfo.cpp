@@ -35,7 +35,7 @@ class Answer {
 
   void add(const Offer& offer) {
     std::vector<Placement> placements = find_placements(ports_, addresses_, offer.endpoint.type);
-    if (placements.empty()) return log_unplaced();
+    if (placements.empty()) return log_unplaced(offer.endpoint.type);
     const char* domain = hints_.domain_attr != nullptr ? hints_.domain_attr->name : nullptr;
     const char* fabric = hints_.fabric_attr != nullptr ? hints_.fabric_attr->name : nullptr;
     keep(placements, "is in the domain", domain, [&](const Placement& placement) {
@@ -52,7 +52,7 @@ class Answer {
              hints_.ep_attr->max_msg_size <= datagram_limit(*placement.port);
     });
     keep(placements, "has the", "cq_data_size and resource_mgmt", [&](const Placement& placement) {
-      return !placement.port->iwarp || allows_iwarp(hints_);
+      return offer.endpoint.type != FI_EP_MSG || !placement.port->iwarp || allows_iwarp(hints_);
     });
     if (!placements.empty() && domain == nullptr && fabric == nullptr && leaves_network_open()) {
       const Port& best = *std::ranges::min(placements, {}, &Placement::port).port;
@@ -79,7 +79,13 @@ class Answer {
            std::ranges::all_of(addresses_.sources, &Address::is_wildcard);
   }
 
-  void log_unplaced() const {
+  void log_unplaced(fi_ep_type type) const {
+    if (type == FI_EP_RDM && std::ranges::none_of(ports_, &Port::rdm_address))
+      return log_lack_of_wireup(ports_, unmet_);
+    if (type == FI_EP_MSG && !ports_.front().has_rdma_cm) {
+      return unmet_.add(
+          "FI_EP_MSG needs /dev/infiniband/rdma_cm; load rdma_ucm and let this user open it");
+    }
     const auto text = [](const std::vector<Address>& list) {
       return list.empty() ? AddressText{{"any"}} : list.front().host_text();
     };

@@ -7,6 +7,7 @@
 #include "util/resolver.hpp"
 #include "util/settings.hpp"
 #include "util/sort.hpp"
+#include "verbs/wireup_choice.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -110,7 +111,7 @@ std::vector<Port> usable_ports(UnmetHints* unmet) {
     return no_ports("FI_LAZYVERBS_SHM=0 leaves it no transport; unset one");
   }
   const bool is_set = !settings().devices.empty();
-  std::vector<Port> ports = list_ports();
+  std::vector<Port> ports = list_ports(settings());
   if (ports.empty() && is_set)
     return no_ports("this machine has no RDMA device; for a job on one node give none");
   if (ports.empty()) {
@@ -132,15 +133,27 @@ std::vector<Port> usable_ports(UnmetHints* unmet) {
   return ports;
 }
 
+void log_lack_of_wireup(const std::vector<Port>& ports, UnmetHints& unmet) {
+  static constinit std::atomic<bool> has_complained = false;
+  const Port& port = ports.front();
+  const auto [cause, remedy] = obstacle_to_wireup(port, settings());
+  const char* name = port.domain_name.c_str();
+  // As for a choice of devices that leaves nothing.
+  if ((settings().wireup || !settings().interface.empty()) && !has_complained.exchange(true)) {
+    LV_NOTICE(CORE, "%s has no RDM endpoint, since %s; %s", name, cause.c_str(), remedy.c_str());
+  } else {
+    unmet.add("%s has no RDM endpoint, since %s; %s", name, cause.c_str(), remedy.c_str());
+  }
+}
+
 std::vector<Placement> find_placements(const std::vector<Port>& ports, const AddressQuery& query,
                                        fi_ep_type type) {
   std::vector<Placement> placements;
   for (const Port& port : ports) {
-    // iWARP has no datagrams, and does not retry a send that finds no receive, as RDM needs.
-    if (type != FI_EP_MSG && port.iwarp) continue;
+    if ((type == FI_EP_DGRAM && port.iwarp) || (type == FI_EP_MSG && !port.has_rdma_cm)) continue;
     if (type != FI_EP_RDM && port.node_local) continue;
     const size_t before = placements.size();
-    for (const PortAddress& interface : port.addresses) {
+    for (const PortAddress& interface : type == FI_EP_RDM ? port.rdm_addresses : port.addresses) {
       if (auto placement = place(port, interface, query, type)) placements.push_back(*placement);
     }
     if (type == FI_EP_DGRAM && placements.size() == before && query.sources.empty() &&

@@ -29,6 +29,9 @@ bool is_wanted(const Address& own, const Address& wanted);
 // if the machine has none, added to `unmet`.
 std::vector<Port> usable_ports(UnmetHints* unmet = nullptr);
 
+// For when none of the ports has an address for RDM endpoints.
+void log_lack_of_wireup(const std::vector<Port>& ports, UnmetHints& unmet);
+
 // The best first: the route to the destination, and IPv4 before IPv6. They point into `ports`.
 std::vector<Placement> find_placements(const std::vector<Port>& ports, const AddressQuery& query,
                                        fi_ep_type type);

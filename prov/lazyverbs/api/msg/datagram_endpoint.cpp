@@ -69,7 +69,7 @@ int DatagramEndpoint::on_enable() {
   opened->source.traffic_class = traffic_class().value_or(0);
   if (local_.port() != 0) {
     opened->name_server = std::make_unique<msg::NameServer>(source->name);
-    if (const int error = opened->name_server->listen(domain().fabric().runtime().connections(),
+    if (const int error = opened->name_server->listen(domain().fabric().runtime().rdmacm(),
                                                       executor(), local_)) {
       return error;
     }
@@ -88,7 +88,7 @@ int DatagramEndpoint::get_name(void* buffer, size_t* room) {
 
 Result<msg::DatagramName> DatagramEndpoint::look_up(const Address& remote) {
   const auto entry = opened_->lookups.try_emplace(remote).first;
-  auto found = entry->second.advance(domain().fabric().runtime().connections(), executor(),
+  auto found = entry->second.advance(domain().fabric().runtime().rdmacm(), executor(),
                                      opened_->qp->handle(), local_, remote);
   if (found.error() == -FI_EAGAIN) return found;
   opened_->lookups.erase(entry);

@@ -166,7 +166,7 @@ int MsgEndpoint::connect(const void* address, const void* data, size_t size) {
       local_.family() == remote.family() ? local_ : Address::wildcard(remote.family()));
   if (!local) return local.error();
   if (const int error = prepare_connection()) return error;
-  auto connection = domain().fabric().runtime().connections().create(executor(), *this);
+  auto connection = domain().fabric().runtime().rdmacm().create(executor(), *this);
   if (!connection) return connection.error();
   // A wildcard listener's name leads to this node.
   remote_ = domain().port().without_alias(remote).is_wildcard() ? local->with_port(remote.port())

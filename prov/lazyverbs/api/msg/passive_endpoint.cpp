@@ -87,7 +87,7 @@ int PassiveEndpoint::get_option(int level, int name, void* value, size_t* room) 
 
 int PassiveEndpoint::reserve_port() {
   if (listener_) return 0;
-  auto reserved = fabric_->runtime().connections().create(executor_, *this);
+  auto reserved = fabric_->runtime().rdmacm().create(executor_, *this);
   if (!reserved) return reserved.error();
   if (const int error = bind_within_range(**reserved, name_.network(0).with_port(name_.port()))) {
     LV_WARN(EP_CTRL, "cannot bind %s: %s; choose a free port", name_.text().c_str(),
@@ -138,7 +138,7 @@ int PassiveEndpoint::listen() {
   }
   if (!listener_ || listener_->listen(backlog_) != 0) {
     listener_ = {};
-    auto listener = fabric_->runtime().connections().listen(executor_, *this, name_, backlog_);
+    auto listener = fabric_->runtime().rdmacm().listen(executor_, *this, name_, backlog_);
     if (!listener) return listener.error();
     listener_ = listener.take();
   }

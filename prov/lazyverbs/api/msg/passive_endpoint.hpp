@@ -36,7 +36,7 @@ class PassiveEndpoint final : public ObjectWith<fid_pep>, ConnectionOwner {
   Use<Eq> events_;
   OwnedInfo info_;
   Address name_;
-  int backlog_ = ConnectionManager::kBacklog;
+  int backlog_ = Connector::kBacklog;
   std::vector<Port> ports_;
   // Bound, or listening.
   AllocRef listener_;

@@ -38,7 +38,7 @@ Result<msg::Receives*> SharedReceiveContext::receives() {
   const bool has_headers = domain().has_datagram_addresses();
   auto fresh = std::make_unique<msg::Receives>(
       *pd, std::min(receive_depth(), deepest),
-      std::min<int>(IoVec::kMaxParts + has_headers, limits.max_srq_sge));
+      std::min(static_cast<int>(IoVec::kMaxParts) + has_headers, limits.max_srq_sge));
   if (const int error = fresh->create_shared_queue()) return Failure{error};
   if (const int error = has_headers ? fresh->expect_datagrams() : 0) return Failure{error};
   receives_ = std::move(fresh);

@@ -121,24 +121,25 @@ int RdmEndpoint::on_enable() {
   // A pair's second context may bring a wait object at any time.
   const bool is_waited_for =
       owner.has_automatic_progress() || index_ || reporter().can_be_waited_for();
-  Worker& started = worker_.emplace(WorkerParams{
-      .transports = {executor(), owner.protection(), owner.buffers(), runtime.connections(),
-                     runtime.liveness(), reporter(), owner.has_automatic_progress(), is_waited_for,
-                     key_, traffic_class(), is_rma_target(caps())},
-      .listeners = **listeners,
-      .addresses = av_->table(),
-      .mem_monitor = runtime.mem_monitor(),
-      .mr_cache = owner.mr_cache(),
-      .mr_map = owner.mr_map(),
-      .region_pins = owner.region_pins(),
-      .revocations = owner.revocations(),
-      .traffic = owner.traffic(),
-      .context = index_.value_or(0),
-      .shared_receives =
-          shared_context_ != nullptr ? &shared_context_->receives().posted() : nullptr,
-      .counts_in_regions = counted_target_.has_value(),
-      .report_unknown_sources = (caps() & FI_SOURCE_ERR) != 0,
-      .orders_rma_with_atomics = orders_rma_with_atomics_});
+  Worker& started = worker_.emplace(
+      WorkerParams{.transports = {executor(), owner.protection(), owner.buffers(),
+                                  runtime.connector(owner.port().wireup), runtime.liveness(),
+                                  reporter(), owner.has_automatic_progress(), is_waited_for, key_,
+                                  traffic_class(), is_rma_target(caps())},
+                   .listeners = **listeners,
+                   .addresses = av_->table(),
+                   .mem_monitor = runtime.mem_monitor(),
+                   .mr_cache = owner.mr_cache(),
+                   .mr_map = owner.mr_map(),
+                   .region_pins = owner.region_pins(),
+                   .revocations = owner.revocations(),
+                   .traffic = owner.traffic(),
+                   .context = index_.value_or(0),
+                   .shared_receives =
+                       shared_context_ != nullptr ? &shared_context_->receives().posted() : nullptr,
+                   .counts_in_regions = counted_target_.has_value(),
+                   .report_unknown_sources = (caps() & FI_SOURCE_ERR) != 0,
+                   .orders_rma_with_atomics = orders_rma_with_atomics_});
   const int error = guarded([&] {
     reporter().attach(started);
     if (shared_context_ != nullptr) shared_context_->receives().add(started);

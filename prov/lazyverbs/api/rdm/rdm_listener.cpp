@@ -9,7 +9,7 @@ Result<Listeners*> RdmListener::start() {
   if (listeners_) return listeners_.get();
   Runtime& runtime = domain_.fabric().runtime();
   auto fresh = std::make_unique<Listeners>(ListenerParams{{runtime.async_thread()},
-                                                          runtime.connections(),
+                                                          runtime.connector(domain_.port().wireup),
                                                           domain_.port().node_local,
                                                           may_share_memory_,
                                                           contexts_});

@@ -3,6 +3,8 @@
 #include "api/endpoint.hpp"
 #include "rdm/shared_receives.hpp"
 
+#include <rdma/fi_tagged.h>
+
 namespace lazyverbs {
 
 // fi_srx_context: receives that any of the RDM endpoints bound to it may fill.

@@ -13,7 +13,7 @@ void Ep::enter(State state) {
 
 bool Ep::posted(int result) {
   qp_->note_use();
-  if (result != 0 && result != -FI_EAGAIN) fail(result);
+  if (result != 0 && result != -FI_EAGAIN) on_post_refused(result);
   return result == 0;
 }
 
@@ -74,10 +74,27 @@ bool Ep::close() {
   return (flags_.said_closed && qp_->sends().idle()) || time_in_state() > 100ms;
 }
 
+void Ep::on_completion(const ibv_wc& wc) {
+  const bool failed = wc.status != IBV_WC_SUCCESS;
+  const int error = failed ? on_failed_completion(wc) : 0;
+  if (SendQueue::is_send(wc)) return report_send(wc, error);
+
+  ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(wc);
+  const Bytes packet(buffer.data(), failed ? 0 : wc.byte_len);
+  if (!failed && (qp_->admits_packets() || admit_packet()) && !on_signal(packet))
+    events().on_packet(route_, packet);
+  qp_->receives().recycle(buffer);
+}
+
+void Ep::report_send(const ibv_wc& wc, int error) {
+  const SendQueue::Outcome outcome = qp_->sends().retire(wc);
+  if (outcome.reported) events().on_completion(route_, outcome.comp, error, wc.status);
+}
+
 bool Ep::admit_packet() {
   if (flags_.discarding) return false;
   if (!std::exchange(flags_.used, true)) join_session(session_.proposed());
-  qp_->set_flowing(true);
+  qp_->admit_packets(true);
   if (state_ == State::Accepting) {
     connection_->notice_traffic();
     open();

@@ -10,7 +10,7 @@ namespace lazyverbs::rc {
 //   ep_connect.cpp     making or accepting a connection
 //   ep_disconnect.cpp  giving it up by agreement, until there is work again
 //   ep_drain.cpp       draining the queue pair after either kind of end, and what comes next
-class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
+class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
  public:
   Ep(Iface& iface, Route& route) : WireupEp(Iface::kId, iface, route) {}
   ~Ep() override {
@@ -44,14 +44,26 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   void abort(int error) override;
   void disconnect(int error) override { flags_.used ? give_up(error) : abort(error); }
 
-  // For the Iface's poll. A packet came on a QP that is not flowing: is it to be delivered?
+  // For the Iface's poll: any work completion that its fast path does not take.
+  virtual void on_completion(const ibv_wc& wc);
+
+ protected:
+  // What iWARP does differently.
+  virtual void on_qp_created(bool /*is_acceptor*/) {}
+  virtual void on_post_refused(int error) { fail(error); }
+  virtual void on_peer_closing() { fail(-FI_ECONNRESET); }
+  // Whether the queue pair outlives Connection::disconnect().
+  virtual bool can_hear_after_disconnect() const { return true; }
+  virtual bool drained();
+
+  // A packet came on a QP that does not admit them yet: is it to be delivered?
   bool admit_packet();
   // False unless the packet is the transport's own.
   bool on_signal(Bytes packet);
   // Gives the error for the operation whose work completion has failed.
   int on_failed_completion(const ibv_wc& wc);
+  void report_send(const ibv_wc& wc, int error);
 
- private:
   Iface& iface() const { return static_cast<Iface&>(iface_); }
   void enter(State state);
   Clock::duration time_in_state() const { return Clock::now() - state_since_; }
@@ -61,6 +73,7 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   void on_timer() override;
   void check_back_soon();
 
+  void log_unanswered(int error) const;
   void order_qp() noexcept;
   int create_qp(Result<QueuePair>& handle);
   void attach_qp_to(AllocRef connection);
@@ -99,7 +112,7 @@ class Ep final : public WireupEp, ConnectionOwner, ConnCache::Client {
   void give_up(int error);
   void start_draining(int error);
   bool awaits_peers_disconnect() const;
-  bool drained();
+  void abandon_sends();
   void finish();
 
   // They last as long as one connection, and fill the padding of the bases.

@@ -8,6 +8,21 @@
 namespace lazyverbs::rc {
 using namespace std::chrono_literals;
 
+namespace {
+
+// Or of a firewall's leave.
+bool is_for_lack_of_route(int error) {
+  return error == -FI_ENETUNREACH || error == -FI_EHOSTUNREACH || error == -FI_EADDRNOTAVAIL ||
+         error == -FI_ENODEV || error == -FI_EACCES || error == -FI_EPERM || error == -FI_EINVAL;
+}
+
+}  // namespace
+
+void Ep::log_unanswered(int error) const {
+  params().connector.log_unanswered(params().protection_domain.port(), iface_.name(),
+                                    route_.address, error);
+}
+
 void Ep::order_qp() noexcept {
   if (const int error = without_exceptions([this] { return iface().order_qp(*this), 0; }))
     on_queue_pair(Failure{error});
@@ -24,6 +39,7 @@ int Ep::create_qp(Result<QueuePair>& handle) {
   if (!qp) return qp.error();
   qp_ = qp.take();
   qp_->note_use();
+  on_qp_created(static_cast<bool>(request_));
   return 0;
 }
 
@@ -85,7 +101,10 @@ void Ep::on_slot_granted() noexcept {
 
 void Ep::start_connect() noexcept {
   wanted_ = true;
-  if (is_overdue()) return stop_connecting(error_ != 0 ? error_ : -FI_ETIMEDOUT);
+  if (is_overdue()) {
+    if (error_ == -FI_EHOSTUNREACH) log_unanswered(error_);
+    return stop_connecting(error_ != 0 ? error_ : -FI_ETIMEDOUT);
+  }
   if (ask_for_slot(ConnCache::State::WantsToConnect)) order_qp();
 }
 
@@ -94,12 +113,15 @@ void Ep::send_request(Result<QueuePair>& handle) noexcept {
   timer_.arm(patience());
   const int error = without_exceptions([&] {
     if (const int failure = create_qp(handle)) return failure;
-    auto connection = params().connections.create(params().executor, *this);
+    auto connection = params().connector.create(params().executor, *this);
     if (!connection) return connection.error();
     attach_qp_to(connection.take());
-    return connection_->connect(iface().name().with_port(0), route_.address,
-                                bytes_of(sign(iface().next_request(session_.id()))),
-                                deadline_ - Clock::now());
+    connection_->set_listening_port(iface().name().port());
+    const int failure = connection_->connect(iface().name().with_port(0), route_.address,
+                                             bytes_of(sign(iface().next_request(session_.id()))),
+                                             deadline_ - Clock::now());
+    if (is_for_lack_of_route(failure)) log_unanswered(failure);
+    return failure;
   });
   if (error != 0 && !waits_for_queue_pair(error)) stop_connecting(error);
 }
@@ -154,7 +176,7 @@ void Ep::on_established(Bytes data) {
   state_since_ = Clock::now();
   timer_.cancel();
   flags_.owes_first_packet = flags_.used = true;
-  qp_->set_flowing(true);
+  qp_->admit_packets(true);
   join_session(reply->session);
   open();
 }
@@ -180,7 +202,13 @@ void Ep::open() {
 
 void Ep::on_ended(int error, Bytes data) {
   if (state_ == State::Connecting) {
-    const Handshake reply = parse_handshake(data).value_or(Handshake());
+    const std::optional<Handshake> answer = parse_handshake(data);
+    if (!answer && (error == -FI_ECONNREFUSED ||
+                    (connection_->is_unresolved() && is_for_lack_of_route(error)))) {
+      log_unanswered(error);
+    }
+    const Handshake reply =
+        answer.value_or(Handshake{.refusal = error == -FI_EBUSY ? Refusal::Busy : Refusal::None});
     return on_refused(reply.version, reply.refusal, error);
   }
   // A peer that disconnects by agreement says Fin first. It looks like a reset if its confirmation

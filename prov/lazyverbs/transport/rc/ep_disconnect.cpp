@@ -15,6 +15,7 @@ uint64_t Ep::last_use() noexcept {
 
 void Ep::evict() noexcept {
   if (state_ == State::Connected) return start_disconnect();
+  if (seems_unreachable()) error_ = -FI_EHOSTUNREACH;
   wait({});
 }
 
@@ -22,7 +23,7 @@ bool Ep::on_signal(Bytes packet) {
   // The connector's first packet, which only opens the connection.
   if (packet.empty()) return true;
   const Signal kind = packet.size() == 1 ? static_cast<Signal>(packet[0]) : Signal();
-  if (kind == Signal::Closed) fail(-FI_ECONNRESET);
+  if (kind == Signal::Closed) on_peer_closing();
   if (kind == Signal::Closed || kind == Signal::Nothing) return true;
   if (kind != Signal::Fin || std::exchange(flags_.heard_fin, true)) return false;
   timer_.arm({});
@@ -47,7 +48,7 @@ void Ep::continue_disconnect() {
     flags_.said_fin = send_signal(Signal::Fin);
   } else if (flags_.said_fin && sends.idle()) {
     // This wakes a peer whose application does not poll.
-    connection_->disconnect();
+    if (can_hear_after_disconnect()) connection_->disconnect();
     if (flags_.heard_fin) return fail(-FI_ECONNRESET);
   }
   if (state_ != State::Disconnecting) return;

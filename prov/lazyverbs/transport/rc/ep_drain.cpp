@@ -6,7 +6,7 @@ namespace lazyverbs::rc {
 
 void Ep::abort(int error) {
   flags_.discarding = true;
-  if (qp_) qp_->set_flowing(false);
+  if (qp_) qp_->admit_packets(false);
   give_up(error);
 }
 
@@ -18,6 +18,8 @@ int Ep::on_failed_completion(const ibv_wc& wc) {
   } else {
     // The others on this connection did nothing wrong, unless the peer is gone for them too.
     fail(error == -FI_ETIMEDOUT ? error : -FI_ECONNABORTED);
+    // The queue pair's event may have come first, and says less.
+    if (error == -FI_ETIMEDOUT && error_ == -FI_ECONNABORTED) error_ = error;
   }
   return flushed ? error_ : error;
 }
@@ -65,8 +67,12 @@ bool Ep::drained() {
   if (awaits_peers_disconnect()) return false;
   const auto limit = drain == VerbsQp::Drain::Sending ? kWaitForSends : kWaitForReceives;
   if (drain != VerbsQp::Drain::Done && waited < limit) return false;
-  qp_->sends().abandon([&](Completion comp) { events().on_completion(route_, comp, error_, 0); });
+  abandon_sends();
   return true;
+}
+
+void Ep::abandon_sends() {
+  qp_->sends().abandon([&](Completion comp) { events().on_completion(route_, comp, error_, 0); });
 }
 
 void Ep::finish() {

@@ -22,7 +22,7 @@ enum class Signal : uint8_t {
   Fin = 1,
   // The endpoint is closing. A disconnect says so too, but is sent only once and may be lost.
   Closed = 2,
-  // It stands in for an empty read, which may not follow another read.
+  // It stands in for an empty read, which may not follow another read. iWARP has no need of it.
   Nothing = 3,
 };
 

@@ -1,6 +1,7 @@
 #include "transport/rc/iface.hpp"
 
 #include "transport/rc/ep.hpp"
+#include "transport/rc/iwarp_ep.hpp"
 #include "util/settings.hpp"
 
 namespace lazyverbs::rc {
@@ -24,8 +25,13 @@ void Iface::attach(Listener& listener, const Address& name) {
   inbox_.emplace(listener.inboxes(), name.context(), params_.executor, [this] { on_requests(); });
 }
 
+std::unique_ptr<Ep> Iface::make_ep(Route& route) {
+  if (params_.protection_domain.port().iwarp) return std::make_unique<IwarpEp>(*this, route);
+  return std::make_unique<Ep>(*this, route);
+}
+
 bool Iface::connect(Route& route, bool /*is_last*/) {
-  auto ep = std::make_unique<Ep>(*this, route);
+  auto ep = make_ep(route);
   ep->start_connect();
   route.ep = std::move(ep);
   return true;
@@ -55,7 +61,7 @@ int Iface::open_queues(std::unique_ptr<SharedQueues>& queues) {
   if (claim_) claim_->redeem();
   cq_ = queues_->cq().get();
   poll_cq_ = queues_->cq().poll_call();
-  if (expects_solicited_) queues_->expect_solicited();
+  if (expects_solicited_ || queues_->is_iwarp()) queues_->expect_solicited();
   params_.events.on_iface_opened();
   return 0;
 }
@@ -109,34 +115,15 @@ bool Iface::take_up(ConnRequest& request) {
     refusal = Refusal::Busy;
   if (refusal != Refusal::None) return refuse(request.connection, refusal), false;
   Route& route = params_.events.route_to(request.peer);
-  if (!route.ep) route.ep = std::make_unique<Ep>(*this, route);
+  if (!route.ep) route.ep = make_ep(route);
   return static_cast<Ep&>(*route.ep).consider(std::move(request.connection), request.handshake);
 }
 
 void Iface::dispatch_unusual(const ibv_wc& wc, Qp* qp) {
-  const bool is_send = SendQueue::is_send(wc);
-  if (qp == nullptr) {
-    // Left behind by a destroyed QP. Its own buffers went with it, but shared ones live on.
-    ReceiveQueue* shared = queues_->shared_receives();
-    if (!is_send && shared != nullptr) shared->recycle(ReceiveQueue::Buffer::of(wc));
-    return;
-  }
-  IfaceEvents& events = params_.events;
-  Ep& ep = qp->ep();
-  const bool failed = wc.status != IBV_WC_SUCCESS;
-  const int error = failed ? ep.on_failed_completion(wc) : 0;
-  if (is_send) {
-    const SendQueue::Outcome outcome = qp->sends().retire(wc);
-    if (outcome.reported) {
-      events.on_completion(qp->route(), outcome.comp, error, wc.status);
-    }
-    return;
-  }
-  ReceiveQueue::Buffer& buffer = ReceiveQueue::Buffer::of(wc);
-  const Bytes packet(buffer.data(), failed ? 0 : wc.byte_len);
-  if (!failed && (qp->flowing() || ep.admit_packet()) && !ep.on_signal(packet))
-    events.on_packet(qp->route(), packet);
-  qp->receives().recycle(buffer);
+  if (qp != nullptr) return qp->ep().on_completion(wc);
+  // Left behind by a destroyed QP. Its own buffers went with it, but shared ones live on.
+  ReceiveQueue* shared = queues_->shared_receives();
+  if (!SendQueue::is_send(wc) && shared != nullptr) shared->recycle(ReceiveQueue::Buffer::of(wc));
 }
 
 }  // namespace lazyverbs::rc

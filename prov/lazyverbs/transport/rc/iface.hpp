@@ -51,6 +51,7 @@ class Iface final : public lazyverbs::Iface {
  private:
   static constexpr int kBatch = 16;
 
+  std::unique_ptr<Ep> make_ep(Route& route);
   void on_made(QpFactory::Made made) noexcept;
   int open_queues(std::unique_ptr<SharedQueues>& queues);
   void on_requests();

@@ -3,8 +3,7 @@
 namespace lazyverbs::rc {
 
 int Listener::listen(const Address& local) {
-  auto listener =
-      params_.connections.listen(params_.executor, *this, local, ConnectionManager::kBacklog);
+  auto listener = params_.connector.listen(params_.executor, *this, local, Connector::kBacklog);
   if (!listener) return listener.error();
   listener_ = listener.take();
   name_ = local.with_port(listener_->local_address().port());

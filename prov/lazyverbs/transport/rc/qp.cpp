@@ -18,7 +18,7 @@ Qp::Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle
       ep_(ep),
       route_(route),
       receives_(queues.shared_receives()),
-      verbs_(std::move(handle), queues.tx_resources(), wake, posted) {}
+      verbs_(std::move(handle), queues.tx_resources(), wake, posted, queues.sends_kept()) {}
 
 Qp::~Qp() {
   queues_.post_batch();

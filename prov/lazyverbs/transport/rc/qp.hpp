@@ -30,9 +30,14 @@ class Qp : public ShortQueue, Immovable {
   ReceiveQueue& receives() const { return *receives_; }
   const AsyncEvents& events() { return verbs_.events(); }
 
-  // Whether an arriving packet can go straight to the transport's user.
+  // Whether an arriving packet is to be delivered.
+  bool admits_packets() const { return admits_packets_; }
+  void admit_packets(bool admits) {
+    admits_packets_ = admits;
+    flowing_ = admits && !queues_.is_iwarp();
+  }
+  // Whether its completions can go straight to the transport's user, without the Ep.
   bool flowing() const { return flowing_; }
-  void set_flowing(bool flowing) { flowing_ = flowing; }
 
   // The short path: one inline work request, built in place. The result is an errno.
   [[gnu::always_inline]] bool has_short_room(size_t /*size*/, bool tracked) {
@@ -99,6 +104,7 @@ class Qp : public ShortQueue, Immovable {
   int post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion comp);
 
   bool flowing_ = false;
+  bool admits_packets_ = false;
   bool wants_progress_ = false;
   uint32_t last_use_ = 0;
   SharedQueues& queues_;

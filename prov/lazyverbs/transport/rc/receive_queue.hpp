@@ -37,6 +37,8 @@ class ReceiveQueue : Immovable {
       repost();
   }
 
+  void repost_at_once() { batch_ = 1; }
+  bool all_posted() const { return returned_count_ == 0; }
   // For a QP in the error state, which would only flush them again.
   void stop_reposting() { batch_ = UINT32_MAX; }
   bool all_returned() const { return returned_count_ == size(); }

@@ -65,7 +65,8 @@ Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const IfaceParams& pa
 int SharedQueues::create_srq() {
   const ibv_device_attr& limits = pd_.context().limits();
   const uint32_t room = as_count(limits.max_cqe) - send_entries_;
-  if (limits.max_srq <= 0 || std::min(as_count(limits.max_srq_wr), room) < kInitialReceiveBuffers) {
+  if (limits.max_srq <= 0 || is_iwarp() ||
+      std::min(as_count(limits.max_srq_wr), room) < kInitialReceiveBuffers) {
     receive_entries_ = std::min(kOwnReceiveEntries, room);
     return 0;
   }
@@ -88,7 +89,9 @@ int SharedQueues::create_srq() {
 int SharedQueues::create_cq() {
   const bool waitable = params_.is_waited_for;
   using enum VerbsCq::Arming;
-  const VerbsCq::Arming arming = waitable ? All : params_.is_rma_target ? Solicited : None;
+  const VerbsCq::Arming arming = waitable || is_iwarp()  ? All
+                                 : params_.is_rma_target ? Solicited
+                                                         : None;
   auto cq = VerbsCq::create(pd_, cq_entries(), arming, thread_domain());
   if (!cq) return cq.error();
   cq_ = cq.take();
@@ -111,7 +114,7 @@ int SharedQueues::attach() {
     srq_events_.emplace(pd_.context(), srq_.get(), low_water_timer_);
     arm_low_water_event();
   }
-  if (!srq_ || !pd_.context().has_events()) low_water_timer_.arm({});
+  if (srq_ ? !pd_.context().has_events() : !is_iwarp()) low_water_timer_.arm({});
   if (!params_.automatic_progress) {
     is_watched_ = params_.is_waited_for;
     return is_watched_ ? params_.reporter.watch(cq_.descriptor()) : 0;
@@ -156,7 +159,7 @@ void SharedQueues::arm_for_solicited() {
       return 0;
     });
   }
-  if (!cq_handler_ || !cq_.rearm(VerbsCq::Arming::Solicited)) rearm_timer_.arm(10ms);
+  if (!cq_handler_ || !cq_.rearm(async_arming())) rearm_timer_.arm(10ms);
   drain_for_solicited();
 }
 
@@ -176,14 +179,15 @@ void SharedQueues::drain_for_solicited() {
 }
 
 bool SharedQueues::claim_own_receives() {
-  if (claimed_receives_ + kOwnReceiveDepth > receive_entries_) {
+  if (claimed_receives_ + entries_of_qp() > receive_entries_) {
     LV_WARN(EP_CTRL,
-            "%s has no shared receive queue, and so serves at most %u peers for each endpoint; "
+            "%s works without a shared receive queue, and so serves at most %u peers for each "
+            "endpoint; "
             "spread them over more endpoints",
-            pd_.context().name(), receive_entries_ / kOwnReceiveDepth);
+            pd_.context().name(), receive_entries_ / entries_of_qp());
     return false;
   }
-  claimed_receives_ += kOwnReceiveDepth;
+  claimed_receives_ += entries_of_qp();
   return true;
 }
 

@@ -17,8 +17,10 @@ class Qp;
 class alignas(kCacheLine) SharedQueues : Immovable {
  public:
   static constexpr uint32_t kSendDepth = 128;
-  // For each QP, on a device without shared receive queues.
+  // For each QP, on a device without shared receive queues, and on iWARP.
   static constexpr uint32_t kOwnReceiveDepth = 16;
+  // The slots of each send queue that IwarpEp uses itself.
+  static constexpr uint32_t kSendsKeptOnIwarp = 3;
 
   // The work requests for inline packets and writes, built once, and the calls that post them.
   struct Staging : Immovable {
@@ -44,6 +46,8 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   const PdRef& pd() const { return pd_; }
   // Null if the device gives none.
   const ThreadDomain* thread_domain() const { return thread_domain_ ? &*thread_domain_ : nullptr; }
+  bool is_iwarp() const { return pd_.port().iwarp; }
+  uint32_t sends_kept() const { return is_iwarp() ? kSendsKeptOnIwarp : 0; }
   // Whether a request can have two parts.
   bool gathers() const { return pd_.context().limits().max_sge >= 2; }
   const VerbsCq& cq() const { return cq_; }
@@ -80,10 +84,16 @@ class alignas(kCacheLine) SharedQueues : Immovable {
 
   // A QP with receives of its own needs room for them in the CQ.
   [[nodiscard]] bool claim_own_receives();
-  void release_own_receives() { claimed_receives_ -= kOwnReceiveDepth; }
+  void release_own_receives() { claimed_receives_ -= entries_of_qp(); }
 
  private:
   SharedQueues(const IfaceParams& params, PdRef pd, uint32_t send_entries);
+  uint32_t entries_of_qp() const { return kOwnReceiveDepth + sends_kept(); }
+  // What the async thread wakes for under manual progress. On iWARP a peer waits for our credits,
+  // and Soft-iWARP raises no event for a solicited packet.
+  VerbsCq::Arming async_arming() const {
+    return is_iwarp() ? VerbsCq::Arming::All : VerbsCq::Arming::Solicited;
+  }
   int create_srq();
   int create_cq();
   void arm_low_water_event();

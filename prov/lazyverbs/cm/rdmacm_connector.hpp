@@ -6,29 +6,33 @@
 #include <memory>
 #include <mutex>
 
-#include "cm/connection.hpp"
+#include "cm/connector.hpp"
 #include "cm/rdmacm_id.hpp"
 #include "verbs/handles.hpp"
 
 namespace lazyverbs {
 
 // The process's librdmacm event channel: it makes connections, and takes their events to them.
-class ConnectionManager : Immovable {
+class RdmacmConnector final : public Connector {
  public:
-  // The kernel's default limit.
-  static constexpr int kBacklog = 1024;
+  RdmacmConnector(AsyncThread& async_thread, ConnectionList& connections)
+      : async_thread_(async_thread), connections_(connections) {}
+  ~RdmacmConnector();
 
-  explicit ConnectionManager(AsyncThread& async_thread) : async_thread_(async_thread) {}
-  ~ConnectionManager();
-
-  // An idle connection. This opens no device.
-  Result<AllocRef> create(const Executor& executor, ConnectionOwner& owner,
-                          rdma_port_space space = RDMA_PS_TCP);
-  // A listener for `local`, on the wildcard address if it can be, since that opens no device.
+  Result<AllocRef> create(const Executor& executor, ConnectionOwner& owner) override {
+    return create(executor, owner, RDMA_PS_TCP);
+  }
   Result<AllocRef> listen(const Executor& executor, ConnectionOwner& owner, const Address& local,
-                          int backlog, rdma_port_space space = RDMA_PS_TCP);
+                          int backlog) override {
+    return listen(executor, owner, local, backlog, RDMA_PS_TCP);
+  }
+  void log_unanswered(const Port& port, const Address& local, const Address& remote,
+                      int error) const override;
 
-  ConnectionList& list() { return connections_; }
+  Result<AllocRef> create(const Executor& executor, ConnectionOwner& owner, rdma_port_space space);
+  // It is on the wildcard address if it can be, since that opens no device.
+  Result<AllocRef> listen(const Executor& executor, ConnectionOwner& owner, const Address& local,
+                          int backlog, rdma_port_space space);
 
  private:
   // One that has been taken from the kernel, and is still to be delivered.
@@ -46,7 +50,7 @@ class ConnectionManager : Immovable {
   void dispatch();
 
   AsyncThread& async_thread_;
-  ConnectionList connections_;
+  ConnectionList& connections_;
   ChannelState shared_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   const std::shared_ptr<BiasedLock> dispatch_lock_ = std::make_shared<BiasedLock>();
@@ -54,8 +58,5 @@ class ConnectionManager : Immovable {
   std::unique_ptr<Timer> next_turn_;
   std::unique_ptr<FdHandler> handler_;
 };
-
-// An address without a port gets one from FI_LAZYVERBS_PORT_RANGE, or else from the kernel.
-[[nodiscard]] int bind_within_range(Connection& listener, const Address& address);
 
 }  // namespace lazyverbs

@@ -1,7 +1,5 @@
-#include "cm/connection_manager.hpp"
-
-#include "util/random.hpp"
-#include "util/settings.hpp"
+#include "cm/rdmacm_connector.hpp"
+#include "verbs/inventory.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -47,27 +45,13 @@ std::optional<CmEvent> translate(const rdma_cm_event& event, Bytes data) {
 
 }  // namespace
 
-// Processes that start together begin at different ports.
-int bind_within_range(Connection& listener, const Address& address) {
-  const std::optional<PortRange> range = settings().port_range;
-  if (address.port() != 0 || !range) return listener.bind(address);
-  const uint64_t start = random_word();
-  for (unsigned i = 0; i < range->size(); ++i) {
-    const int error = listener.bind(address.with_port(range->at(start + i)));
-    if (error != -FI_EADDRINUSE && error != -FI_EADDRNOTAVAIL) return error;
-  }
-  LV_WARN(EP_CTRL, "all ports from %u to %u are taken; widen FI_LAZYVERBS_PORT_RANGE", range->first,
-          range->last);
-  return -FI_EADDRINUSE;
-}
-
-ConnectionManager::~ConnectionManager() {
+RdmacmConnector::~RdmacmConnector() {
   const BiasedLock::Guard guard(*dispatch_lock_);
   handler_.reset();
   next_turn_.reset();
 }
 
-int ConnectionManager::open_channel() {
+int RdmacmConnector::open_channel() {
   if (handler_) return 0;
   channel_.reset(rdma_create_event_channel());
   if (!channel_) {
@@ -88,8 +72,8 @@ int ConnectionManager::open_channel() {
   return 0;
 }
 
-Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionOwner& owner,
-                                           rdma_port_space space) {
+Result<AllocRef> RdmacmConnector::create(const Executor& executor, ConnectionOwner& owner,
+                                         rdma_port_space space) {
   const DeferCancellation defer;
   AllocRef connection = Connection::create(executor, owner);
   connection->join(connections_);
@@ -105,9 +89,8 @@ Result<AllocRef> ConnectionManager::create(const Executor& executor, ConnectionO
   return connection;
 }
 
-Result<AllocRef> ConnectionManager::listen(const Executor& executor, ConnectionOwner& owner,
-                                           const Address& local, int backlog,
-                                           rdma_port_space space) {
+Result<AllocRef> RdmacmConnector::listen(const Executor& executor, ConnectionOwner& owner,
+                                         const Address& local, int backlog, rdma_port_space space) {
   int error = 0;
   // One device that cannot listen fails the wildcard for all.
   for (const Address& address : {local.network(0).with_port(local.port()), local}) {
@@ -126,9 +109,19 @@ Result<AllocRef> ConnectionManager::listen(const Executor& executor, ConnectionO
   return Failure{error};
 }
 
+void RdmacmConnector::log_unanswered(const Port& port, const Address& /*local*/,
+                                     const Address& remote, int error) const {
+  LV_WARN(
+      EP_CTRL,
+      "librdmacm finds no endpoint at %s from %s: %s; %s, or if that rank connects by TCP, give "
+      "all ranks the same FI_LAZYVERBS_WIREUP",
+      remote.text().c_str(), port.domain_name.c_str(), describe(error),
+      error == -FI_ECONNREFUSED ? "check that it is still open" : "check the route to it");
+}
+
 // Copies and acknowledges the event before anyone acts on it, because destroying an id waits for
 // its events to be acknowledged.
-bool ConnectionManager::take_event() {
+bool RdmacmConnector::take_event() {
   // These are released only after the mutex, since destroying an id takes it.
   std::list<Event> one(1);
   std::unique_ptr<RdmacmId> request_id;
@@ -161,8 +154,8 @@ bool ConnectionManager::take_event() {
   return true;
 }
 
-bool ConnectionManager::try_to_deliver(Event& event) {
-  const BiasedLock::TryGuard guard(event.target->lock());
+bool RdmacmConnector::try_to_deliver(Event& event) {
+  const BiasedLock::TryGuard guard(*event.target->lock());
   if (guard && event.request) {
     event.request->set_time_in_line(Clock::now() - event.taken);
     event.target->deliver_request(std::move(event.request));
@@ -174,7 +167,7 @@ bool ConnectionManager::try_to_deliver(Event& event) {
 
 // A listener's backlog overflows in silence, and the peer repeats its request only after seconds.
 // So all events are taken before each is delivered, which may take milliseconds.
-void ConnectionManager::dispatch() {
+void RdmacmConnector::dispatch() {
   constexpr size_t kMaxTaken = 65536;
   // Bounded, so that timers get their turn during a storm.
   constexpr int kEventsPerTurn = 32;
@@ -186,7 +179,7 @@ void ConnectionManager::dispatch() {
   for (int i = 0; i < kEventsPerTurn; ++i) {
     while (events_.size() < kMaxTaken && take_event()) continue;
     auto next = last_kept == events_.end() ? events_.begin() : std::next(last_kept);
-    while (next != events_.end() && std::ranges::count(busy, &next->target->lock()) != 0)
+    while (next != events_.end() && std::ranges::count(busy, next->target->lock().get()) != 0)
       last_kept = next++;
     if (events_.empty()) return next_turn_->cancel();
     if (next == events_.end()) return next_turn_->arm(BiasedLock::kTimeToTryAgain);
@@ -194,7 +187,7 @@ void ConnectionManager::dispatch() {
     std::list<Event> one;
     one.splice(one.end(), events_, next++);
     if (try_to_deliver(one.front())) continue;
-    const BiasedLock* lock = &one.front().target->lock();
+    const BiasedLock* lock = one.front().target->lock().get();
     events_.splice(next, one);
     busy.push_back(lock);
   }
