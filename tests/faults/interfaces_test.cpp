@@ -312,6 +312,7 @@ void on_scratch_devices(void (*body)(SharedState&)) {
 Test(interfaces, a_second_address_and_a_vlan) { on_scratch_devices(use_more_addresses); }
 Test(interfaces, link_local_addresses) { on_scratch_devices(use_link_local_addresses); }
 Test(interfaces, a_request_on_another_adapter_is_refused) {
+  require_rdmacm_wireup();
   on_scratch_devices(arrive_on_another_adapter);
 }
 

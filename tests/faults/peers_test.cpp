@@ -168,6 +168,7 @@ Test(peers, a_msg_peer_killed_at_any_point_gives_one_event_and_ends_all_work) {
 }
 
 Test(peers, a_restart_that_nothing_has_noticed_is_reached) {
+  if (is_testing_tcp_wireup()) skip("no kernel tells the TCP connector of a killed peer");
   ForkServer fork_server;
   FaultNode node;
   Target target(node, EchoProcess(fork_server).contact());

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "support/check.hpp"
+#include "support/ports.hpp"
 
 namespace support {
 namespace {
@@ -45,6 +46,7 @@ std::vector<fi_info*> Info::entries() const {
 }
 
 Info make_hints(fi_ep_type type) {
+  if (type == FI_EP_DGRAM && is_testing_iwarp()) skip("iWARP has no datagrams");
   Info hints(fi_allocinfo());
   CHECK(hints.get() != nullptr);
   hints->ep_attr->type = type;

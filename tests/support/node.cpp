@@ -53,7 +53,7 @@ Info hints_for(const NodeOptions& options) {
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   } else if (options.type == FI_EP_MSG) {
     hints->mode = FI_RX_CQ_DATA;
-    hints->domain_attr->cq_data_size = sizeof(uint32_t);
+    hints->domain_attr->cq_data_size = is_testing_iwarp() ? 0 : sizeof(uint32_t);
   }
   if (options.shares_receives) hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
   return hints;

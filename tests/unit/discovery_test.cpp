@@ -267,6 +267,9 @@ Test(discovery, infiniband_without_ipoib_connects_by_tcp_on_the_first_real_inter
   tree.add_address("eno2", "10.9.0.1");
   CHECK_EQ(tree.entries(), "mlx5_1=tcp:10.0.0.1 mlx5_0=10.0.0.1");
   CHECK_EQ(reason_for_wireup(tree.ports().at(0), tree.chosen), "the port has no IP address");
+  const std::vector<lazyverbs::Port> ports = tree.ports();
+  const AddressQuery by_address{.sources = {parse("10.0.0.1")}, .destinations = {}};
+  CHECK_EQ(find_placements(ports, by_address, FI_EP_RDM).at(0).port->domain_name, "mlx5_0");
 
   for (const char* typed :
        {"eno2", "ib9, eno2", "en?2", "10.9.0.0/16", "'10.9.0.1'", "eno2,eno1"}) {

@@ -77,6 +77,9 @@ void TcpId::take_request(TcpSocket socket, const TcpMsg& request) {
 // The acceptor.
 
 int TcpId::accept(const QueuePair& qp, Bytes data) {
+  // On RoCE, each try waits in the kernel for a neighbour that the caller has named.
+  constexpr unsigned kMostTries = 3;
+  if (++attempt_->tries > kMostTries || attempt_->socket.has_hung_up()) return -FI_ECONNRESET;
   if (const int error = describe_own(qp, &attempt_->peer)) {
     if (error == -FI_EADDRNOTAVAIL) answer({.kind = TcpMsg::Kind::NoPath});
     return error;

@@ -59,6 +59,7 @@ class TcpId final : public CmId, TcpCall::Owner {
     std::unique_ptr<TcpServer> server;
     std::unique_ptr<TcpCall> call;
     std::optional<uint8_t> traffic_class;
+    unsigned tries = 0;
     LocalQp own;
     QpAddress peer;
   };

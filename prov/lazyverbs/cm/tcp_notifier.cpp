@@ -57,7 +57,8 @@ TcpNotifier::~TcpNotifier() {
 void TcpNotifier::tell(const Address& local, const Address& remote, uint64_t key) noexcept {
   without_exceptions([&] {
     const std::lock_guard guard(mutex_);
-    waiting_.emplace_back(*this, local, remote, key);
+    // Before those that are repeated, whose peers are probably dead.
+    waiting_.emplace_front(*this, local, remote, key);
     return 0;
   });
   timer_.arm({});

@@ -42,8 +42,10 @@ Result<uint64_t> RegionPins::pin_whole(const Region& region) {
   using namespace region_key;
   auto pd = protection_.acquire();
   if (!pd) return pd.failure();
-  // Never zero, which is that of all other registrations.
-  const uint64_t generation = (generation_++ % kLastGeneration + 1) << kGenerationShift;
+  // Zero is that of all other registrations. A device that can have no other draws its rkeys at
+  // random.
+  const uint64_t generation =
+      pd->context().honours_iova() ? (generation_++ % kLastGeneration + 1) << kGenerationShift : 0;
   const AddressRange memory = region.parts[0];
   const uint64_t iova = iova_of(generation, memory.begin);
   auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
@@ -81,14 +83,15 @@ void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
   }
 
   // This can take seconds, for which neither other workers nor the async thread should wait.
-  extent.iova = unused_iova(*memory);
+  uint64_t iova = unused_iova(*memory);
   extent.is_being_pinned = true;
   bytes_being_pinned_ += memory->size();
   guard.reset();
-  Registration registration = pin(*memory, region.access, extent.iova);
+  Registration registration = pin(*memory, region.access, iova);
   guard.emplace(*executor_.lock);
   bytes_being_pinned_ -= memory->size();
   extent.is_being_pinned = false;
+  extent.iova = iova;
   extent.registration = std::move(registration);
   if (extent.retired_until) {
     review_.arm({});
@@ -153,9 +156,10 @@ bool RegionPins::watch(AddressRange memory, Extent& extent) {
   return extent.hold != nullptr;
 }
 
-Registration RegionPins::pin(AddressRange memory, uint64_t access, uint64_t iova) noexcept try {
+Registration RegionPins::pin(AddressRange memory, uint64_t access, uint64_t& iova) noexcept try {
   auto pd = protection_.acquire();
   if (!pd) return {};
+  if (!pd->context().honours_iova()) iova = memory.begin;
   auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
                                       remote_access(access), iova);
   if (registration) return registration.take();

@@ -62,7 +62,8 @@ class RegionPins : Immovable {
   bool has_room_for(size_t size) const;
   bool watch(AddressRange memory, Extent& extent);
   // Empty after a failure, which is logged. It needs no lock.
-  Registration pin(AddressRange memory, uint64_t access, uint64_t iova) noexcept;
+  // It changes an `iova` that the device cannot have.
+  Registration pin(AddressRange memory, uint64_t access, uint64_t& iova) noexcept;
   uint64_t unused_iova(AddressRange memory);
   void retire(Extent& extent);
   void review_all();

@@ -57,6 +57,11 @@ class Context : Immovable {
   const char* name() const { return name_.c_str(); }
   const ibv_device_attr& limits() const { return limits_; }
   bool is_present() const { return access(verbs_->device->dev_path, F_OK) == 0; }
+  // Soft-iWARP takes any, and then knows the memory by its own address.
+  bool honours_iova() const {
+    constexpr uint32_t kSoftIwarp = 0x626d74;
+    return limits_.vendor_id != kSoftIwarp;
+  }
   bool has_events() const { return has_events_; }
 
   // Hold one for each CQ, from before it is created until it is destroyed. Any further CQ is

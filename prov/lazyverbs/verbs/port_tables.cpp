@@ -50,8 +50,11 @@ Result<Partition> choose_partition(const PdRef& pd, const ibv_port_attr& port, u
 
 Result<std::vector<ibv_gid_entry>> query_gids(const PdRef& pd, const ibv_port_attr& port) {
   const Context& context = pd.context();
-  std::vector<ibv_gid_entry> table(static_cast<size_t>(std::max(port.gid_tbl_len, 1)) *
-                                   std::max<size_t>(context.limits().phys_port_cnt, 1));
+  // The call takes no larger buffer, and gives only the entries in use.
+  constexpr size_t kMostEntries = UINT16_MAX / sizeof(ibv_gid_entry);
+  const size_t of_all_ports =
+      static_cast<size_t>(port.gid_tbl_len) * context.limits().phys_port_cnt;
+  std::vector<ibv_gid_entry> table(std::clamp<size_t>(of_all_ports, 1, kMostEntries));
   const ssize_t count = ibv_query_gid_table(context.verbs(), table.data(), table.size(), 0);
   if (count < 0)
     return Failure{report_refusal(context.name(), "to list its GIDs", static_cast<int>(-count))};

@@ -13,10 +13,10 @@ Result<RegisteredBuffer> RegisteredBuffer::create(const PdRef& pd, size_t size, 
   }
   RegisteredBuffer buffer;
   buffer.memory_ = memory.take();
-  auto registration = register_memory(
-      pd, buffer.data(), size,
-      relaxed_ordering() | (use == Use::ReadTarget ? read_target_access(pd.port())
-                                                   : unsigned{IBV_ACCESS_LOCAL_WRITE}));
+  unsigned access =
+      use == Use::Local ? unsigned{IBV_ACCESS_LOCAL_WRITE} : read_target_access(pd.port());
+  if (use == Use::Scratch) access |= IBV_ACCESS_REMOTE_READ;
+  auto registration = register_memory(pd, buffer.data(), size, relaxed_ordering() | access);
   if (!registration) {
     return Failure{report_refusal(device, "to pin buffers", -registration.error(), size)};
   }

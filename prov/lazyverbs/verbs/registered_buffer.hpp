@@ -9,10 +9,11 @@ namespace lazyverbs {
 class RegisteredBuffer {
  public:
   // On iWARP, peers can write the target of a read, so no other memory is made one.
-  enum class Use : uint8_t { Local, ReadTarget };
+  enum class Use : uint8_t { Local, ReadTarget, Scratch };
   static Result<RegisteredBuffer> create(const PdRef& pd, size_t size, Use use = Use::Local);
 
   std::byte* data() const { return memory_.data(); }
+  uint32_t remote_key() const { return registration_->rkey; }
   uint32_t local_key() const { return registration_->lkey; }
 
  private:

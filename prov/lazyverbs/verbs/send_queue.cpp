@@ -15,17 +15,17 @@ bool is_empty_access(const ibv_send_wr& request) {
          request.opcode != IBV_WR_SEND_WITH_IMM;
 }
 
-}  // namespace
-
-// No key is checked, but some adapters treat key 0 specially. Soft-iWARP reads into its first part
-// even if there is none.
+// No key is checked, but some adapters treat 0 specially, and cxgb4 1 too. Soft-iWARP reads into
+// its first part even if there is none.
 void fit_empty_access_to_iwarp(ibv_send_wr& request) {
-  static constinit ibv_sge nothing{.addr = 0, .length = 0, .lkey = 1};
-  if (request.wr.rdma.rkey == 0) request.wr.rdma.rkey = 1;
+  static constinit ibv_sge nothing{.addr = 0, .length = 0, .lkey = SendQueue::kKeyOfEmptyAccess};
+  if (request.wr.rdma.rkey == 0) request.wr.rdma.rkey = SendQueue::kKeyOfEmptyAccess;
   if (request.opcode != IBV_WR_RDMA_READ) return;
   request.sg_list = &nothing;
   request.num_sge = 1;
 }
+
+}  // namespace
 
 SendQueue::~SendQueue() {
   detach();

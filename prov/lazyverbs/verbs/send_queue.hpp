@@ -65,9 +65,6 @@ struct TxResources : Immovable {
   ibv_send_wr* refused = nullptr;
 };
 
-// For a read or a write without parts.
-void fit_empty_access_to_iwarp(ibv_send_wr& request);
-
 class SendQueue : public ListNode<> {
  public:
   struct Outcome {
@@ -75,6 +72,9 @@ class SendQueue : public ListNode<> {
     // False if nobody is to be told.
     bool reported;
   };
+
+  // On iWARP.
+  static constexpr uint32_t kKeyOfEmptyAccess = 2;
 
   // Counting on from an earlier queue's posted() keeps that one's flush marks valid.
   SendQueue(ibv_qp* qp, uint32_t depth, TxResources& resources, uint32_t posted = 0)

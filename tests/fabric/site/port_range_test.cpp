@@ -15,12 +15,14 @@ Test(site_ports, rdm_endpoints_stay_in_the_range_until_it_is_full) {
   set_setting("FI_LAZYVERBS_PORT_RANGE", std::to_string(first) + "-" + std::to_string(last));
   capture_log();
   Node a;
-  Node b({.port = 1});
+  // TCP has ports for each address, and librdmacm for the node.
+  const size_t port = is_testing_tcp_wireup() ? 0 : 1;
+  Node b({.port = port});
   const int freed = b.name().port();
   CHECK_EQ(std::min<int>(a.name().port(), freed), first);
   CHECK_EQ(std::max<int>(a.name().port(), freed), last);
 
-  Node late({.port = 1, .stage = Stage::Bound});
+  Node late({.port = port, .stage = Stage::Bound});
   CHECK_EQ(fi_enable(late.ep()), -FI_EADDRINUSE);
   expect_words(take_log(), "FI_LAZYVERBS_PORT_RANGE");
   b.endpoint.close();

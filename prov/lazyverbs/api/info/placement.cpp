@@ -165,14 +165,20 @@ std::vector<Placement> find_placements(const std::vector<Port>& ports, const Add
   std::vector<Address> routed;
   routed.reserve(query.destinations.size());
   for (const Address& destination : query.destinations) routed.push_back(source_for(destination));
+  const bool names_address = !std::ranges::all_of(query.sources, &Address::is_wildcard) ||
+                             !std::ranges::all_of(query.destinations, &Address::is_wildcard);
   stable_sort_by(placements, [&](const Placement& placement) {
-    if (placement.interface == nullptr) return std::tuple(true, true, INT32_MAX);
+    if (placement.interface == nullptr) return std::tuple(true, true, true, INT32_MAX);
     const Address& own = placement.interface->address;
     const unsigned bits = placement.interface->prefix_bits;
     const Address& peer = placement.destination;
     const auto is_own = [&](const Address& source) { return is_wanted(own, source); };
+    // An address means its own port before one that only listens there.
+    const bool is_borrowed =
+        std::ranges::count(placement.port->addresses, own, &PortAddress::address) == 0;
     return std::tuple(std::ranges::none_of(routed, is_own),
-                      peer.is_set() && own.network(bits) != peer.network(bits), own.family());
+                      peer.is_set() && own.network(bits) != peer.network(bits),
+                      names_address && is_borrowed, own.family());
   });
   return placements;
 }

@@ -50,6 +50,10 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
  protected:
   // What iWARP does differently.
   virtual void on_qp_created(bool /*is_acceptor*/) {}
+  // The first packet has gone or come, and the user's are about to follow.
+  virtual void on_open() {}
+  // False unless the packet is the transport's own.
+  virtual bool on_signal(Bytes packet);
   virtual void on_post_refused(int error) { fail(error); }
   virtual void on_peer_closing() { fail(-FI_ECONNRESET); }
   // Whether the queue pair outlives Connection::disconnect().
@@ -58,8 +62,6 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
 
   // A packet came on a QP that does not admit them yet: is it to be delivered?
   bool admit_packet();
-  // False unless the packet is the transport's own.
-  bool on_signal(Bytes packet);
   // Gives the error for the operation whose work completion has failed.
   int on_failed_completion(const ibv_wc& wc);
   void report_send(const ibv_wc& wc, int error);

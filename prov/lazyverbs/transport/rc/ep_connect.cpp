@@ -196,6 +196,8 @@ void Ep::open() {
     if (state_ != State::Connected) return;
     if (flags_.owes_first_packet) return check_back_soon();
   }
+  on_open();
+  if (state_ != State::Connected) return;
   iface().conn_cache().note(*this, ConnCache::State::Established);
   become_ready();
 }
@@ -207,6 +209,8 @@ void Ep::on_ended(int error, Bytes data) {
                     (connection_->is_unresolved() && is_for_lack_of_route(error)))) {
       log_unanswered(error);
     }
+    // iWARP's TCP connection can find its port taken, or be dropped by a busy listener.
+    if (!answer && (error == -FI_ECONNRESET || error == -FI_EADDRINUSE)) error = -FI_ECONNABORTED;
     const Handshake reply =
         answer.value_or(Handshake{.refusal = error == -FI_EBUSY ? Refusal::Busy : Refusal::None});
     return on_refused(reply.version, reply.refusal, error);

@@ -24,7 +24,17 @@ enum class Signal : uint8_t {
   Closed = 2,
   // It stands in for an empty read, which may not follow another read. iWARP has no need of it.
   Nothing = 3,
+  // Only on iWARP, where it begins a ScratchSignal.
+  Scratch = 4,
 };
+
+// Names a byte that the peer may read, to learn that what it has sent has arrived.
+struct [[gnu::packed]] ScratchSignal {
+  Signal kind = Signal::Scratch;
+  uint32_t key = 0;
+  uint64_t address = 0;
+};
+static_assert(sizeof(ScratchSignal) < kMinPacketHeader);
 
 // The first six bytes keep their meaning in every version.
 struct Handshake {

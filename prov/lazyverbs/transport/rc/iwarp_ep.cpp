@@ -15,11 +15,19 @@ constexpr uint32_t kMostGrants = 2;
 constexpr uint32_t kMostCredits = kMostGrants * kGrant;
 // Fin and Closed come once each, and need no credit.
 static_assert(kMostCredits + kMostGrants + 2 == SharedQueues::kOwnReceiveDepth);
-static_assert(kMostGrants + 1 == SharedQueues::kSendsKeptOnIwarp);
+static_assert(kMostGrants + 2 == SharedQueues::kSendsKeptOnIwarp);
 
-// These two bypass the send queue's accounting, which may be waiting for them.
+// These bypass the send queue's accounting, which may be waiting for them.
 constexpr uint64_t kGrantId = SendQueue::foreign_id(0);
 constexpr uint64_t kConfirmId = SendQueue::foreign_id(1);
+constexpr uint64_t kScratchId = SendQueue::foreign_id(2);
+
+ibv_send_wr own_request(ibv_wr_opcode opcode, unsigned flags = 0) {
+  ibv_send_wr request{};
+  request.opcode = opcode;
+  request.send_flags = flags | IBV_SEND_SIGNALED;
+  return request;
+}
 
 bool is_after(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) > 0; }
 
@@ -33,8 +41,28 @@ IwarpEp::IwarpEp(Iface& iface, Route& route)
 void IwarpEp::on_qp_created(bool is_acceptor) {
   flow_ = {.credits = is_acceptor ? kMostCredits - kGrant : kMostCredits};
   held_.clear();
+  is_watching_ = false;
+  watchdog_.cancel();
   // What a credit stands for must be there when it is granted.
   qp_->receives().repost_at_once();
+}
+
+void IwarpEp::on_open() {
+  const RegisteredBuffer& scratch = iface().queues()->scratch();
+  const ScratchSignal signal{.key = scratch.remote_key(),
+                             .address = reinterpret_cast<uintptr_t>(scratch.data())};
+  --flow_.credits;
+  post_own(kScratchId, own_request(IBV_WR_SEND, IBV_SEND_INLINE),
+           {reinterpret_cast<uintptr_t>(&signal), sizeof signal, 0});
+}
+
+bool IwarpEp::on_signal(Bytes packet) {
+  if (packet.size() != sizeof(ScratchSignal) || static_cast<Signal>(packet[0]) != Signal::Scratch ||
+      flow_.peers_scratch) {
+    return Ep::on_signal(packet);
+  }
+  copy_bytes(&flow_.peers_scratch.emplace(), packet.data(), packet.size());
+  return true;
 }
 
 bool IwarpEp::send(Bytes header, IoSlice payload, Completion comp) {
@@ -44,7 +72,11 @@ bool IwarpEp::send(Bytes header, IoSlice payload, Completion comp) {
   return true;
 }
 
+// Soft-iWARP answers an empty read with the bytes of an earlier request. An empty write completes
+// no sooner.
 bool IwarpEp::get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) {
+  if (into.empty())
+    return put({}, nullptr, {.address = 0, .key = SendQueue::kKeyOfEmptyAccess}, comp);
   return takes_work() && watched(posted(qp_->get(into, memh, from, comp)));
 }
 
@@ -78,6 +110,8 @@ void IwarpEp::on_completion(const ibv_wc& wc) {
 }
 
 void IwarpEp::on_receive(const ibv_wc& wc) {
+  // A rejection flushes the queue pair, and its event, which says why, is still on its way.
+  if (state_ == State::Connecting && wc.status != IBV_WC_SUCCESS) return;
   Ep::on_completion(wc);
   if (wc.status != IBV_WC_SUCCESS || !is_up()) return;
   flow_.has_progressed = true;
@@ -93,6 +127,7 @@ void IwarpEp::on_receive(const ibv_wc& wc) {
 void IwarpEp::on_send(const ibv_wc& wc) {
   const bool succeeded = wc.status == IBV_WC_SUCCESS;
   if (!succeeded) on_failed_completion(wc);
+  if (wc.wr_id == kScratchId) return;
   if (wc.wr_id == kGrantId) return void(--flow_.grants_posted);
   if (wc.wr_id == kConfirmId) {
     const std::optional<uint32_t> covered = std::exchange(flow_.confirming, std::nullopt);
@@ -130,35 +165,39 @@ void IwarpEp::report(const Held& held, int error) {
   report_send(wc, error);
 }
 
-void IwarpEp::post_own(ibv_wr_opcode opcode, uint64_t id) {
-  ibv_send_wr request{};
+void IwarpEp::post_own(uint64_t id, ibv_send_wr request, ibv_sge part) {
   request.wr_id = id;
-  request.opcode = opcode;
-  request.send_flags = IBV_SEND_SIGNALED;
-  if (opcode == IBV_WR_RDMA_READ) fit_empty_access_to_iwarp(request);
+  request.sg_list = &part;
+  request.num_sge = part.length != 0 ? 1 : 0;
+  // It must not overtake those.
+  iface().queues()->post_batch();
   ibv_send_wr* refused = nullptr;
   if (const int error = ibv_post_send(qp_->handle().get(), &request, &refused))
     on_post_refused(error == ENOTCONN ? -FI_ENOTCONN : -FI_EIO);
+}
+
+void IwarpEp::confirm(const ScratchSignal& from) {
+  const RegisteredBuffer& into = iface().queues()->scratch();
+  ibv_send_wr read = own_request(IBV_WR_RDMA_READ);
+  read.wr.rdma = {from.address, from.key};
+  flow_.confirming = qp_->sends().posted();
+  post_own(kConfirmId, read, {reinterpret_cast<uintptr_t>(into.data()), 1, into.local_key()});
 }
 
 void IwarpEp::serve() {
   for (; is_up() && flow_.owed >= kGrant && flow_.grants_posted < kMostGrants;
        flow_.owed -= kGrant) {
     ++flow_.grants_posted;
-    post_own(IBV_WR_SEND, kGrantId);
+    post_own(kGrantId, own_request(IBV_WR_SEND), {});
   }
-  if (is_up() && !held_.empty() && !flow_.confirming) {
-    iface().queues()->post_batch();
-    flow_.confirming = qp_->sends().posted();
-    post_own(IBV_WR_RDMA_READ, kConfirmId);
-    watched(true);
-  }
+  if (watched(is_up() && !held_.empty()) && !flow_.confirming && flow_.peers_scratch)
+    confirm(*flow_.peers_scratch);
   if (is_up() && flow_.heard_closed && !qp_->sends().awaits_completion()) fail(-FI_ECONNRESET);
 }
 
 // Two of these and the keepalive's period fit in the timeout.
 bool IwarpEp::watched(bool has_posted) {
-  if (has_posted && !std::exchange(is_watching_, true)) {
+  if (has_posted && qp_->sends().awaits_completion() && !std::exchange(is_watching_, true)) {
     flow_.has_progressed = false;
     watchdog_.arm(std::max<Clock::duration>(settings().connect_timeout / 3, 1s));
   }

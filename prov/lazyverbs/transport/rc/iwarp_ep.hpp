@@ -39,7 +39,8 @@ class IwarpEp final : public Ep {
     uint32_t credits = 0;
     uint32_t owed = 0;
     uint32_t grants_posted = 0;
-    // While our empty read is outstanding: the send queue's count of the requests before it.
+    std::optional<ScratchSignal> peers_scratch{};
+    // While our read of it is outstanding: the send queue's count of the requests before it.
     std::optional<uint32_t> confirming{};
     bool has_progressed = false;
     bool heard_closed = false;
@@ -47,6 +48,8 @@ class IwarpEp final : public Ep {
   };
 
   void on_qp_created(bool is_acceptor) override;
+  void on_open() override;
+  bool on_signal(Bytes packet) override;
   void on_post_refused(int error) override;
   void on_peer_closing() override;
   bool can_hear_after_disconnect() const override { return false; }
@@ -58,7 +61,8 @@ class IwarpEp final : public Ep {
   void on_send(const ibv_wc& wc);
   void release_through(uint32_t sequence);
   void report(const Held& held, int error);
-  void post_own(ibv_wr_opcode opcode, uint64_t id);
+  void post_own(uint64_t id, ibv_send_wr request, ibv_sge part);
+  void confirm(const ScratchSignal& from);
   void serve();
   bool watched(bool has_posted);
   void on_watchdog();

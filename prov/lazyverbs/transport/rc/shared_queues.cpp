@@ -57,7 +57,10 @@ Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const IfaceParams& pa
       std::min<uint64_t>(port->max_msg_sz, context.limits().max_mr_size), kMaxPacketPayload);
   int error = queues->create_srq();
   if (error == 0) error = queues->create_cq();
+  if (error == 0 && queues->is_iwarp()) error = queues->create_scratch();
   if (error == 0) error = queues->tx_resources_.bounce.open();
+  if (auto& targets = queues->tx_resources_.read_targets; targets && error == 0)
+    error = targets->open();
   if (error != 0) return Failure{error};
   return queues;
 }
@@ -96,6 +99,12 @@ int SharedQueues::create_cq() {
   if (!cq) return cq.error();
   cq_ = cq.take();
   return 0;
+}
+
+int SharedQueues::create_scratch() {
+  auto buffer = RegisteredBuffer::create(pd_, 1, RegisteredBuffer::Use::Scratch);
+  if (buffer) scratch_ = buffer.take();
+  return buffer.error();
 }
 
 QueuePairShape SharedQueues::shape_of_qps() const {

@@ -20,7 +20,7 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   // For each QP, on a device without shared receive queues, and on iWARP.
   static constexpr uint32_t kOwnReceiveDepth = 16;
   // The slots of each send queue that IwarpEp uses itself.
-  static constexpr uint32_t kSendsKeptOnIwarp = 3;
+  static constexpr uint32_t kSendsKeptOnIwarp = 4;
 
   // The work requests for inline packets and writes, built once, and the calls that post them.
   struct Staging : Immovable {
@@ -48,6 +48,8 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   const ThreadDomain* thread_domain() const { return thread_domain_ ? &*thread_domain_ : nullptr; }
   bool is_iwarp() const { return pd_.port().iwarp; }
   uint32_t sends_kept() const { return is_iwarp() ? kSendsKeptOnIwarp : 0; }
+  // On iWARP, a byte of no meaning. Peers read it, and we read theirs into it.
+  const RegisteredBuffer& scratch() const { return scratch_; }
   // Whether a request can have two parts.
   bool gathers() const { return pd_.context().limits().max_sge >= 2; }
   const VerbsCq& cq() const { return cq_; }
@@ -96,6 +98,7 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   }
   int create_srq();
   int create_cq();
+  int create_scratch();
   void arm_low_water_event();
   void on_low_water();
   void look_in();
@@ -117,6 +120,7 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   uint32_t receive_entries_ = 0;
   uint32_t claimed_receives_ = 0;
   size_t max_transfer_ = 0;
+  RegisteredBuffer scratch_;
   VerbsCq cq_;
   // Declared before the SRQ, so that the buffers outlive it.
   std::optional<ReceiveQueue> shared_receives_;
