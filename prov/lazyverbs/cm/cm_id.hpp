@@ -76,6 +76,8 @@ class CmId {
                               std::chrono::milliseconds timeout) = 0;
   virtual int resolve_route(std::chrono::milliseconds timeout) = 0;
   virtual int connect(const QueuePair& qp, Bytes data) = 0;
+  // If not, destroying the id or its QP blocks from connect() until the kernel has an outcome.
+  virtual bool can_withdraw_request() const { return true; }
   // Both bring the QP to RTS. After a timeout, they can be called again.
   virtual int confirm(const QueuePair& qp) = 0;
   virtual int accept(const QueuePair& qp, Bytes data) = 0;

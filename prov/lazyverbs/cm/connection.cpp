@@ -211,7 +211,10 @@ void Connection::start_clock(Clock::duration timeout) {
 
 void Connection::on_timer(Clock::time_point now) {
   if (!is_under_way()) return;
-  if (now >= attempt_->deadline) return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);
+  if (now >= attempt_->deadline) {
+    if (must_await_answer() && owner_->on_overdue()) return;
+    return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);
+  }
   arm_timer(attempt_->deadline - now);
   if (attempt_->pausing) take_step();
 }

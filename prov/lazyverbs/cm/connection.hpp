@@ -55,6 +55,8 @@ class ConnectionOwner {
  public:
   virtual void on_request(QueueRef /*request*/) {}
   virtual void on_established(Bytes /*data*/) {}
+  // The time is up while Connection::must_await_answer(). False leaves it to end as usual.
+  virtual bool on_overdue() { return false; }
   // The one terminal call. `error` is zero if the peer disconnected, and `data` is a rejection's.
   virtual void on_ended(int error, Bytes data) = 0;
 
@@ -121,6 +123,13 @@ class Connection : public ConnectionList::Member {
   bool is_unresolved() const { return attempt_ && !attempt_->is_resolved; }
   // Our request has gone, and nothing has come back.
   bool awaits_answer() const { return state_ == State::Connecting && !attempt_->has_answer; }
+  // On iWARP, ending such an attempt blocks until the peer answers or the kernel gives up.
+  bool must_await_answer() const { return awaits_answer() && !id_->can_withdraw_request(); }
+  // For such an attempt. The new owner is under the same lock, and waits without a deadline.
+  void hand_over(ConnectionOwner& owner) {
+    cancel_timer();
+    owner_ = &owner;
+  }
   // After accept(): the queue pair can send.
   bool has_replied() const { return state_ == State::Accepting && !attempt_->pausing; }
   // How long a request waited behind other events.

@@ -16,7 +16,10 @@ uint8_t at_most(uint8_t value, int limit) {
 RdmacmId::~RdmacmId() {
   if (id_ == nullptr) return;
   const DeferCancellation defer;
-  const std::lock_guard guard(channel_.mutex);
+  std::unique_lock lock(channel_.mutex);
+  id_->context = nullptr;
+  // It may wait for an answer from this very process.
+  if (!can_withdraw_request()) lock.unlock();
   rdma_destroy_id(id_);
 }
 
@@ -107,7 +110,8 @@ int RdmacmId::check_adapter(const QueuePair& qp) const {
 int RdmacmId::connect(const QueuePair& qp, Bytes data) {
   if (const int error = check_adapter(qp)) return error;
   // On iWARP the kernel takes it from here, and no response comes for us to grant remote access.
-  if (const int error = qp.pd().port().iwarp ? move_to(IBV_QPS_INIT, qp) : 0) return error;
+  has_called_on_iwarp_ = qp.pd().port().iwarp;
+  if (const int error = has_called_on_iwarp_ ? move_to(IBV_QPS_INIT, qp) : 0) return error;
   rdma_conn_param parameters = parameters_for(qp, data);
   return locked([&] {
     if (id_->route.num_paths > 0 && !has_cached_path_) {

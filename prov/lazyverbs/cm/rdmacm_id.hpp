@@ -38,6 +38,7 @@ class RdmacmId final : public CmId {
                       std::chrono::milliseconds timeout) override;
   int resolve_route(std::chrono::milliseconds timeout) override;
   int connect(const QueuePair& qp, Bytes data) override;
+  bool can_withdraw_request() const override { return !has_called_on_iwarp_; }
   int confirm(const QueuePair& qp) override;
   int accept(const QueuePair& qp, Bytes data) override;
   void notify_established() override;
@@ -69,6 +70,7 @@ class RdmacmId final : public CmId {
   uint8_t reads_out_ = UINT8_MAX - 1;
   std::optional<uint8_t> traffic_class_;
   bool has_cached_path_ = false;
+  bool has_called_on_iwarp_ = false;
 };
 
 }  // namespace lazyverbs

@@ -49,9 +49,10 @@ class VerbsQp : Immovable {
   }
 
   // Only sends() may be used afterwards, for the completions that some devices keep.
-  void destroy() {
+  void destroy() { release(); }
+  QueuePair release() {
     events_.reset();
-    handle_ = {};
+    return std::exchange(handle_, {});
   }
 
  private:

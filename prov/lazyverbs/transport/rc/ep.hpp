@@ -87,6 +87,8 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   bool waits_for_queue_pair(int error);
   Clock::duration patience() const;
   Clock::duration retry_pause(unsigned retries) const override;
+  void abandon_request();
+  bool on_overdue() override;
   void drop_attempt() override;
   void stop_connecting(int error) override;
   void on_slot_granted() noexcept override;

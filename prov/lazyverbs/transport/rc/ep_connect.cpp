@@ -49,7 +49,20 @@ void Ep::attach_qp_to(AllocRef connection) {
   linked_qp_ = connection_->link(qp_->handle());
 }
 
+// It does nothing unless the request cannot be withdrawn.
+void Ep::abandon_request() {
+  if (!connection_ || !connection_->must_await_answer()) return;
+  linked_qp_ = {};
+  iface().abandoned_requests().add(std::exchange(qp_, nullptr)->abandon(), std::move(connection_));
+}
+
+bool Ep::on_overdue() {
+  stop_connecting(-FI_ETIMEDOUT);
+  return true;
+}
+
 void Ep::drop_attempt() {
+  abandon_request();
   iface().cancel_qp(*this);
   linked_qp_ = {};
   connection_ = {};

@@ -43,6 +43,7 @@ void Ep::give_up(int error) {
 void Ep::start_draining(int error) {
   if (state_ == State::Draining) return;
   enter(State::Draining);
+  abandon_request();
   iface().cancel_qp(*this);
   error_ = error;
   if (flags_.used && !has_exchanged_fin()) set_status(Status::Failing);

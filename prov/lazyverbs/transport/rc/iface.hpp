@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "transport/rc/abandoned_requests.hpp"
 #include "transport/rc/conn_cache.hpp"
 #include "transport/rc/listener.hpp"
 #include "transport/rc/qp.hpp"
@@ -44,6 +45,7 @@ class Iface final : public lazyverbs::Iface {
   void order_qp(Ep& ep);
   void cancel_qp(Ep& ep) { std::erase(awaiting_qps_, &ep); }
   ConnCache& conn_cache() { return conn_cache_; }
+  AbandonedRequests& abandoned_requests() { return abandoned_requests_; }
   Handshake next_request(uint64_t session);
   Handshake reply(uint64_t session) const;
   void refuse(const QueueRef& request, Refusal refusal) const;
@@ -67,6 +69,7 @@ class Iface final : public lazyverbs::Iface {
   uint64_t attempts_ = 0;
   bool expects_solicited_ = false;
   std::unique_ptr<SharedQueues> queues_;
+  AbandonedRequests abandoned_requests_;
   ConnCache conn_cache_;
   std::array<ibv_wc, kBatch> wcs_{};
   std::optional<BufferBudget::Claim> claim_;

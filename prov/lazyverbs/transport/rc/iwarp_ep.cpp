@@ -17,6 +17,8 @@ constexpr uint32_t kMostCredits = kMostGrants * kGrant;
 static_assert(kMostCredits + kMostGrants + 2 == SharedQueues::kOwnReceiveDepth);
 static_assert(kMostGrants + 2 == SharedQueues::kSendsKeptOnIwarp);
 
+constexpr auto kWaitForScratch = 100ms;
+
 // These bypass the send queue's accounting, which may be waiting for them.
 constexpr uint64_t kGrantId = SendQueue::foreign_id(0);
 constexpr uint64_t kConfirmId = SendQueue::foreign_id(1);
@@ -54,6 +56,16 @@ void IwarpEp::on_open() {
   --flow_.credits;
   post_own(kScratchId, own_request(IBV_WR_SEND, IBV_SEND_INLINE),
            {reinterpret_cast<uintptr_t>(&signal), sizeof signal, 0});
+  timer_.arm(kWaitForScratch);
+}
+
+// Soft-iWARP overlooks what arrives just as it accepts, until more comes.
+void IwarpEp::on_timer() {
+  if (state_ == State::Connected && !flow_.peers_scratch) {
+    check();
+    timer_.arm(kWaitForScratch);
+  }
+  Ep::on_timer();
 }
 
 bool IwarpEp::on_signal(Bytes packet) {

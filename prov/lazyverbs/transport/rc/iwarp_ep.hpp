@@ -50,6 +50,7 @@ class IwarpEp final : public Ep {
   void on_qp_created(bool is_acceptor) override;
   void on_open() override;
   bool on_signal(Bytes packet) override;
+  void on_timer() override;
   void on_post_refused(int error) override;
   void on_peer_closing() override;
   bool can_hear_after_disconnect() const override { return false; }

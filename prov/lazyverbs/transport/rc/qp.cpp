@@ -22,7 +22,7 @@ Qp::Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle
 
 Qp::~Qp() {
   queues_.post_batch();
-  queues_.qps().erase(handle().number());
+  if (handle()) queues_.qps().erase(handle().number());
   if (own_receives_) queues_.release_own_receives();
 }
 
@@ -94,6 +94,12 @@ int Qp::post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Co
   const int error = sends().post(request, 0, comp);
   request.sg_list = nullptr;
   return error;
+}
+
+QueuePair Qp::abandon() {
+  begin_drain();
+  queues_.qps().erase(handle().number());
+  return verbs_.release();
 }
 
 void Qp::begin_drain() {

@@ -91,6 +91,9 @@ class Qp : public ShortQueue, Immovable {
     events.on_progress(route_);
   }
 
+  // For one that has never been connected. Only destroying this may follow.
+  QueuePair abandon();
+
   // As VerbsQp's.
   void begin_drain();
   VerbsQp::Drain drain(IfaceEvents& events) {
