@@ -72,6 +72,12 @@ bool send_short(Ep& ep, const std::string& packet, const std::tuple<Queues...>* 
           ...);
 }
 
+// iWARP only ends the connection.
+int error_of_refusal(TransportId transport) {
+  return transport == FI_LAZYVERBS_LINK_VERBS && support::is_testing_iwarp() ? -FI_ECONNABORTED
+                                                                             : -FI_EACCES;
+}
+
 }  // namespace
 
 Test(transport_contract, packets_of_every_size_arrive_whole_and_in_order) {
@@ -181,7 +187,7 @@ Test(transport_contract, no_key_reaches_memory_outside_a_region) {
     Connected pair(transport);
     const RemoteMemory raw{reinterpret_cast<uintptr_t>(secret.data()), 0};
     pair.post([&](Ep& ep) { return ep.get(bytes_in(copy), nullptr, raw, tracked(1)); });
-    CHECK_EQ(pair.a().await(What::Completed).front().error, -FI_EACCES);
+    CHECK_EQ(pair.a().await(What::Completed).front().error, error_of_refusal(transport));
     CHECK(copy != secret);
   });
 }
@@ -200,7 +206,7 @@ Test(transport_contract, nothing_follows_a_refused_access) {
     });
     CHECK_EQ(await_loss(pair.a(), posted), -FI_ECONNABORTED);
     const std::vector<Event> completions = pair.a().events(What::Completed);
-    CHECK_EQ(completions.front().error, -FI_EACCES);
+    CHECK_EQ(completions.front().error, error_of_refusal(transport));
     CHECK(completions.back().error != 0);
     CHECK(read_only + writable == std::string(16, '\0'));
   });

@@ -133,13 +133,13 @@ void play_over_verbs(void (*role)(Channel&), Channel& parent) {
 }  // namespace
 
 Test(interop, a_verbs_client_reaches_our_server) {
-  require_device();
+  require_ib_transport();
   PeerProcess peer([](Channel& parent) { play_over_verbs(call, parent); });
   serve(peer);
 }
 
 Test(interop, our_client_reaches_a_verbs_server) {
-  require_device();
+  require_ib_transport();
   PeerProcess peer([](Channel& parent) { play_over_verbs(serve, parent); });
   call(peer);
 }

@@ -7,6 +7,7 @@
 #include <list>
 
 #include "fabric/connected/endpoints.hpp"
+#include "support/ports.hpp"
 
 using namespace connected;
 
@@ -70,6 +71,12 @@ Test(msg_transfers, every_call_carries_its_bytes_and_its_data) {
       return fi_send(ep, out.start(), size, out.descriptor(), 0, &out);
     });
     out.expect_sent();
+    if (network.a.info->domain_attr->cq_data_size == 0) {
+      CHECK_EQ(
+          fi_senddata(connection.client.ep(), out.start(), size, out.descriptor(), kData, 0, &out),
+          -FI_EOPNOTSUPP);
+      continue;
+    }
     expect_delivery(connection, bytes, true, [&](fid_ep* ep) {
       return fi_senddata(ep, out.start(), size, out.descriptor(), kData, 0, &out);
     });
@@ -95,9 +102,11 @@ Test(msg_transfers, injects_need_no_registration_and_free_the_buffer_at_once) {
     const Note note("size", size);
     expect_injection(connection, size, false,
                      [&](fid_ep* ep, void* source) { return fi_inject(ep, source, size, 0); });
-    expect_injection(connection, size, true, [&](fid_ep* ep, void* source) {
-      return fi_injectdata(ep, source, size, kData, 0);
-    });
+    if (network.a.info->domain_attr->cq_data_size != 0) {
+      expect_injection(connection, size, true, [&](fid_ep* ep, void* source) {
+        return fi_injectdata(ep, source, size, kData, 0);
+      });
+    }
 
     // Unlike the calls, the flag leaves the completion.
     int context = 0;
@@ -138,6 +147,7 @@ Test(msg_transfers, vectors_gather_and_scatter_at_different_cuts) {
 }
 
 Test(msg_transfers, a_receive_may_come_before_the_connection_or_after_the_message) {
+  require_ib_transport();
   Network network;
   Region at_client(network.a, 300);
   Region at_server(network.b, 300);

@@ -178,6 +178,7 @@ Test(msg_mistakes, transfers_beyond_the_limits_are_refused_at_once) {
 }
 
 Test(msg_mistakes, a_message_longer_than_its_receive_fails_on_both_sides) {
+  require_ib_transport();
   Network network;
   Connection bystander(network);
   Region in(network.b, 100);

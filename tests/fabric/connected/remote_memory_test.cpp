@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "fabric/connected/endpoints.hpp"
+#include "support/ports.hpp"
 
 using namespace connected;
 
@@ -112,6 +113,7 @@ Test(msg_memory, every_call_reads_and_writes_the_peers_memory) {
 }
 
 Test(msg_memory, a_write_with_data_consumes_a_receive) {
+  require_ib_transport();
   Network network;
   Connection connection(network);
   fid_ep* ep = connection.client.ep();
@@ -148,6 +150,7 @@ Test(msg_memory, a_write_with_data_consumes_a_receive) {
 }
 
 Test(msg_memory, the_adapters_atomics_work_and_no_others_are_claimed) {
+  require_ib_transport();
   constexpr uint64_t kStart = 0x01000000ffffffff;
   constexpr uint64_t kFetched = FI_ATOMIC | FI_READ;
   Network network;
@@ -244,6 +247,7 @@ Test(msg_memory, each_way_to_register_works_on_read_only_memory) {
 }
 
 Test(msg_memory, a_region_grants_only_the_access_asked_for) {
+  require_ib_transport();
   Network network;
   Connection bystander(network);
   Region local(network.a, 8);
@@ -275,6 +279,7 @@ Test(msg_memory, a_region_grants_only_the_access_asked_for) {
 
 // A disconnect could overtake the refusal, and have the write cancelled without its cause.
 Test(msg_memory, a_target_that_refuses_lets_the_initiator_disconnect_first) {
+  require_ib_transport();
   Network network;
   Region local(network.a, 8);
   Region at_server(network.b, 8);
@@ -296,6 +301,7 @@ Test(msg_memory, a_target_that_refuses_lets_the_initiator_disconnect_first) {
 }
 
 Test(msg_memory, a_wrong_key_or_range_ends_one_connection_and_changes_nothing) {
+  require_ib_transport();
   Network network;
   Connection bystander(network);
   Node other_domain(for_verbs(FI_EP_MSG, {.port = 1}));

@@ -87,6 +87,7 @@ Test(keys, a_key_that_is_registered_again_reaches_only_the_new_region) {
 
 // Adapters give an rkey out again after 256 registrations, or sooner.
 Test(keys, an_old_provider_key_misses_later_regions_of_the_same_memory) {
+  if (is_testing_iwarp()) skip("Soft-iWARP takes no iova, and so its keys have no generation");
   Pair pair(in_mode(kBasicMode));
   transfer(pair, {});
   std::string memory(64, 'm');

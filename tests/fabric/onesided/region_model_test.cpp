@@ -80,7 +80,10 @@ class RegionModel {
       const int error = each.write  ? each.write->await()
                         : each.read ? each.read->await()
                                     : each.atomic->await();
-      CHECK_EQ(error, each.is_allowed ? 0 : FI_EACCES);
+      // iWARP does not say why a connection has ended.
+      const bool was_cut_off =
+          is_testing_iwarp() && (error == FI_ECONNABORTED || error == FI_ECONNRESET);
+      CHECK_EQ(was_cut_off ? FI_EACCES : error, each.is_allowed ? 0 : FI_EACCES);
       if (each.read) each.read->expect_bytes();
       if (counts_ && each.is_allowed && !each.read) ++writes_;
     }

@@ -112,6 +112,7 @@ Test(disconnect, an_rts_waits_for_its_receive_in_either_direction) {
 
 // The receiver asks for the pieces, so the transfer lasts for as long as it makes no call.
 Test(disconnect, a_rendezvous_goes_on_where_it_stopped) {
+  if (is_testing_iwarp()) skip("on iWARP the async thread asks for them");
   Triangle triangle;
   const Receive receive(triangle.b, {.size = 4 * kMiB, .tag = 1});
   const Send send(triangle.a, triangle.to_b, {.size = 4 * kMiB, .tag = 1});

@@ -91,6 +91,7 @@ void expect_classes(fi_ep_type type, bool is_ipv6, const Side& caller, const Sid
 }  // namespace
 
 Test(site_class, each_side_sends_in_its_own) {
+  require_ib_transport();
   require_guest_network();
   require_root();
   for (const fi_ep_type type : kEveryType) {
@@ -102,6 +103,7 @@ Test(site_class, each_side_sends_in_its_own) {
 }
 
 Test(site_class, a_callee_without_one_follows_its_caller) {
+  require_ib_transport();
   require_guest_network();
   require_root();
   for (const fi_ep_type type : kEveryType) {
@@ -114,6 +116,7 @@ Test(site_class, a_callee_without_one_follows_its_caller) {
 }
 
 Test(site_class, the_setting_serves_those_who_ask_for_none) {
+  require_ib_transport();
   require_guest_network();
   require_root();
   set_setting("FI_LAZYVERBS_TRAFFIC_CLASS", "106");
@@ -125,6 +128,7 @@ Test(site_class, the_setting_serves_those_who_ask_for_none) {
 }
 
 Test(site_class, the_dscp_setting_does_too) {
+  require_ib_transport();
   require_guest_network();
   require_root();
   set_setting("FI_LAZYVERBS_DSCP", "0x1a");

@@ -55,7 +55,7 @@ constexpr const char* kAdd = R"(set -e
     rule add pref 30 from 198.51.100.1 lookup 200
     rule add pref 30 from 198.51.100.2 lookup 201
 END
-  printf 'link add scratch%s type rxe netdev scratch%s\n' 0 0 1 1 | rdma -b /dev/stdin
+  printf "link add scratch%s type $driver netdev scratch%s\n" 0 0 1 1 | rdma -b /dev/stdin
 )";
 
 constexpr const char* kRepair = R"(ip -batch - <<END
@@ -69,7 +69,8 @@ std::string quiet_removal() { return std::string("exec >/dev/null 2>&1") + kRemo
 
 bool is_usable(const std::string& device) {
   const std::string port = "/sys/class/infiniband/" + device + "/ports/1/";
-  bool has_address = false;
+  // An iWARP port's GID is its hardware address.
+  bool has_address = is_testing_iwarp();
   for (const char* index : {"0", "1", "2"}) {
     has_address |= read_file(port + "gids/" + index).find(":ffff:c633:") != std::string::npos;
   }
@@ -97,7 +98,7 @@ ScratchDevices::ScratchDevices() {
   if (access("/sys/class/net/scratch-switch", F_OK) == 0) run_shell(quiet_removal());
   cleaner_ = popen((kPath + ("read -r line\n" + quiet_removal())).c_str(), "we");
   CHECK(cleaner_ != nullptr);
-  run_shell(kAdd);
+  run_shell(std::string(is_testing_iwarp() ? "driver=siw\n" : "driver=rxe\n") + kAdd);
   await_both();
 }
 

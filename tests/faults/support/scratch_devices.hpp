@@ -8,9 +8,9 @@ namespace faults {
 // With ip, tc and rdma on the path. Fails unless the script succeeds.
 void run_shell(const std::string& script);
 
-// Two Soft-RoCE devices on a switch and a subnet of their own, for a test to disturb. Each has the
-// name of its interface. Only one test has them at a time, and they go even if it crashes; but not
-// before the processes that opened them. Skips the test outside the guest.
+// Two devices of the guest's kind on a switch and a subnet of their own, for a test to disturb.
+// Each has the name of its interface. Only one test has them at a time, and they go even if it
+// crashes; but not before the processes that opened them. Skips the test outside the guest.
 class ScratchDevices {
  public:
   // They sort after rxe*, so that they are nobody's first choice.

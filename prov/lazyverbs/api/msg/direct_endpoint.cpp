@@ -40,6 +40,10 @@ int DirectEndpoint::prepare(msg::Buffer& buffer, std::span<const iovec> parts, v
                             uint64_t flags) {
   if ((flags & ~(kTransmitFlags | kIgnoredFlags)) != 0)
     return refuse_flags(flags & ~kTransmitFlags);
+  if ((flags & FI_REMOTE_CQ_DATA) != 0 && domain().port().iwarp) {
+    LV_WARN(EP_DATA, "iWARP carries no CQ data; heed cq_data_size, or use FI_EP_RDM");
+    return -FI_EOPNOTSUPP;
+  }
   if (!buffer.assign(parts, descs)) return refuse_parts(parts.size(), IoVec::kMaxParts);
   const size_t size = buffer.bytes.size();
   if ((flags & FI_INJECT) != 0 && size > kDirectInjectSize) {

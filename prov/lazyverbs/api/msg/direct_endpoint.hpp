@@ -26,8 +26,7 @@ class DirectEndpoint : public Endpoint {
   virtual int receive(const msg::Buffer& buffer, void* context, uint64_t flags) = 0;
 
   // Checks a transmit call's buffer and flags. Gives a libfabric result.
-  static int prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descs,
-                     uint64_t flags);
+  int prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descs, uint64_t flags);
   static Completion completion_for(void* context, uint64_t flags);
   // Posts a receive on the QP, or if that is broken, ends it as the device ends the others.
   int receive_on(msg::Qp& qp, const msg::Buffer& buffer, void* context, uint64_t flags);

@@ -65,15 +65,16 @@ MsgEndpoint::~MsgEndpoint() {
   {
     const BiasedLock::Guard guard(lock());
     was_used = std::exchange(state_, State::Ended) != State::Idle;
-    linked_qp_ = {};
-    connection_ = {};
-    wake_->cancel();
     if (qp_) {
       // What has already arrived is reported. ofi_rxm also counts on hearing of all the rest.
       qp_->device_cq().drain();
       if (!settings().layering) qp_->fall_silent();
       qp_->stop();
     }
+    // Only now, since on iWARP this flushes the queue pair.
+    linked_qp_ = {};
+    connection_ = {};
+    wake_->cancel();
   }
   if (was_used && (shared_context_ != nullptr || settings().layering)) {
     wait_for(lock(), kWaitForDrain, [this] { return qp_->is_drained(); });
@@ -219,7 +220,10 @@ void MsgEndpoint::end(int error, Bytes data) {
   if (last != State::Connected && error != 0) {
     LV_INFO(EP_CTRL, "no connection with %s: %s; check that it listens and accepts",
             remote_.text().c_str(), describe(error));
-    event.error = error;
+    // That is how Soft-iWARP reports a rejection.
+    const bool is_refusal =
+        error == -FI_ECONNRESET && last == State::Connecting && domain().port().iwarp;
+    event.error = is_refusal ? -FI_ECONNREFUSED : error;
     event.context = fid.context;
     event.data = unwrap_connection_data(data);
   }
