@@ -81,7 +81,7 @@ uint64_t queue_pairs_held() {
 }  // namespace
 
 Test(economy, one_post_for_each_message_or_batch) {
-  require_device();
+  require_ib_transport();
   Pair pair;
   for (const size_t size : {kInlineSize, kEagerSize}) {
     const Note note("size", size);

@@ -9,6 +9,7 @@
 #include "support/buffer.hpp"
 #include "support/files.hpp"
 #include "support/log_capture.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 
@@ -309,13 +310,22 @@ void on_scratch_devices(void (*body)(SharedState&)) {
 
 }  // namespace
 
-Test(interfaces, a_second_address_and_a_vlan) { on_scratch_devices(use_more_addresses); }
-Test(interfaces, link_local_addresses) { on_scratch_devices(use_link_local_addresses); }
+Test(interfaces, a_second_address_and_a_vlan) {
+  require_ib_transport();
+  on_scratch_devices(use_more_addresses);
+}
+Test(interfaces, link_local_addresses) {
+  require_ib_transport();
+  on_scratch_devices(use_link_local_addresses);
+}
 Test(interfaces, a_request_on_another_adapter_is_refused) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   on_scratch_devices(arrive_on_another_adapter);
 }
 
 Test(interfaces, two_devices_with_one_guid) { on_scratch_devices(use_one_guid_twice); }
 
-Test(interfaces, a_device_added_later) { on_scratch_devices(use_new_device); }
+Test(interfaces, a_device_added_later) {
+  require_ib_transport();
+  on_scratch_devices(use_new_device);
+}

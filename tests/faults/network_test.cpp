@@ -7,6 +7,7 @@
 #include "faults/support/round_trip.hpp"
 #include "faults/support/scratch_devices.hpp"
 #include "support/log_capture.hpp"
+#include "support/ports.hpp"
 
 using namespace faults;
 
@@ -140,9 +141,15 @@ void outlive_device(SharedState& shared) {
 }  // namespace
 
 Test(network, two_percent_loss_changes_no_byte) { on_scratch_devices<lose_packets>(); }
-Test(network, a_link_goes_down_and_up) { on_scratch_devices<cut_and_mend_link>(); }
+Test(network, a_link_goes_down_and_up) {
+  require_ib_transport();
+  on_scratch_devices<cut_and_mend_link>();
+}
 Test(network, an_address_goes_and_returns) { on_scratch_devices<remove_address>(); }
-Test(network, a_failed_device_is_reported) { on_scratch_devices<fail_device>(); }
+Test(network, a_failed_device_is_reported) {
+  require_ib_transport();
+  on_scratch_devices<fail_device>();
+}
 
 Test(network, a_device_is_deleted) {
   on_scratch_devices<outlive_device>([](Child& child) {

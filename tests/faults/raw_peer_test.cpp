@@ -136,7 +136,7 @@ class RtsMessage {
 }  // namespace
 
 Test(raw_peer, malformed_requests_are_refused) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   FaultNode node;
   const RawPeer peer;
   for (const char* request : {"", "LZV", "LZVD\x01", "GET / HTTP/1.0"}) {
@@ -167,7 +167,7 @@ Test(raw_peer, malformed_requests_are_refused) {
 }
 
 Test(raw_peer, a_malformed_acceptance_fails_the_send) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   FaultNode node;
   const RawPeer peer;
   for (const std::string& answer : {std::string("hello"), pack(Handshake{.version = 4})}) {
@@ -178,7 +178,7 @@ Test(raw_peer, a_malformed_acceptance_fails_the_send) {
 }
 
 Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   FaultNode node;
   const RawPeer peer;
   // The peer answers while its own request, the seventh, is still on its way.
@@ -196,7 +196,7 @@ Test(raw_peer, a_delayed_crossed_request_leaves_the_connection_alone) {
 }
 
 Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   const Audit audit;
   capture_log();
   {
@@ -228,7 +228,7 @@ Test(raw_peer, a_malformed_packet_costs_only_its_connection) {
 
 // A refused access ends the connection, so each gets a message of its own.
 Test(raw_peer, a_fragment_reaches_only_its_bytes) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   FaultNode node;
   {
     RtsMessage message(node);
@@ -245,7 +245,7 @@ Test(raw_peer, a_fragment_reaches_only_its_bytes) {
 
 // A disconnect could overtake the refusal, and have the write flushed without its cause.
 Test(raw_peer, a_target_that_refuses_lets_the_initiator_disconnect_first) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   FaultNode node;
   const RawPeer peer;
   const std::unique_ptr<RawConnection> connection = peer.connect(node);
@@ -257,7 +257,7 @@ Test(raw_peer, a_target_that_refuses_lets_the_initiator_disconnect_first) {
 }
 
 Test(raw_peer, a_fragment_ends_at_ats_without_the_cache) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   set_setting("FI_LAZYVERBS_MR_CACHE", "0");
   FaultNode node;
   RtsMessage message(node);
@@ -266,7 +266,7 @@ Test(raw_peer, a_fragment_ends_at_ats_without_the_cache) {
 }
 
 Test(raw_peer, a_cached_fragment_ends_by_itself) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   FaultNode node;
   RtsMessage message(node);
   message.finish();
@@ -282,7 +282,7 @@ Test(raw_peer, a_cached_fragment_ends_by_itself) {
 
 // The disconnect that says so too is sent only once.
 Test(raw_peer, a_close_is_announced_on_the_connection_itself) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   const std::string closed = "\x02";
   FaultNode node;
   const RawPeer peer;
@@ -299,7 +299,7 @@ Test(raw_peer, a_close_is_announced_on_the_connection_itself) {
 }
 
 Test(raw_peer, a_fin_is_answered_and_the_session_can_be_taken_up_again) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   const std::string fin = "\x01";
   FaultNode node;
   const RawPeer peer;

@@ -37,6 +37,7 @@ void expect_an_error_for_each(Callback<void(bool)> refuse, Call last_call) {
 }  // namespace
 
 Test(refused_batches, report_every_operation) {
+  require_ib_transport();
   static wrapper::Fault fault;
   fault.nth = 1;
   expect_an_error_for_each([](bool refuses) { wrapper::arm(refuses ? &fault : nullptr); },

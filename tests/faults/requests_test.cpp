@@ -47,7 +47,7 @@ struct Link {
 
 // That profile aborts at an empty request behind a read whose completion has not been polled.
 void be_strict() {
-  require_device();
+  require_ib_transport();
   setenv("LAZYVERBS_STRICT", "mlx5", 1);
 }
 
@@ -91,6 +91,7 @@ Test(requests, no_disconnect_follows_a_read_with_an_empty_request) {
 
 Test(requests, a_write_to_a_region_that_cannot_be_read_is_in_order_and_refused_whole) {
   require_link();
+  if (is_testing_iwarp()) skip("iWARP does not say why it refuses");
   set_setting("FI_LAZYVERBS_RNDV_CHUNK", "128k");
   Link link(FI_REMOTE_WRITE);
   fi_context2 context;
@@ -113,7 +114,7 @@ Test(requests, a_write_to_a_region_that_cannot_be_read_is_in_order_and_refused_w
 }
 
 Test(requests, no_peer_can_reach_a_receive_buffer_or_one_of_the_providers) {
-  require_device();
+  require_ib_transport();
   Pair pair;
   transfer(pair, {.size = kEagerSize});
   CHECK_EQ(wrapper::take_registered_access(), kOwnAccess);
@@ -140,7 +141,7 @@ Test(requests, the_target_of_rma_keeps_the_order_of_its_writes) {
 }
 
 Test(requests, relaxed_ordering_can_be_switched_off) {
-  require_device();
+  require_ib_transport();
   set_setting("FI_LAZYVERBS_RELAXED_ORDERING", "0");
   Pair pair;
   transfer(pair, {.size = kRendezvousSize});

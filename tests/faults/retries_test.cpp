@@ -56,7 +56,7 @@ void call_and_be_called(Channel& other, size_t port, const Retries& expected) {
 }  // namespace
 
 Test(retries, each_side_keeps_its_own_settings) {
-  require_device();
+  require_ib_transport();
   PeerProcess peer([](Channel& test) { call_and_be_called(test, 1, kDefaults); });
   set_setting("FI_LAZYVERBS_ACK_TIMEOUT", std::to_string(kChosen.ack_timeout));
   set_setting("FI_LAZYVERBS_RETRY_COUNT", std::to_string(kChosen.count));

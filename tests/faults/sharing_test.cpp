@@ -74,7 +74,7 @@ class Stranger {
 
 // Gives the contexts that the process holds, of which one is on the first port.
 size_t share_a_device(bool stranger_is_first) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   if (host_of(0) == host_of(1)) skip("needs two devices");
   std::optional<Stranger> stranger;
   if (stranger_is_first) stranger.emplace();
@@ -95,7 +95,7 @@ size_t share_a_device(bool stranger_is_first) {
 
 // The request that begins a batch is the one that is signalled, and takes the general path.
 Test(sharing, idle_peers_give_back_their_room_in_the_completion_queue) {
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   require_unlimited_locked_memory();
   wrapper::limit_completion_queues(kSmallCq);
   Pair pair;
@@ -114,7 +114,7 @@ Test(sharing, idle_peers_give_back_their_room_in_the_completion_queue) {
 
 Test(sharing, stopped_peers_do_not_take_all_the_room) {
   constexpr size_t kStopped = 5;
-  require_rdmacm_wireup();
+  require_ib_rdmacm();
   PeerProcess stopped([](Channel& parent) {
     require_unlimited_locked_memory();
     std::list<Node> nodes;

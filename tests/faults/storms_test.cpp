@@ -68,7 +68,7 @@ Test(storms, a_root_that_is_busy_is_not_taken_for_dead) {
 }
 
 Test(storms, a_timeout_on_either_side_only_delays_a_connection) {
-  require_device();
+  require_ib_transport();
   FaultNode client;
   const Echo echo;
   FaultNode connected({.type = FI_EP_MSG});
@@ -82,8 +82,7 @@ Test(storms, a_timeout_on_either_side_only_delays_a_connection) {
 
 // The entry may expire between any two, on a slow machine.
 Test(storms, a_path_to_a_node_serves_its_other_ranks) {
-  require_rdmacm_wireup();
-  require_ib_transport();
+  require_ib_rdmacm();
   require_unlimited_locked_memory();
   wrapper::give_paths_a_lid();
   FaultNode client;

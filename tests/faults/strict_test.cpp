@@ -133,7 +133,7 @@ wrapper::ExtendedUse use_of_extended_calls() {
 }  // namespace
 
 Test(strict, a_breach_aborts_and_says_why) {
-  require_device();
+  require_ib_transport();
   const int errors = memfd_create("errors", 0);
   ForkServer fork_server;
   for (const Breach& breach : kBreaches) {
@@ -149,7 +149,7 @@ Test(strict, a_breach_aborts_and_says_why) {
 
 Test(strict, a_thread_domain_brings_queues_without_locks_and_the_extended_calls) {
   setenv("LAZYVERBS_STRICT", "mlx5", 1);
-  require_device();
+  require_ib_transport();
   const wrapper::ExtendedUse use = use_of_extended_calls();
   // A QP and an SRQ at each end.
   CHECK_LE(4, use.queues_without_lock);
@@ -161,13 +161,13 @@ Test(strict, a_thread_domain_brings_queues_without_locks_and_the_extended_calls)
 Test(strict, the_plain_calls_serve_once_thread_domains_have_run_out) {
   setenv("LAZYVERBS_STRICT", "mlx5", 1);
   wrapper::run_out_of_thread_domains();
-  require_device();
+  require_ib_transport();
   const wrapper::ExtendedUse use = use_of_extended_calls();
   CHECK_EQ(use.queues_without_lock + use.requests + use.completions, 0);
 }
 
 Test(strict, every_protocol_works_under_each_profile) {
-  require_device();
+  require_ib_transport();
   ForkServer fork_server;
   for (const char* profile : {"mlx5", "irdma"}) {
     const Note note(profile);

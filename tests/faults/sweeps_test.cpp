@@ -181,6 +181,7 @@ constexpr Sweep kSharedMemoryCalls[] = {kRdm<Points::Calls>[0], kRdm<Points::Cal
                                         kRdm<Points::Calls>[2], kRdm<Points::Calls>[4],
                                         kRdm<Points::Calls>[5], kRdm<Points::Calls>[7]};
 
+// Datagrams come last.
 template <Points kPoints>
 constexpr Sweep kDirect[] = {{"discovery", discovery, kPoints, 4},
                              {"MSG", msg, kPoints, 8},
@@ -206,9 +207,9 @@ Test(sweeps, partings) {
 
 Test(sweeps, msg_and_dgram_calls) {
   require_device();
-  run_sweeps(kDirect<Points::Calls>);
+  run_sweeps(std::span(kDirect<Points::Calls>).first(is_testing_iwarp() ? 2 : 3));
 }
 Test(sweeps, msg_and_dgram_allocations) {
   require_device();
-  run_sweeps(kDirect<Points::Allocations>);
+  run_sweeps(std::span(kDirect<Points::Allocations>).first(is_testing_iwarp() ? 2 : 3));
 }

@@ -79,8 +79,8 @@ bool is_testing_iwarp() {
   return !is_testing_shared_memory() && !active_ports().empty() && active_ports().front().is_iwarp;
 }
 
-void require_rdmacm_wireup() {
-  require_device();
+void require_ib_rdmacm() {
+  require_ib_transport();
   if (is_testing_tcp_wireup()) skip("is about librdmacm, and this run connects by TCP");
 }
 

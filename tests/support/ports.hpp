@@ -30,11 +30,11 @@ bool is_testing_tcp_wireup();
 // Whether verbs is the link under test, and test_port(0) is iWARP.
 bool is_testing_iwarp();
 
-// Skips the test unless RDM endpoints connect over verbs, and through librdmacm.
-void require_rdmacm_wireup();
-
 // Skips the test unless verbs is the link under test, on InfiniBand or RoCE.
 void require_ib_transport();
+
+// The same, and unless RDM endpoints connect through librdmacm.
+void require_ib_rdmacm();
 
 // Has RDM endpoints connect by TCP, or else skips the test. Call it before libfabric.
 void use_tcp_wireup();

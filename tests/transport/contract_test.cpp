@@ -72,10 +72,11 @@ bool send_short(Ep& ep, const std::string& packet, const std::tuple<Queues...>* 
           ...);
 }
 
-// iWARP only ends the connection.
-int error_of_refusal(TransportId transport) {
-  return transport == FI_LAZYVERBS_LINK_VERBS && support::is_testing_iwarp() ? -FI_ECONNABORTED
-                                                                             : -FI_EACCES;
+// iWARP only ends the connection, and which side notices first is a race.
+void expect_refusal(TransportId transport, int error, int expected) {
+  const bool is_iwarp = transport == FI_LAZYVERBS_LINK_VERBS && support::is_testing_iwarp();
+  CHECK_EQ(is_iwarp && error == -FI_ECONNRESET ? -FI_ECONNABORTED : error,
+           is_iwarp ? -FI_ECONNABORTED : expected);
 }
 
 }  // namespace
@@ -187,7 +188,7 @@ Test(transport_contract, no_key_reaches_memory_outside_a_region) {
     Connected pair(transport);
     const RemoteMemory raw{reinterpret_cast<uintptr_t>(secret.data()), 0};
     pair.post([&](Ep& ep) { return ep.get(bytes_in(copy), nullptr, raw, tracked(1)); });
-    CHECK_EQ(pair.a().await(What::Completed).front().error, error_of_refusal(transport));
+    expect_refusal(transport, pair.a().await(What::Completed).front().error, -FI_EACCES);
     CHECK(copy != secret);
   });
 }
@@ -204,9 +205,9 @@ Test(transport_contract, nothing_follows_a_refused_access) {
       CHECK(put(ep, bytes, nullptr, refusing, 1));
       return put(ep, bytes, nullptr, open, 2) ? 2U : 1U;
     });
-    CHECK_EQ(await_loss(pair.a(), posted), -FI_ECONNABORTED);
+    expect_refusal(transport, await_loss(pair.a(), posted), -FI_ECONNABORTED);
     const std::vector<Event> completions = pair.a().events(What::Completed);
-    CHECK_EQ(completions.front().error, error_of_refusal(transport));
+    expect_refusal(transport, completions.front().error, -FI_EACCES);
     CHECK(completions.back().error != 0);
     CHECK(read_only + writable == std::string(16, '\0'));
   });

@@ -45,10 +45,11 @@ find_options() {
 
 # find_exclusion PROVIDER TEST: sets reason, which is empty if the test is to run.
 find_exclusion() {
-  local scope glob
+  local scope glob network=$1
+  [[ $1 != lazyverbs || -z ${LAZYVERBS_GUEST_SIW-} ]] || network=iwarp
   while IFS='|' read -r scope glob reason; do
     glob=${glob# } reason=${reason# }
-    [[ ${scope%%+( )} != @(both|"$1") || ${2#* } != ${glob%%+( )} ]] || return 0
+    [[ ${scope%%+( )} != @(both|"$1"|"$network") || ${2#* } != ${glob%%+( )} ]] || return 0
   done <"$catalog/exclusions"
   reason=''
 }
