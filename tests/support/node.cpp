@@ -25,7 +25,7 @@ Info find_info(const NodeOptions& options) {
 NodeOptions for_verbs(fi_ep_type type, NodeOptions options) {
   options.type = type;
   options.caps = FI_MSG | (type == FI_EP_MSG ? FI_RMA | FI_ATOMIC : 0);
-  if (is_testing_iwarp()) options.caps &= ~FI_ATOMIC;
+
   options.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   options.order = 0;
   options.cq_format = FI_CQ_FORMAT_DATA;

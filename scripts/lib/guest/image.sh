@@ -11,7 +11,7 @@ OPTIONAL_KERNEL_MODULES=(crc32_generic crc32c_generic libcrc32c)
 
 versioned_kernel_dependencies() {
   apt-cache depends "$@" 2>/dev/null |
-    awk '$1 == "Depends:" && $2 ~ /^linux-(image|binary|modules|modules-extra)-[0-9]/ {print $2}'
+    awk '$1 == "Depends:" && $2 ~ /^linux-(image|base|binary|modules|modules-extra)-[0-9]/ {print $2}'
 }
 
 # Prints the packages that hold the first kernel on offer and its modules.

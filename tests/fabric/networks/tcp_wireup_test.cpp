@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 
 #include <list>
+#include <memory>
 
 #include "fabric/networks/raw_call.hpp"
 #include "fabric/site/output.hpp"
@@ -152,7 +153,7 @@ Test(tcp_wireup, a_request_is_as_specified_and_a_busy_listener_is_asked_again) {
   use_tcp_wireup();
   set_setting("FI_LAZYVERBS_SERVICE_LEVEL", "5");
   Node node;
-  std::optional<RawSocket> listener(std::in_place);
+  auto listener = std::make_unique<RawSocket>();
   const Send send(node, node.insert(listener->name()), kHello);
   for (int i = 0; i < 2; ++i) {
     const RawSocket callee = listener->accept();

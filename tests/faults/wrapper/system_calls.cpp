@@ -44,7 +44,8 @@ EXPORTED int bind(int descriptor, const sockaddr* name, socklen_t size) noexcept
   return PASS_ON(bind, descriptor, name, size);
 }
 EXPORTED int listen(int descriptor, int backlog) noexcept {
-  return PASS_ON(listen, descriptor, wrapper::is_plugin(CALLER) ? wrapper::backlog_for(backlog) : backlog);
+  return PASS_ON(listen, descriptor,
+                 wrapper::is_plugin(CALLER) ? wrapper::backlog_for(backlog) : backlog);
 }
 EXPORTED int connect(int descriptor, const sockaddr* name, socklen_t size) {
   return PASS_ON(connect, descriptor, name, size);

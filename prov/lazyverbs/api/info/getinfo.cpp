@@ -51,11 +51,9 @@ class Answer {
       return offer.endpoint.type != FI_EP_DGRAM || hints_.ep_attr == nullptr ||
              hints_.ep_attr->max_msg_size <= datagram_limit(*placement.port);
     });
-    keep(placements, "has the", "cq_data_size, resource_mgmt and FI_ATOMIC",
-         [&](const Placement& placement) {
-           return offer.endpoint.type != FI_EP_MSG || !placement.port->iwarp ||
-                  allows_iwarp(hints_);
-         });
+    keep(placements, "has the", "cq_data_size and resource_mgmt", [&](const Placement& placement) {
+      return offer.endpoint.type != FI_EP_MSG || !placement.port->iwarp || allows_iwarp(hints_);
+    });
     if (!placements.empty() && domain == nullptr && fabric == nullptr && leaves_network_open()) {
       const Port& best = *std::ranges::min(placements, {}, &Placement::port).port;
       std::erase_if(placements, [&](const Placement& placement) {

@@ -100,13 +100,10 @@ void describe_msg(Offer& offer) {
 
 }  // namespace
 
-// It has no immediate data and no atomics, and a send that finds no receive ends the connection.
+// It has no immediate data, and a send that finds no receive ends the connection.
 void describe_iwarp(Offer& offer) {
   offer.endpoint.protocol = FI_PROTO_IWARP;
   offer.domain.cq_data_size = 0;
-  offer.caps &= ~FI_ATOMIC;
-  offer.transmit.caps &= ~FI_ATOMIC;
-  offer.receive.caps &= ~FI_ATOMIC;
   offer.domain.resource_mgmt = FI_RM_DISABLED;
   offer.mode &= ~FI_RX_CQ_DATA;
   offer.receive.mode &= ~FI_RX_CQ_DATA;
@@ -114,9 +111,7 @@ void describe_iwarp(Offer& offer) {
 
 bool allows_iwarp(const fi_info& hints) {
   const fi_domain_attr* domain = hints.domain_attr;
-  return (hints.caps & FI_ATOMIC) == 0 &&
-         (domain == nullptr ||
-          (domain->cq_data_size == 0 && domain->resource_mgmt != FI_RM_ENABLED));
+  return domain == nullptr || (domain->cq_data_size == 0 && domain->resource_mgmt != FI_RM_ENABLED);
 }
 
 Offer full_offer(fi_ep_type type) {

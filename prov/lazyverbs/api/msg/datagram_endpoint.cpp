@@ -69,8 +69,8 @@ int DatagramEndpoint::on_enable() {
   opened->source.traffic_class = traffic_class().value_or(0);
   if (local_.port() != 0) {
     opened->name_server = std::make_unique<msg::NameServer>(source->name);
-    if (const int error = opened->name_server->listen(domain().fabric().runtime().rdmacm(),
-                                                      executor(), local_)) {
+    if (const int error =
+            opened->name_server->listen(domain().fabric().runtime().rdmacm(), executor(), local_)) {
       return error;
     }
   }

@@ -58,7 +58,7 @@ ssize_t MsgEndpoint::post_rma(const fi_msg_rma& message, uint64_t flags) {
 }
 
 int MsgEndpoint::query_atomic(Domain& domain, AtomicKind kind, fi_datatype datatype, fi_op op) {
-  if (!opcode_for(kind, datatype, op) || domain.port().iwarp) return -FI_EOPNOTSUPP;
+  if (!opcode_for(kind, datatype, op)) return -FI_EOPNOTSUPP;
   auto pd = domain.protection().acquire();
   if (!pd) return pd.error();
   return pd->context().limits().atomic_cap != IBV_ATOMIC_NONE ? 0 : -FI_EOPNOTSUPP;
@@ -73,7 +73,8 @@ int MsgEndpoint::check_atomic(AtomicKind kind, fi_datatype datatype, fi_op op, s
 ssize_t MsgEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
                                  AtomicArrays compare, AtomicArrays result, uint64_t flags) {
   const std::optional<ibv_wr_opcode> opcode = opcode_for(kind, message.datatype, message.op);
-  if (!opcode || domain().port().iwarp) {
+  const bool needs_atomic_unit = opcode != IBV_WR_RDMA_READ && opcode != IBV_WR_RDMA_WRITE;
+  if (!opcode || (needs_atomic_unit && domain().port().iwarp)) {
     LV_WARN(EP_DATA, "the device has no such atomic; ask fi_query_atomic, or use FI_EP_RDM");
     return -FI_EOPNOTSUPP;
   }
