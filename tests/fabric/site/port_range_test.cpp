@@ -5,6 +5,7 @@
 #include "fabric/site/output.hpp"
 #include "support/log_capture.hpp"
 #include "support/node.hpp"
+#include "support/ports.hpp"
 
 using namespace connected;
 using namespace site;
