@@ -127,8 +127,9 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
     bool owes_first_packet = false;
     bool said_fin = false;
     bool heard_fin = false;
-    bool is_closing = false;
-    bool said_closed = false;
+    bool is_closing : 1 = false;
+    bool said_closed : 1 = false;
+    bool said_busy : 1 = false;
   } flags_;
   std::unique_ptr<Qp> qp_;
   AllocRef connection_;

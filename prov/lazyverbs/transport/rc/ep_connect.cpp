@@ -142,6 +142,9 @@ void Ep::send_request(Result<QueuePair>& handle) noexcept {
 bool Ep::consider(QueueRef request, const Handshake& handshake) noexcept {
   if (wins_crossing()) return iface().refuse(request, Refusal::Crossed), false;
   if (session_.is_stale(handshake)) return iface().refuse(request, Refusal::Stale), false;
+  // The peer has tired of waiting in our line, and must hear that we are alive. It keeps its place.
+  flags_.said_busy = request_ && state_ == State::Queued && !flags_.said_busy;
+  if (flags_.said_busy) return iface().refuse(request, Refusal::Busy), false;
   if (request_) iface().refuse(request_, Refusal::Stale);
   request_ = std::move(request);
   session_.note(handshake);
