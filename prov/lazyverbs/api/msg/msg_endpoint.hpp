@@ -39,6 +39,8 @@ class MsgEndpoint final : public DirectEndpoint, ConnectionOwner {
   void end(int error, Bytes data = {});
   void on_established(Bytes data) override;
   void on_ended(int error, Bytes data) override { end(error, data); }
+  // Ending it now would only block the async thread until the kernel's own outcome.
+  bool on_overdue() override { return true; }
   void end_after_peer();
   void on_wake();
 

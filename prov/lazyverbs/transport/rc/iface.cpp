@@ -43,6 +43,8 @@ void Iface::order_qp(Ep& ep) {
 }
 
 void Iface::on_made(QpFactory::Made made) noexcept {
+  // On iWARP a dropped attempt leaves flushed receives, and this one may have its number.
+  if (queues_ && queues_->is_iwarp()) params_.events.drain();
   if (const int error = made.queues ? open_queues(made.queues) : 0) made.error = error;
   if (!awaiting_qps_.empty()) {
     Ep& ep = *awaiting_qps_.front();

@@ -122,8 +122,8 @@ void IwarpEp::on_completion(const ibv_wc& wc) {
 }
 
 void IwarpEp::on_receive(const ibv_wc& wc) {
-  // A rejection flushes the queue pair, and its event, which says why, is still on its way.
-  if (state_ == State::Connecting && wc.status != IBV_WC_SUCCESS) return;
+  // No acceptor sends first. A rejection flushes the queue pair, and its event will say why.
+  if (state_ == State::Connecting) return;
   Ep::on_completion(wc);
   if (wc.status != IBV_WC_SUCCESS || !is_up()) return;
   flow_.has_progressed = true;
@@ -154,7 +154,8 @@ void IwarpEp::on_send(const ibv_wc& wc) {
   while (place != held_.begin() && is_after(std::prev(place)->sequence, sequence)) --place;
   held_.insert(place, {wc.wr_id, sequence, wc.status});
   // What follows our read may complete whether or not the peer is there.
-  flow_.has_progressed |= !flow_.confirming || !is_after(sequence, *flow_.confirming);
+  flow_.has_progressed |=
+      flow_.peers_scratch && (!flow_.confirming || !is_after(sequence, *flow_.confirming));
   if (succeeded && wc.opcode == IBV_WC_RDMA_READ) release_through(sequence);
 }
 
