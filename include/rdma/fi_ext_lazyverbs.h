@@ -52,6 +52,20 @@ enum fi_lazyverbs_protocol {
   FI_LAZYVERBS_MAX_PROTOCOLS = 8
 };
 
+#define FI_LAZYVERBS_MAX_RAILS 8
+
+/* The `data` of an FI_NOTIFY event, or of an error entry, on a domain's event queue. Rail 0 is the
+ * domain's own port. */
+#define FI_LAZYVERBS_EVENT_OF(data) ((data) & 0xff)
+#define FI_LAZYVERBS_RAIL_OF(data) ((data) >> 8 & 0xff)
+
+enum fi_lazyverbs_event {
+  FI_LAZYVERBS_PORT,        /* the rail's port has come up, or in an error entry, failed */
+  FI_LAZYVERBS_RESUMED,     /* a peer's traffic goes on by that rail, on a new connection */
+  FI_LAZYVERBS_FAILED_OVER, /* a path to a peer has died, and its traffic goes by that rail */
+  FI_LAZYVERBS_FAILED_BACK  /* a path to a peer on that rail has proved itself, and is used again */
+};
+
 /* The connections in one state, and the references to them. */
 struct fi_lazyverbs_connections {
   uint64_t count;
@@ -79,6 +93,15 @@ struct fi_lazyverbs_stats {
   /* What its RDM endpoints, open or closed, have taken on as initiators. A send that the device
    * refuses counts again when it is retried. */
   struct fi_lazyverbs_traffic traffic[FI_LAZYVERBS_MAX_LINKS][FI_LAZYVERBS_MAX_PROTOCOLS];
+
+  /* The domain's ports, with its own, and its events of the three kinds above. `pd_refs` and
+   * `pinned_bytes` cover all rails. */
+  uint64_t rails;
+  uint64_t resumes;
+  uint64_t fail_overs;
+  uint64_t fail_backs;
+  /* Of the reads and writes that its endpoints were free to stripe, what each rail has moved. */
+  uint64_t striped_bytes[FI_LAZYVERBS_MAX_RAILS];
 };
 
 struct fi_lazyverbs_ops_domain {

@@ -61,6 +61,13 @@ class Culprit {
     for (; times != 0; --times) CHECK_EQ(ibv_post_send(qp.get(), &request, &refused), 0);
   }
 
+  void receive_at(uintptr_t address) const {
+    ibv_sge part{address, 1, 0};
+    ibv_recv_wr request{0, nullptr, &part, 1};
+    ibv_recv_wr* refused = nullptr;
+    CHECK_EQ(strict::post_receive(qp.get(), &request, &refused), 0);
+  }
+
   [[nodiscard]] bool poll() const {
     ibv_wc completion{};
     return ibv_poll_cq(cq_.get(), 1, &completion) == 1;
@@ -83,7 +90,8 @@ struct Breach {
 constexpr Breach kBreaches[] = {{"send queue of 4 overflows", [] { Culprit(16).send(kDepth + 1); }},
                                 {"would overrun a CQ", [] { Culprit(2).send(3); }},
                                 {"9 inline bytes", [] { Culprit(16).send(1, kInlineBytes + 1); }},
-                                {"2 SGEs", [] { Culprit(16).send(1, 1, 2); }}};
+                                {"2 SGEs", [] { Culprit(16).send(1, 1, 2); }},
+                                {"the processor cannot reach", [] { Culprit(16).receive_at(1); }}};
 
 void commit_breach(SharedState& shared) {
   const rlimit no_core{};
@@ -104,12 +112,14 @@ void keep_the_rules(SharedState& shared) {
     lawful.qp.reset();
     CHECK(!lawful.poll());
 
-    FaultNode client;
-    const Echo echo;
-    const Target target(client, echo.contact());
-    for (const Protocol& protocol : kProtocols) expect_success(target, protocol);
-    FaultNode msg_node({.type = FI_EP_MSG});
-    CHECK(MsgConnection(msg_node, msg_node).attempt());
+    for (const Memory memory : {Memory::Host, Memory::Device}) {
+      FaultNode client({.memory = memory});
+      const Echo echo({.host = host_of(1), .memory = memory});
+      const Target target(client, echo.contact());
+      for (const Protocol& protocol : kProtocols) expect_success(target, protocol);
+      FaultNode msg_node({.type = FI_EP_MSG, .memory = memory});
+      CHECK(MsgConnection(msg_node, msg_node).attempt());
+    }
   }
   audit.expect_nothing_held();
 }

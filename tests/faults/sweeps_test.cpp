@@ -113,6 +113,14 @@ void automatic_progress(Fault& fault) {
   run_round_trips(client, echo, {kEager, kRendezvous});
 }
 
+void device_memory(Fault& fault) {
+  FaultNode client({.memory = Memory::Device});
+  Echo echo({.host = host_of(1), .memory = Memory::Device});
+  expect_success(Target(client, echo.contact()), kSmallRma);
+  wrapper::arm(&fault);
+  run_round_trips(client, echo, {kEager, kStream, kRendezvous, kSmallRma, kAtomic});
+}
+
 // Under a cap of one, each round trip takes the connection of the one before.
 void partings(Fault& fault) {
   FaultNode client;
@@ -196,6 +204,13 @@ Test(sweeps, rdm_calls) {
 }
 
 Test(sweeps, rdm_allocations) { run_sweeps(kRdm<Points::Allocations>); }
+
+Test(sweeps, device_memory) {
+  if (!is_testing_shared_memory()) require_ib_transport();
+  static constexpr Sweep kSweeps[] = {{"device memory", device_memory, Points::Calls, 2},
+                                      {"device memory", device_memory, Points::Allocations, 2}};
+  run_sweeps(kSweeps);
+}
 
 Test(sweeps, partings) {
   require_device();

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "support/check.hpp"
+#include "support/progress.hpp"
 #include "support/random.hpp"
 
 namespace support {
@@ -48,11 +49,36 @@ Buffer::Buffer(size_t size, const std::vector<size_t>& cuts, size_t misalignment
     segments_.push_back({&storage_[misalignment + begin + ((i + 1) * kGuardSize)], end - begin});
     begin = end;
   }
+  stored_ = segments_;
+}
+
+void Buffer::place(fid_domain* domain, Memory memory, const DeviceRange::Request& request) {
+  if (memory == Memory::Host) return;
+  auto* const first = static_cast<char*>(stored_.front().iov_base);
+  const auto span = static_cast<size_t>(static_cast<char*>(stored_.back().iov_base) - first) +
+                    stored_.back().iov_len;
+  device_range_.emplace(storage_.data(), storage_.size());
+  insist("fi_mr_regattr",
+         [&] { return device_range_->register_part(domain, first, span, request, region_); });
+
+  descriptors_.clear();
+  for (iovec& segment : segments_) {
+    const bool is_on_device = goes_to_device(memory);
+    if (is_on_device) segment.iov_base = device_range_->address_of(segment.iov_base);
+    descriptors_.push_back(is_on_device ? fi_mr_desc(region_.get()) : nullptr);
+  }
+}
+
+std::string Buffer::contents() const {
+  std::string bytes;
+  for (const iovec& segment : stored_)
+    bytes.append(static_cast<const char*>(segment.iov_base), segment.iov_len);
+  return bytes;
 }
 
 void Buffer::scatter(const std::string& bytes, std::string& storage) const {
   size_t done = 0;
-  for (const iovec& segment : segments_) {
+  for (const iovec& segment : stored_) {
     const size_t length = at_most(segment.iov_len, bytes.size() - done);
     const auto offset = static_cast<char*>(segment.iov_base) - storage_.data();
     done += bytes.copy(storage.data() + offset, length, done);
@@ -72,7 +98,7 @@ void Buffer::expect(const std::string& bytes) const {
   size_t at = 0;
   while (storage_[at] == expected[at]) ++at;
   fail("the buffer should hold " + std::to_string(bytes.size()) + " bytes, but is wrong " +
-       std::to_string(storage_.data() + at - static_cast<char*>(start())) +
+       std::to_string(storage_.data() + at - static_cast<char*>(stored_.front().iov_base)) +
        " bytes from its start, guards between segments included");
 }
 

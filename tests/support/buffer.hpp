@@ -3,8 +3,10 @@
 #include <sys/uio.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+#include "support/device_memory.hpp"
 
 namespace support {
 
@@ -26,6 +28,21 @@ class Buffer {
   [[nodiscard]] const std::vector<iovec>& segments() const { return segments_; }
   [[nodiscard]] void* start() const { return segments_.front().iov_base; }
 
+  // Gives segments device addresses, as `memory` says, under one region from the first to the last.
+  void place(fid_domain* domain, Memory memory, const DeviceRange::Request& request = {});
+  Owned<fid_mr>& handle() { return region_; }
+
+  // Null for host memory.
+  [[nodiscard]] void* descriptor() const {
+    return descriptors_.empty() ? nullptr : descriptors_.front();
+  }
+  [[nodiscard]] void** descriptors() const {
+    return descriptors_.empty() ? nullptr : descriptors_.data();
+  }
+
+  // What the segments hold.
+  [[nodiscard]] std::string contents() const;
+
   void write(const std::string& bytes) { scatter(bytes, storage_); }
 
   // Whether the segments begin with these bytes, and nothing else was ever written.
@@ -37,7 +54,14 @@ class Buffer {
   [[nodiscard]] std::string image_of(const std::string& bytes) const;
 
   std::string storage_;
+  // As the provider gets them, and where their bytes are.
   std::vector<iovec> segments_;
+  std::vector<iovec> stored_;
+  std::optional<DeviceRange> device_range_;
+
+ protected:
+  Owned<fid_mr> region_;
+  mutable std::vector<void*> descriptors_;
 };
 
 }  // namespace support

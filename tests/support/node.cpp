@@ -14,6 +14,7 @@ constexpr uint64_t kMarkerTag = 0x4d41524b45520000;
 
 Info find_info(const NodeOptions& options) {
   if (options.type != FI_EP_RDM) require_device();
+  if (options.memory != Memory::Host && is_testing_iwarp()) skip("iWARP has no FI_HMEM");
   if (options.type == FI_EP_DGRAM) return choose_entry(get_info(hints_for(options)), options);
   const std::string host = test_host(options.port, options.is_ipv6());
   return get_info(hints_for(options),
@@ -56,6 +57,10 @@ Info hints_for(const NodeOptions& options) {
     hints->mode = FI_RX_CQ_DATA;
     hints->domain_attr->cq_data_size = is_testing_iwarp() ? 0 : sizeof(uint32_t);
   }
+  if (options.memory != Memory::Host && options.type != FI_EP_DGRAM) {
+    hints->caps |= FI_HMEM;
+    hints->domain_attr->mr_mode |= FI_MR_HMEM;
+  }
   if (options.shares_receives) hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
   return hints;
 }
@@ -95,6 +100,13 @@ Node::Node(const NodeOptions& wanted, Info chosen) : options(wanted), info(std::
 void Node::open_domain(fi_info* entry) {
   fid_fabric* parent = owner_of(Sharing::Fabric).fabric.get();
   insist("fi_domain", [&] { return fi_domain(parent, entry, domain.out(), nullptr); });
+  if ((entry->caps & FI_HMEM) == 0) return;
+  // The stand-in's pages count against that limit, and a real device's do not.
+  require_unlimited_locked_memory();
+  // Each region keeps its dma-buf's, and some tests have thousands of buffers.
+  if (default_memory() != Memory::Host) set_soft_limit(RLIMIT_NOFILE, 4096);
+  if (options.has_overrides || entry->domain_attr->name == std::string_view("local"))
+    set_overrides(domain.get());
 }
 
 void Node::open_cqs() {

@@ -5,6 +5,7 @@
 
 #include "support/address.hpp"
 #include "support/completion_queue.hpp"
+#include "support/device_memory.hpp"
 #include "support/event_queue.hpp"
 #include "support/info.hpp"
 #include "support/owned.hpp"
@@ -44,6 +45,9 @@ struct NodeOptions {
   bool has_eq = false;
   bool shares_receives = false;
   int context_bits = 0;  // Of the AV.
+  // Of its buffers and regions. Unless that is Host when it is opened, it has FI_HMEM.
+  Memory memory = default_memory();
+  bool has_overrides = default_memory() != Memory::Host;
 
   [[nodiscard]] bool is_ipv6() const { return address_format == FI_SOCKADDR_IN6; }
 };
@@ -68,6 +72,7 @@ struct Node {
 
   [[nodiscard]] fid_ep* ep() const { return endpoint.get(); }
   Node& owner_of(Sharing part) { return options.sharing >= part ? *options.owner : *this; }
+  fid_domain* its_domain() { return owner_of(Sharing::Domain).domain.get(); }
   CompletionQueue& tx() { return owner_of(Sharing::Queues).transmit_queue; }
   CompletionQueue& rx() {
     return options.separate_cqs ? owner_of(Sharing::Queues).receive_queue : tx();

@@ -37,6 +37,7 @@ Send::Send(Node& node, fi_addr_t destination, Message message, Where where)
   CHECK(message_.call == Call::Msg || message_.call == Call::Vector || message_.cuts.empty());
   CHECK(message_.call != Call::Vector || !message_.data);
 
+  if (message_.call != Call::Inject) buffer_.place(node.its_domain(), node.options.memory);
   buffer_.write(pattern(message_.seed, message_.size));
   if (message_.data) message_.flags |= FI_REMOTE_CQ_DATA;
   const auto post = [&] {
@@ -54,17 +55,18 @@ ssize_t Send::post_untagged(fi_addr_t destination) {
   const uint64_t data = message_.data.value_or(0);
   switch (message_.call) {
     case Call::Plain:
-      return message_.data ? fi_senddata(ep, start, size, nullptr, data, destination, &context_)
-                           : fi_send(ep, start, size, nullptr, destination, &context_);
+      return message_.data
+                 ? fi_senddata(ep, start, size, buffer_.descriptor(), data, destination, &context_)
+                 : fi_send(ep, start, size, buffer_.descriptor(), destination, &context_);
     case Call::Inject:
       return message_.data ? fi_injectdata(ep, start, size, data, destination)
                            : fi_inject(ep, start, size, destination);
     case Call::Vector:
-      return fi_sendv(ep, iov.data(), nullptr, iov.size(), destination, &context_);
+      return fi_sendv(ep, iov.data(), buffer_.descriptors(), iov.size(), destination, &context_);
     case Call::Msg:
       break;
   }
-  const fi_msg msg{iov.data(), nullptr, iov.size(), destination, &context_, data};
+  const fi_msg msg{iov.data(), buffer_.descriptors(), iov.size(), destination, &context_, data};
   return fi_sendmsg(ep, &msg, message_.flags);
 }
 
@@ -77,17 +79,20 @@ ssize_t Send::post_tagged(fi_addr_t destination, uint64_t tag) {
   switch (message_.call) {
     case Call::Plain:
       return message_.data
-                 ? fi_tsenddata(ep, start, size, nullptr, data, destination, tag, &context_)
-                 : fi_tsend(ep, start, size, nullptr, destination, tag, &context_);
+                 ? fi_tsenddata(ep, start, size, buffer_.descriptor(), data, destination, tag,
+                                &context_)
+                 : fi_tsend(ep, start, size, buffer_.descriptor(), destination, tag, &context_);
     case Call::Inject:
       return message_.data ? fi_tinjectdata(ep, start, size, data, destination, tag)
                            : fi_tinject(ep, start, size, destination, tag);
     case Call::Vector:
-      return fi_tsendv(ep, iov.data(), nullptr, iov.size(), destination, tag, &context_);
+      return fi_tsendv(ep, iov.data(), buffer_.descriptors(), iov.size(), destination, tag,
+                       &context_);
     case Call::Msg:
       break;
   }
-  const fi_msg_tagged msg{iov.data(), nullptr, iov.size(), destination, tag, 0, &context_, data};
+  const fi_msg_tagged msg{
+      iov.data(), buffer_.descriptors(), iov.size(), destination, tag, 0, &context_, data};
   return fi_tsendmsg(ep, &msg, message_.flags);
 }
 
@@ -117,6 +122,7 @@ Receive::Receive(Node& node, Wanted wanted, Where where)
   CHECK(wanted_.call == Call::Msg || wanted_.flags == 0);
   CHECK(wanted_.call != Call::Plain || wanted_.cuts.empty());
 
+  buffer_.place(node.its_domain(), node.options.memory);
   if (wanted_.context == nullptr) wanted_.context = &own_context_;
   const auto post = [&] { return wanted_.tag ? post_tagged(*wanted_.tag) : post_untagged(); };
   CHECK_EQ(retry_while_busy(post), 0);
@@ -125,12 +131,14 @@ Receive::Receive(Node& node, Wanted wanted, Where where)
 ssize_t Receive::post_untagged() {
   const std::vector<iovec>& iov = buffer_.segments();
   if (wanted_.call == Call::Plain) {
-    return fi_recv(node_.ep(), buffer_.start(), wanted_.size, nullptr, wanted_.source, context());
+    return fi_recv(node_.ep(), buffer_.start(), wanted_.size, buffer_.descriptor(), wanted_.source,
+                   context());
   }
   if (wanted_.call == Call::Vector) {
-    return fi_recvv(node_.ep(), iov.data(), nullptr, iov.size(), wanted_.source, context());
+    return fi_recvv(node_.ep(), iov.data(), buffer_.descriptors(), iov.size(), wanted_.source,
+                    context());
   }
-  const fi_msg msg{iov.data(), nullptr, iov.size(), wanted_.source, context(), 0};
+  const fi_msg msg{iov.data(), buffer_.descriptors(), iov.size(), wanted_.source, context(), 0};
   return fi_recvmsg(node_.ep(), &msg, wanted_.flags);
 }
 
@@ -140,12 +148,15 @@ ssize_t Receive::post_tagged(uint64_t tag) {
   const fi_addr_t source = wanted_.source;
   const uint64_t ignore = wanted_.ignore;
   if (wanted_.call == Call::Plain) {
-    return fi_trecv(ep, buffer_.start(), wanted_.size, nullptr, source, tag, ignore, context());
+    return fi_trecv(ep, buffer_.start(), wanted_.size, buffer_.descriptor(), source, tag, ignore,
+                    context());
   }
   if (wanted_.call == Call::Vector) {
-    return fi_trecvv(ep, iov.data(), nullptr, iov.size(), source, tag, ignore, context());
+    return fi_trecvv(ep, iov.data(), buffer_.descriptors(), iov.size(), source, tag, ignore,
+                     context());
   }
-  const fi_msg_tagged msg{iov.data(), nullptr, iov.size(), source, tag, ignore, context(), 0};
+  const fi_msg_tagged msg{
+      iov.data(), buffer_.descriptors(), iov.size(), source, tag, ignore, context(), 0};
   return fi_trecvmsg(ep, &msg, wanted_.flags);
 }
 

@@ -85,6 +85,12 @@ void require_root() {
   cap_soft_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
 }
 
+void give_up_root() {
+  cap_soft_limit(RLIMIT_NOFILE, 1024);
+  cap_soft_limit(RLIMIT_MEMLOCK, kLockedBytes);
+  CHECK(become(kNobody));
+}
+
 void require_unlimited_locked_memory() {
   if (!is_testing_shared_memory()) set_soft_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
 }

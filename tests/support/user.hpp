@@ -11,6 +11,8 @@ namespace support {
 // Becomes root again, with the hard limits, or else skips the test. Call it before any thread
 // starts.
 void require_root();
+// For a child of such a test, which then has the default limits again.
+void give_up_root();
 // For a test with more endpoints or regions in one process than the default has room for. Skips it
 // if the hard limit has none either.
 void require_unlimited_locked_memory();

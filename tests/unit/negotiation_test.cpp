@@ -149,10 +149,23 @@ Test(negotiation, narrows_caps_to_those_asked_for) {
   CHECK_EQ(offer.transmit.caps & ~kUnasked, FI_TAGGED | FI_SEND);
   CHECK_EQ(offer.receive.caps & ~kUnasked, FI_TAGGED | FI_RECV | FI_DIRECTED_RECV);
 
-  CHECK(!answer({.caps = FI_MSG | FI_HMEM}));
   CHECK(!answer({.caps = FI_MSG | FI_SOURCE_ERR}));
   CHECK(!answer({.type = FI_EP_MSG, .caps = FI_TAGGED}));
   CHECK(!answer({.type = FI_EP_DGRAM, .caps = FI_RMA}));
+}
+
+Test(negotiation, gives_device_memory_only_on_request_and_with_descriptors) {
+  constexpr int kWithHmem = kAll | FI_MR_HMEM;
+  for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG}) {
+    const Offer asked =
+        granted(answer({.type = type, .caps = FI_MSG | FI_HMEM, .mr_mode = kWithHmem}));
+    CHECK((asked.caps & asked.transmit.caps & asked.receive.caps & FI_HMEM) != 0);
+    CHECK((asked.domain.mr_mode & FI_MR_HMEM) != 0);
+    const Offer unasked = granted(answer({.type = type, .mr_mode = kWithHmem}));
+    CHECK((unasked.caps & FI_HMEM) == 0 && (unasked.domain.mr_mode & FI_MR_HMEM) == 0);
+    CHECK(!answer({.type = type, .caps = FI_MSG | FI_HMEM}));
+  }
+  CHECK(!answer({.type = FI_EP_DGRAM, .caps = FI_MSG | FI_HMEM, .mr_mode = kWithHmem}));
 }
 
 Test(negotiation, gives_a_context_only_caps_that_its_endpoint_has) {

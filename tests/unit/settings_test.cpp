@@ -176,6 +176,12 @@ Test(settings, are_read_as_people_type_them) {
   CHECK(accepted("WIREUP", "TCP").wireup == Wireup::Tcp);
   CHECK(accepted("WIREUP", "rdma_cm").wireup == Wireup::Rdmacm);
   CHECK(!accepted("WIREUP", "auto").wireup);
+  CHECK_EQ(accepted("RAILS", " mlx5_0, mlx5_2 ").rails, "mlx5_0, mlx5_2");
+  CHECK_EQ(accepted("RAILS", "AUTO").rails, "auto");
+  CHECK_EQ(accepted("RAILS", "on").rails, "auto");
+  CHECK(accepted("RAILS", "1").resumes_sessions());
+  for (const char* none : {"0", "off", "none"}) CHECK(!accepted("RAILS", none).resumes_sessions());
+  CHECK(accepted("RESUME", "yes").resumes_sessions());
   CHECK_EQ(accepted("RETRY_COUNT", "0").retry_count, 0);
   CHECK_EQ(accepted("RNR_RETRY_COUNT", " 3 ").rnr_retry_count, 3);
   CHECK_EQ(accepted("PORT_RANGE", "20000 - 20999").port_range.value_or(PortRange()).size(), 1000);

@@ -2,6 +2,7 @@
 
 #include "tools/doctor/checks.hpp"
 #include "verbs/network.hpp"
+#include "verbs/rail_choice.hpp"
 #include "verbs/sysfs.hpp"
 
 namespace lazyverbs::doctor {
@@ -42,6 +43,20 @@ void check_arp(const std::vector<Port>& ports, Report& report) {
       "its own routes");
 }
 
+// For the port that a rank on these processors takes.
+void check_rails(const Port& own, const std::vector<Port>& ports, const Settings& chosen,
+                 Report& report) {
+  const PortAddress* address = own.rdm_address();
+  RailChoice choice =
+      choose_rails(own, address != nullptr ? address->address.family() : AF_INET, ports, chosen);
+  for (const std::string& complaint : choice.complaints) {
+    const size_t remedy = complaint.rfind("; ");
+    report.add(Severity::Warning, "rail-left-out", complaint.substr(0, remedy),
+               complaint.substr(remedy + 2));
+  }
+  report.network.further_rails = std::move(choice.ports);
+}
+
 }  // namespace
 
 void check_network(const Settings& chosen, Report& report) {
@@ -54,6 +69,7 @@ void check_network(const Settings& chosen, Report& report) {
                             is_same_kind(port, network.offered.front());
     (is_offered ? network.offered : network.passed_over).push_back(port);
   }
+  if (!network.offered.empty()) check_rails(network.offered.front(), ports, chosen, report);
 }
 
 }  // namespace lazyverbs::doctor

@@ -16,7 +16,9 @@ void check_network(const Settings& chosen, Report& report);
 void check_limits(const Settings& chosen, Report& report);
 // What the registration cache and the shared-memory transport ask of the kernel.
 void check_kernel(const Settings& chosen, Report& report);
-// Moves data through each usable port. No other check opens a device.
+// Whether the adapters can reach the node's GPU, if it has one.
+void check_device_memory(const Settings& chosen, bool may_open_devices, Report& report);
+// Moves data through each usable port, and so opens its device.
 void check_loopback(const Settings& chosen, Report& report);
 
 // For a child that is about to call libfabric: no other provider need start.

@@ -80,6 +80,7 @@ Report examine(const Options& options) {
     check_adapters(chosen, report);
     check_network(chosen, report);
     check_limits(chosen, report);
+    check_device_memory(chosen, options.loopback, report);
   }
   check_kernel(chosen, report);
   if (options.loopback) check_loopback(chosen, report);

@@ -61,7 +61,8 @@ std::string domain_json(const Port& port) { return json_string(port.domain_name)
 
 std::string network_json(const NetworkChoice& network) {
   return json_object({{"offered", json_array(network.offered, domain_json)},
-                      {"passed_over", json_array(network.passed_over, domain_json)}});
+                      {"passed_over", json_array(network.passed_over, domain_json)},
+                      {"further_rails", json_array(network.further_rails, domain_json)}});
 }
 
 std::string holder_json(const Holder& holder) {

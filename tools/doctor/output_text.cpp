@@ -29,6 +29,9 @@ void print_network(std::ostream& out, const NetworkChoice& network) {
       << ", the fastest that is selected, up and in use\n  offered:";
   for (const Port& port : network.offered) out << ' ' << port.domain_name;
   out << "\n  order: by speed, then the subnet with the most ports, and within it the nearest\n";
+  for (const Port& port : network.further_rails)
+    out << "  a further rail of " << network.offered.front().domain_name << ": " << port.domain_name
+        << '\n';
   for (const Port& port : network.passed_over)
     out << "  offered only by name or address: " << port.domain_name << ", " << kind_of(port)
         << '\n';

@@ -52,6 +52,8 @@ struct NetworkChoice {
   // The first is the one that a rank on these processors takes.
   std::vector<Port> offered;
   std::vector<Port> passed_over;
+  // Those that FI_LAZYVERBS_RAILS adds to the first.
+  std::vector<Port> further_rails;
 };
 
 struct Report {

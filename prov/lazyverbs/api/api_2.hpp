@@ -9,8 +9,19 @@
 namespace lazyverbs {
 
 inline constexpr uint64_t kTaggedDirectedReceive = uint64_t{1} << 45;
+inline constexpr int kCudaApiPermitted = 10;
 inline constexpr int kSharedMemoryPermitted = 11;
 inline constexpr int kUnifiedProgress = 3;
+
+// With FI_MR_DMABUF, a region's mr_iov points at an fi_mr_dmabuf.
+inline constexpr uint64_t kDmabufFlag = uint64_t{1} << 40;
+struct Dmabuf {
+  int fd;
+  uint64_t offset;
+  size_t len;
+  // What the application calls the dma-buf's first byte. It may be null.
+  void* base_addr;
+};
 
 // The end of fi_domain_attr, from its tclass on.
 struct DomainTail {

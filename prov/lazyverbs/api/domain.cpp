@@ -4,6 +4,7 @@
 #include "api/info/placement.hpp"
 #include "api/statistics.hpp"
 #include "util/settings.hpp"
+#include "verbs/rail_choice.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -31,6 +32,11 @@ Port port_for(const fi_info& info, Port port) {
   return port;
 }
 
+// fi_getinfo offers it on no other.
+bool takes_device_memory(const fi_info& info, const Port& port) {
+  return (info.caps & FI_HMEM) != 0 && !port.iwarp && format_of(info) != FI_ADDR_IB_UD;
+}
+
 }  // namespace
 
 Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context)
@@ -41,8 +47,13 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
                   fabric.runtime().async_thread(), *this),
       mr_map_(mr_mode_of(info)),
       buffers_(fabric.runtime().buffer_budget()),
+      rails_(make_rails(info)),
+      device_copier_(takes_device_memory(info, port)
+                         ? std::make_unique<DeviceCopier>(protection_, rails_.get())
+                         : nullptr),
       mr_cache_(std::make_unique<MrCache>(fabric.runtime().async_thread(),
-                                          fabric.runtime().mem_monitor())),
+                                          fabric.runtime().mem_monitor(),
+                                          rails_ ? rails_->size() : 1)),
       region_pins_(std::make_unique<RegionPins>(mr_map_.mode(), fabric.runtime().async_thread(),
                                                 protection_, fabric.runtime().mem_monitor(),
                                                 revocations_)),
@@ -59,20 +70,37 @@ Domain::Domain(Fabric& fabric, const fi_info& info, const Port& port, void* cont
   const fi_domain_attr& attributes = *info.domain_attr;
   listing_.emplace(OpenObject{&fabric, port.domain_name, this, is_direct_, address_format_,
                               attributes.threading, attributes.data_progress, attributes.mr_mode,
-                              mr_map_.mode(), tclass_, auth_key_});
+                              mr_map_.mode(), tclass_, auth_key_, device_copier_ != nullptr});
 }
 
 Domain::~Domain() {
   if (settings().stats) log_statistics(*this);
   region_pins_.reset();
   mr_cache_.reset();
+  device_copier_.reset();
+  rails_.reset();
   buffers_.drop_spare();
   if (Eq* events = events_) events->forget(&fid);
 }
 
+std::unique_ptr<Rails> Domain::make_rails(const fi_info& info) {
+  if (!settings().resumes_sessions() || lazyverbs::is_direct(info) || port().node_local)
+    return nullptr;
+  RailChoice choice = choose_rails(port(), format_of(info) == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET,
+                                   list_ports(settings()), settings());
+  for (const std::string& complaint : choice.complaints) LV_NOTICE(DOMAIN, "%s", complaint.c_str());
+  if (port().iwarp) return nullptr;
+  for (Port& other : choice.ports) other = port_for(info, std::move(other));
+  Runtime& runtime = fabric_->runtime();
+  Rails::Owner& owner = *this;
+  return std::make_unique<Rails>(protection_, buffers_, choice.ports, runtime.devices(),
+                                 runtime.async_thread(), owner);
+}
+
 bool Domain::release_spare_regions() {
   const bool had_buffers = buffers_.drop_spare();
-  return mr_cache_->drop_idle() || had_buffers;
+  const bool rails_had_buffers = rails_ && rails_->drop_spare_buffers();
+  return mr_cache_->drop_idle() || had_buffers || rails_had_buffers;
 }
 
 void Domain::keep_remains(void* memory) {
@@ -81,9 +109,14 @@ void Domain::keep_remains(void* memory) {
   remains_.push_back(std::unique_ptr<void, Free>(memory));
 }
 
-void Domain::on_port_change(int error) {
-  if (Eq* events = events_)
-    events->push({.type = FI_NOTIFY, .source = &fid, .error = error, .context = fid.context});
+void Domain::on_rail_event(Rails::Event event, size_t rail, int error) {
+  if (Eq* events = events_) {
+    events->push({.type = FI_NOTIFY,
+                  .source = &fid,
+                  .error = error,
+                  .context = fid.context,
+                  .value = rail << 8 | static_cast<size_t>(event)});
+  }
 }
 
 Result<Address> Domain::local_address(const Address& wanted) const {
@@ -132,6 +165,20 @@ int Domain::open_extension(const char* name, uint64_t flags, void** operations) 
   return 0;
 }
 
+int Domain::set_operations(const char* name, uint64_t flags, const void* operations) {
+  if (name == nullptr || std::strcmp(name, FI_SET_OPS_HMEM_OVERRIDE) != 0 || !device_copier_)
+    return -FI_ENOSYS;
+  if (flags != 0) return refuse_flags(flags);
+  const auto* overrides = static_cast<const fi_hmem_override_ops*>(operations);
+  if (overrides == nullptr || overrides->size < sizeof *overrides ||
+      overrides->copy_from_hmem_iov == nullptr || overrides->copy_to_hmem_iov == nullptr) {
+    LV_WARN(DOMAIN, "fi_hmem_override_ops is incomplete; give its size and both functions");
+    return -FI_EINVAL;
+  }
+  device_copier_->set_overrides(*overrides);
+  return 0;
+}
+
 // A raw key is the key's own bytes.
 int Domain::control(int command, void* argument) {
   if (command == FI_UNMAP_KEY) return 0;
@@ -155,6 +202,8 @@ int Domain::bind(::fid* other, uint64_t flags) {
   }
   used_events_ = Use(*queue);
   protection_.look_out_for_removal();
+  for (size_t rail = 1; rails_ && rail < rails_->size(); ++rail)
+    rails_->protection(rail).look_out_for_removal();
   reports_registrations_ = (flags & kReportRegistrations) != 0;
   return 0;
 }

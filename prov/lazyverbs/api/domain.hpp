@@ -11,6 +11,8 @@
 #include "rdm/traffic.hpp"
 #include "util/ring.hpp"
 #include "verbs/buffer_pool.hpp"
+#include "verbs/device_copier.hpp"
+#include "verbs/rails.hpp"
 
 #include <atomic>
 #include <mutex>
@@ -25,7 +27,7 @@ Bytes auth_key_in(const Fabric& fabric, const Attributes* attributes) {
 }
 
 // One port, with a PD of its own, and what its workers share. All of that is safe from any thread.
-class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
+class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner, Rails::Owner {
  public:
   Domain(Fabric& fabric, const fi_info& info, const Port& port, void* context);
   ~Domain() override;
@@ -41,6 +43,11 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   BufferPool& buffers() { return buffers_; }
   ProtectionDomain& protection() { return protection_; }
   const Port& port() const { return protection_.port(); }
+  // Null unless its endpoints resume their sessions.
+  Rails* rails() const { return rails_.get(); }
+  // Null unless it was opened with FI_HMEM.
+  DeviceCopier* device_copier() const { return device_copier_.get(); }
+
   MrMap& mr_map() { return mr_map_; }
   RegionPins& region_pins() { return *region_pins_; }
   Revocations& revocations() { return revocations_; }
@@ -89,7 +96,10 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   int bind(::fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
   int open_extension(const char* name, uint64_t flags, void** operations) override;
-  void on_port_change(int error) override;
+  int set_operations(const char* name, uint64_t flags, const void* operations) override;
+  void on_port_change(int error) override { on_rail_event(Rails::Event::Port, 0, error); }
+  void on_rail_event(Rails::Event event, size_t rail, int error) override;
+  std::unique_ptr<Rails> make_rails(const fi_info& info);
 
   Use<Fabric> fabric_;
   const BiasedLock::Callers callers_;
@@ -102,6 +112,8 @@ class Domain final : public ObjectWith<fid_domain>, ProtectionDomain::Owner {
   RegionCounters region_counters_;
   BufferPool buffers_;
   // They end before the event queue is told to forget the domain.
+  std::unique_ptr<Rails> rails_;
+  std::unique_ptr<DeviceCopier> device_copier_;
   std::unique_ptr<MrCache> mr_cache_;
   std::unique_ptr<RegionPins> region_pins_;
   TrafficLedger traffic_;

@@ -174,25 +174,55 @@ size_t* Endpoint::option(int /*name*/) { return nullptr; }
 
 int Endpoint::get_option(int level, int name, void* value, size_t* room) {
   const BiasedLock::Guard guard(lock());
-  const size_t* stored = level == FI_OPT_ENDPOINT ? option(name) : nullptr;
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  if (name == FI_OPT_FI_HMEM_P2P)
+    return copy_out(&peer_to_peer_, sizeof peer_to_peer_, value, room);
+  if (name == kCudaApiPermitted)
+    return copy_out(&is_cuda_api_permitted_, sizeof(bool), value, room);
+  const size_t* stored = option(name);
   return stored != nullptr ? copy_out(stored, sizeof *stored, value, room) : -FI_ENOPROTOOPT;
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   const BiasedLock::Guard guard(lock());
-  if (level == FI_OPT_ENDPOINT && name == kSharedMemoryPermitted) {
-    if (size == sizeof(bool)) return permit_shared_memory(*static_cast<const uint8_t*>(value) != 0);
-    LV_WARN(EP_CTRL, "that option is a bool; give its size as the length");
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  const auto refuse_length = [](const char* type) {
+    LV_WARN(EP_CTRL, "that option is %s; give its size as the length", type);
     return -FI_EINVAL;
+  };
+
+  if (name == kSharedMemoryPermitted || name == kCudaApiPermitted) {
+    if (size != sizeof(bool)) return refuse_length("a bool");
+    const bool is_permitted = *static_cast<const uint8_t*>(value) != 0;
+    if (name == kSharedMemoryPermitted) return permit_shared_memory(is_permitted);
+    is_cuda_api_permitted_ = is_permitted;
+    return 0;
   }
-  size_t* stored = level == FI_OPT_ENDPOINT && name != FI_OPT_CM_DATA_SIZE ? option(name) : nullptr;
+  if (name == FI_OPT_FI_HMEM_P2P)
+    return size == sizeof(int) ? set_peer_to_peer(*static_cast<const int*>(value))
+                               : refuse_length("an int");
+
+  size_t* stored = name != FI_OPT_CM_DATA_SIZE ? option(name) : nullptr;
   if (stored == nullptr) return -FI_ENOPROTOOPT;
-  if (size != sizeof *stored) {
-    LV_WARN(EP_CTRL, "that option is a size_t; give its size as the length");
-    return -FI_EINVAL;
-  }
+  if (size != sizeof *stored) return refuse_length("a size_t");
   std::memcpy(stored, value, size);
   if (enabled_) on_flags_changed();
+  return 0;
+}
+
+int Endpoint::set_peer_to_peer(int mode) {
+  if (mode < FI_HMEM_P2P_ENABLED || mode > FI_HMEM_P2P_DISABLED) {
+    LV_WARN(EP_CTRL, "there is no such mode as %d; give one of FI_HMEM_P2P_*", mode);
+    return -FI_EINVAL;
+  }
+  const bool has_adapter = !domain().port().node_local;
+  if (mode == (has_adapter ? FI_HMEM_P2P_DISABLED : FI_HMEM_P2P_REQUIRED)) {
+    LV_WARN(
+        EP_CTRL, "%s; leave FI_OPT_FI_HMEM_P2P at FI_HMEM_P2P_ENABLED",
+        has_adapter ? "only the adapter reaches device memory here" : "this domain has no adapter");
+    return -FI_EOPNOTSUPP;
+  }
+  peer_to_peer_ = mode;
   return 0;
 }
 

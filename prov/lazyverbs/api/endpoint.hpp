@@ -71,6 +71,7 @@ class Endpoint : public ObjectWith<fid_ep>, public DataObject {
   ssize_t cancel_entry(void* context);
   int get_option(int level, int name, void* value, size_t* room);
   int set_option(int level, int name, const void* value, size_t size);
+  int set_peer_to_peer(int mode);
 
   uint64_t transmit_flags_ = 0;
   uint64_t receive_flags_ = 0;
@@ -82,6 +83,9 @@ class Endpoint : public ObjectWith<fid_ep>, public DataObject {
   const std::optional<uint8_t> traffic_class_;
   uint64_t transmit_op_flags_;
   uint64_t receive_op_flags_;
+  // These two are only given back. No setting of either changes what the provider does.
+  int peer_to_peer_ = FI_HMEM_P2P_ENABLED;
+  bool is_cuda_api_permitted_ = true;
   bool has_shared_transmit_context_ = false;
   bool enabled_ = false;
 };

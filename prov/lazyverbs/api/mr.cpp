@@ -1,4 +1,6 @@
 #include "api/mr.hpp"
+#include "api/api_2.hpp"
+#include "api/device_region.hpp"
 #include "api/endpoint.hpp"
 #include "api/msg/direct_mr.hpp"
 #include "api/rdm/rdm_mr.hpp"
@@ -9,15 +11,17 @@ namespace {
 constexpr uint64_t kAnyAccess =
     FI_REMOTE_READ | FI_REMOTE_WRITE | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
 // Hints that cost nothing to honour. The top bits are private to utility providers.
-constexpr uint64_t kHarmlessFlags = FI_RMA_EVENT | uint64_t{0xf} << 60;
+constexpr uint64_t kHarmlessFlags = FI_RMA_EVENT | FI_HMEM_DEVICE_ONLY | uint64_t{0xf} << 60;
 
 int check(const Domain& domain, const fi_mr_attr& attributes, uint64_t flags) {
   const auto refuse = [](int error, const char* complaint) {
     LV_WARN(MR, "%s", complaint);
     return error;
   };
-  if ((flags & ~kHarmlessFlags) != 0)
-    return refuse(-FI_EBADFLAGS, "regions take no flag but FI_RMA_EVENT; leave out the others");
+  if ((flags & ~(kHarmlessFlags | kDmabufFlag | FI_HMEM_HOST_ALLOC)) != 0)
+    return refuse(
+        -FI_EBADFLAGS,
+        "regions take no flag but FI_RMA_EVENT and those of device memory; leave out the others");
   if (attributes.iov_count > (domain.is_direct() ? 1 : Region::kMaxParts))
     return refuse(-FI_EINVAL,
                   "mr_iov_limit is 4 for FI_EP_RDM, and else 1; register fewer parts at once");
@@ -33,9 +37,7 @@ int check(const Domain& domain, const fi_mr_attr& attributes, uint64_t flags) {
     return refuse(-FI_EINVAL,
                   "a region serves its whole domain; leave out auth_key, or open a domain with it");
   }
-  if (fabric.has_api(1, 10) && attributes.iface != FI_HMEM_SYSTEM) {
-    return refuse(-FI_ENOSYS, "device memory is not supported; register host memory");
-  }
+
   return 0;
 }
 
@@ -49,8 +51,20 @@ int Mr::open(Domain& domain, const fi_mr_attr& attributes, uint64_t flags, fid_m
   } else {
     region = std::make_unique<RdmMr>(domain, attributes.context);
   }
-  const std::span parts(attributes.mr_iov, attributes.iov_count);
-  if (!parts.empty()) region->start_ = reinterpret_cast<uintptr_t>(parts.front().iov_base);
+  std::span parts(attributes.mr_iov, attributes.iov_count);
+  iovec device_part{};
+  if (is_of_device_memory(domain, attributes, flags)) {
+    auto memory = describe_device_memory(domain, attributes, flags);
+    if (!memory) return memory.error();
+    if (*memory) {
+      device_part = {(*memory)->base(), (*memory)->source().size};
+      region->start_ = (*memory)->source().address;
+    }
+    region->device_memory_ = memory.take();
+    parts = {&device_part, 1};
+  } else if (!parts.empty()) {
+    region->start_ = reinterpret_cast<uintptr_t>(parts.front().iov_base);
+  }
   if (const int error = region->enrol(parts, attributes.access, attributes.requested_key))
     return error;
   if (Eq* events = domain.registration_events()) {

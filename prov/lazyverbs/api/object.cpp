@@ -41,7 +41,9 @@ Object::Operations Object::operations_for(Object* (*object_of)(fid*)) {
   operations.ops_open = [](fid* object, const char* name, uint64_t flags, void** result, void*) {
     return behind(object)->open_extension(name, flags, result);
   };
-  operations.ops_set = no_extension;
+  operations.ops_set = [](fid* object, const char* name, uint64_t flags, void* table, void*) {
+    return behind(object)->set_operations(name, flags, table);
+  };
   operations.object_of = object_of;
   return operations;
 }
@@ -71,6 +73,10 @@ int Object::bind(fid* /*other*/, uint64_t /*flags*/) { return report_unsupported
 int Object::control(int /*command*/, void* /*argument*/) { return no_extension(); }
 
 int Object::open_extension(const char* /*name*/, uint64_t /*flags*/, void** /*operations*/) {
+  return no_extension();
+}
+
+int Object::set_operations(const char* /*name*/, uint64_t /*flags*/, const void* /*operations*/) {
   return no_extension();
 }
 

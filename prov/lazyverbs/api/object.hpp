@@ -107,6 +107,7 @@ class Object : Immovable {
   virtual int bind(fid* other, uint64_t flags);
   virtual int control(int command, void* argument);
   virtual int open_extension(const char* name, uint64_t flags, void** operations);
+  virtual int set_operations(const char* name, uint64_t flags, const void* operations);
 
  private:
   template <class>

@@ -12,7 +12,31 @@ constexpr bool same_number(Ours ours, Theirs theirs) {
 static_assert(same_number(Connection::State::Established, FI_LAZYVERBS_ESTABLISHED) &&
               same_number(Connection::State::Destroyed, FI_LAZYVERBS_DESTROYED) &&
               same_number(kMaxTransports, FI_LAZYVERBS_MAX_LINKS) &&
-              same_number(Protocol::Atomic, FI_LAZYVERBS_ATOMIC));
+              same_number(Protocol::Atomic, FI_LAZYVERBS_ATOMIC) &&
+              same_number(kMaxRails, FI_LAZYVERBS_MAX_RAILS) &&
+              same_number(Rails::Event::FailedBack, FI_LAZYVERBS_FAILED_BACK));
+
+void add_rails(Rails& rails, fi_lazyverbs_stats& stats) {
+  stats.rails = rails.size();
+  stats.pinned_bytes = rails.pinned_bytes();
+  stats.resumes = rails.moves(Rails::Event::Resumed);
+  stats.fail_overs = rails.moves(Rails::Event::FailedOver);
+  stats.fail_backs = rails.moves(Rails::Event::FailedBack);
+  for (size_t rail = 0; rail < rails.size(); ++rail) {
+    if (rail != 0) stats.pd_refs += rails.protection(rail).references();
+    stats.striped_bytes[rail] = rails.striped_bytes(rail);
+  }
+}
+
+void log_rails(const Rails& rails, const fi_lazyverbs_stats& stats) {
+  const char* name = rails.port(0).domain_name.c_str();
+  LV_NOTICE(DOMAIN, "%s had %" PRIu64 " resumes, %" PRIu64 " fail-overs and %" PRIu64 " fail-backs",
+            name, stats.resumes, stats.fail_overs, stats.fail_backs);
+  for (size_t rail = 0; rail < rails.size() && rails.size() > 1; ++rail) {
+    LV_NOTICE(DOMAIN, "%s striped %" PRIu64 " bytes over %s", name, stats.striped_bytes[rail],
+              rails.port(rail).domain_name.c_str());
+  }
+}
 
 fi_lazyverbs_stats collect_statistics(Domain& domain) {
   fi_lazyverbs_stats stats{};
@@ -33,6 +57,8 @@ fi_lazyverbs_stats collect_statistics(Domain& domain) {
   stats.cache_hits = cache.hits;
   stats.cache_misses = cache.misses;
   stats.cache_invalidations = cache.invalidations;
+  stats.rails = domain.port().node_local ? 0 : 1;
+  if (Rails* rails = domain.rails()) add_rails(*rails, stats);
   const Traffic::Counts traffic = domain.traffic().total();
   for (size_t transport = 0; transport < kMaxTransports; ++transport) {
     for (size_t protocol = 0; protocol < Traffic::kProtocols; ++protocol) {
@@ -74,6 +100,7 @@ void log_statistics(Domain& domain) {
             "cache: %" PRIu64 " hits, %" PRIu64 " misses, %" PRIu64 " invalidations",
             name, domain.protection().openings(), domain.protection().most_pinned_bytes(),
             stats.cache_hits, stats.cache_misses, stats.cache_invalidations);
+  if (const Rails* rails = domain.rails()) log_rails(*rails, stats);
   for (size_t transport = 0; transport < kTransports.size(); ++transport) {
     for (size_t protocol = 0; protocol < kProtocols.size(); ++protocol) {
       const fi_lazyverbs_traffic& traffic = stats.traffic[transport][protocol];

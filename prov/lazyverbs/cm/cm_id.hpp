@@ -50,6 +50,8 @@ struct CmEvent {
   Kind kind;
   int error = 0;
   Bytes data{};
+  // For a rejection: it is not the kernel's, for lack of a listener.
+  bool is_from_listener = false;
 };
 
 inline void log_wrong_adapter(const Address& local) {

@@ -166,6 +166,7 @@ void Connection::deliver(const CmEvent& event) {
       if (state_ == State::Accepting || state_ == State::Connecting) establish(event.data);
       break;
     case Kind::Failed:
+      if (attempt_) attempt_->was_rejected_by_listener = event.is_from_listener;
       if (is_under_way() || state_ == State::Established) end(event.error, event.data);
       break;
     case Kind::Disconnected:

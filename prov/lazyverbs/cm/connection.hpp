@@ -121,6 +121,7 @@ class Connection : public ConnectionList::Member {
 
   // It has not got as far as sending a request.
   bool is_unresolved() const { return attempt_ && !attempt_->is_resolved; }
+  bool was_rejected_by_listener() const { return attempt_ && attempt_->was_rejected_by_listener; }
   // Our request has gone, and nothing has come back.
   bool awaits_answer() const { return state_ == State::Connecting && !attempt_->has_answer; }
   // On iWARP, ending such an attempt blocks until the peer answers or the kernel gives up.
@@ -168,6 +169,7 @@ class Connection : public ConnectionList::Member {
     bool pausing = false;
     bool is_resolved = false;
     bool has_answer = false;
+    bool was_rejected_by_listener = false;
   };
 
   explicit Connection(State state) : state_(state) {}

@@ -15,6 +15,7 @@ int rejection_error(int status) {
 }
 
 std::optional<CmEvent> translate(const rdma_cm_event& event, Bytes data) {
+  constexpr int kConsumerDefined = 28;
   // librdmacm's own failures, such as a device that will not open, come as -1.
   const int error = event.status < -1 ? event.status : -FI_EIO;
   switch (event.event) {
@@ -30,7 +31,8 @@ std::optional<CmEvent> translate(const rdma_cm_event& event, Bytes data) {
     case RDMA_CM_EVENT_ESTABLISHED:
       return CmEvent{Kind::Established, 0, data};
     case RDMA_CM_EVENT_REJECTED:
-      return CmEvent{Kind::Failed, rejection_error(event.status), data};
+      return CmEvent{Kind::Failed, rejection_error(event.status), data,
+                     event.status == kConsumerDefined};
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_UNREACHABLE:
       return CmEvent{Kind::Failed, error, data};

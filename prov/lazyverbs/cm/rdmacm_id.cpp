@@ -3,6 +3,7 @@
 #include "util/settings.hpp"
 #include "verbs/inventory.hpp"
 #include "verbs/queue_pair.hpp"
+#include "verbs/rc_path.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -132,7 +133,7 @@ int RdmacmId::move_to(ibv_qp_state state, const QueuePair& qp) {
   attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
   attributes.max_rd_atomic = std::min(attributes.max_rd_atomic, reads_out_);
   attributes.min_rnr_timer = QueuePair::kReceiverNotReadyDelay;
-  attributes.timeout = settings().ack_timeout.value_or(Settings::kDefaultAckTimeout);
+  attributes.timeout = settings().ack_timeout.value_or(default_ack_timeout(qp.pd()));
   // The kernel would give each side what the other asked for.
   attributes.retry_cnt = settings().retry_count;
   attributes.rnr_retry = settings().rnr_retry_count;

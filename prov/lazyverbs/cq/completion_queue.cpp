@@ -15,11 +15,18 @@ void CompletionQueue::note_arrival() {
 
 void CompletionQueue::stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data,
                             uint64_t tag, fi_addr_t source) noexcept {
-  if (ring_.make_room()) {
-    ring_.push_back() = {{context, flags, size, buffer, data, tag}, source, 0};
-  } else {
-    overrun_ = true;
-  }
+  if (!ring_.has_room()) [[unlikely]]
+    return grow_and_stage(context, flags, size, buffer, data, tag, source);
+  ring_.push_back() = {{context, flags, size, buffer, data, tag}, source, 0};
+  note_arrival();
+}
+
+// Apart, so that stage() need save no registers.
+[[gnu::noinline]] void CompletionQueue::grow_and_stage(void* context, uint64_t flags, size_t size,
+                                                       void* buffer, uint64_t data, uint64_t tag,
+                                                       fi_addr_t source) noexcept {
+  if (ring_.make_room()) return stage(context, flags, size, buffer, data, tag, source);
+  overrun_ = true;
   note_arrival();
 }
 

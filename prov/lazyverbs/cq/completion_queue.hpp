@@ -112,6 +112,8 @@ class CompletionQueue : public Sink {
   // Takes the fields apart so that push() need not build the entry in memory.
   void stage(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
              fi_addr_t source) noexcept;
+  [[gnu::cold]] void grow_and_stage(void* context, uint64_t flags, size_t size, void* buffer,
+                                    uint64_t data, uint64_t tag, fi_addr_t source) noexcept;
   void note_arrival();
   // `found` is what the poll gave, or zero if there was none since entries are staged.
   ssize_t fill_array(int found) noexcept;

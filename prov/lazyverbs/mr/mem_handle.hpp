@@ -29,6 +29,11 @@ class MemHandle {
       : registration_(std::move(registration)) {}
 
   std::shared_ptr<const Registration> take() { return std::move(registration_); }
+  const Registration* registration() const { return registration_.get(); }
+  // What a peer calls one of its bytes.
+  uint64_t remote_address(const void* byte) const {
+    return registration_ ? registration_->iova_of(byte) : reinterpret_cast<uintptr_t>(byte);
+  }
   uint32_t local_key() const { return (*registration_)->lkey; }
   uint32_t remote_key() const { return registration_ ? (*registration_)->rkey : 0; }
 

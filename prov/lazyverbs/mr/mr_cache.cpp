@@ -4,6 +4,7 @@
 #include "util/log.hpp"
 #include "util/random.hpp"
 #include "util/settings.hpp"
+#include "verbs/rails.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -32,23 +33,33 @@ unsigned access_for(RegFor purpose, const Port& port) {
 }
 
 Result<Registration> register_range(const PdRef& pd, AddressRange range, RegFor purpose) {
-  return register_memory(
+  return register_for_rails(
       pd, reinterpret_cast<void*>(range.begin), range.size(),
       access_for(purpose, pd.port()) | (purpose != RegFor::RemoteWriting ? relaxed_ordering() : 0));
 }
 
-void log_refusal(const PdRef& pd, size_t size, int error) {
+void log_refusal(const PdRef& pd, AddressRange range, int error) {
+  const size_t size = range.size();
+  if (is_device_address(reinterpret_cast<void*>(range.begin))) {
+    LV_WARN_SPARSE(MR,
+                   "%s cannot expose %zu bytes of device memory (%s), so they go through the host; "
+                   "for full speed, close other regions",
+                   pd.context().name(), size, describe(error));
+    return;
+  }
+  const size_t needed = size + (pd.replica_table() != nullptr ? Rails::kKeptLockable : 0);
   LV_WARN_SPARSE(MR, "%s cannot register %zu bytes (%s), so they are copied; for full speed, %s",
                  pd.context().name(), size, describe(error),
-                 remedy_for_device(pd.context().name(), -error, size).c_str());
+                 remedy_for_device(pd.context().name(), -error, needed).c_str());
 }
 
 }  // namespace
 
-MrCache::MrCache(AsyncThread& async_thread, MemMonitor& monitor)
+MrCache::MrCache(AsyncThread& async_thread, MemMonitor& monitor, size_t rails)
     : executor_{async_thread},
       monitor_(monitor),
-      limit_(std::min(settings().mr_cache, lockable_memory() / 2)),
+      host_{std::min(settings().mr_cache, lockable_memory() / 2 / rails)},
+      device_{settings().mr_cache},
       // So that no stray value, and no other domain's descriptor, passes for one of ours.
       first_region_((random_word() >> 2) + 1),
       next_region_(first_region_),
@@ -133,8 +144,9 @@ void MrCache::copy_region(MrCacheView& view, uintptr_t region) {
 bool MrCache::could_take(const Key& wanted) {
   const BiasedLock::Guard guard(*executor_.lock);
   if (wanted.group.region == 0 && !forget_changed()) return false;
+  const Budget& budget = budget_for(wanted.range);
   return find_serving(entries_, wanted) != nullptr ||
-         (wanted.range.size() <= limit_ - bytes_ && entries_.size() < kMaxEntries);
+         (wanted.range.size() <= budget.limit - budget.bytes && entries_.size() < kMaxEntries);
 }
 
 Result<MemHandle> MrCache::reg(MrCacheView& view, const PdRef& pd, Key wanted) {
@@ -143,7 +155,8 @@ Result<MemHandle> MrCache::reg(MrCacheView& view, const PdRef& pd, Key wanted) {
   pending.key = wanted;
   if (group.purpose != RegFor::RemoteWriting) {
     const BiasedLock::Guard guard(*executor_.lock);
-    const bool may_cache = wanted.range.size() <= limit_ && catch_up(view, group.region == 0);
+    const bool may_cache =
+        wanted.range.size() <= budget_for(wanted.range).limit && catch_up(view, group.region == 0);
     if (Entry* entry = may_cache ? find_serving(entries_, wanted) : nullptr) {
       ++counts_.hits;
       return lend(view, *entry);
@@ -166,7 +179,7 @@ Result<MemHandle> MrCache::reg(MrCacheView& view, const PdRef& pd, Key wanted) {
     created = register_range(pd, range, group.purpose);
   }
   if (!created) {
-    if (group.purpose != RegFor::RemoteWriting) log_refusal(pd, range.size(), created.error());
+    if (group.purpose != RegFor::RemoteWriting) log_refusal(pd, range, created.error());
     return created.failure();
   }
   auto registration = std::make_shared<const Registration>(created.take());
@@ -231,18 +244,23 @@ AddressRange MrCache::merge(const Key& key) {
              std::max(whole.end, entry.key.range.end)};
   });
   // A window that slides along a buffer would otherwise register ever more.
-  return whole.size() <= std::min(8 * key.range.size(), limit_) ? whole : key.range;
+  return whole.size() <= std::min(8 * key.range.size(), budget_for(whole).limit) ? whole
+                                                                                 : key.range;
 }
 
 MrCache::Entry& MrCache::keep(const Key& key, std::shared_ptr<const Registration> registration) {
   // Another worker may have been quicker.
   if (Entry* entry = find_serving(entries_, key)) return *entry;
   if (key.group.purpose != RegFor::RemoteReading) drop_entries(key, [](const Entry&) {});
+  Budget& budget = budget_for(key.range);
   // One that a view has used gets a second chance, but no more while others go on using theirs.
   for (size_t chances = entries_.size();
-       bytes_ + key.range.size() > limit_ || entries_.size() == kMaxEntries;) {
+       budget.bytes + key.range.size() > budget.limit || entries_.size() == kMaxEntries;) {
     Entry& oldest = by_age_.front();
-    if (chances == 0 || !take_use(oldest)) {
+    if (entries_.size() != kMaxEntries && &budget_for(oldest.key.range) != &budget) {
+      oldest.unlink();
+      by_age_.push_back(oldest);
+    } else if (chances == 0 || !take_use(oldest)) {
       drop(oldest);
     } else {
       --chances;
@@ -257,7 +275,7 @@ MrCache::Entry& MrCache::keep(const Key& key, std::shared_ptr<const Registration
   entry.key = key;
   entry.registration = std::move(registration);
   by_age_.push_back(entry);
-  bytes_ += key.range.size();
+  budget.bytes += key.range.size();
   longest_ = std::max(longest_, key.range.size());
   return entry;
 }
@@ -289,7 +307,7 @@ bool MrCache::take_use(const Entry& entry) {
 
 void MrCache::drop(Entry& entry) {
   for_each_view(entry.views, [&](MrCacheView& view) { view.leases_.erase(entry.key); });
-  bytes_ -= entry.key.range.size();
+  budget_for(entry.key.range).bytes -= entry.key.range.size();
   entry.unlink();
   entries_.erase(Key(entry.key));
 }

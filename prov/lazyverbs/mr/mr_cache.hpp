@@ -25,7 +25,8 @@ class MrCache : Immovable {
     uint64_t invalidations = 0;
   };
 
-  MrCache(AsyncThread& async_thread, MemMonitor& monitor);
+  // Each of the `rails` may pin an entry again.
+  MrCache(AsyncThread& async_thread, MemMonitor& monitor, size_t rails = 1);
   ~MrCache();
 
   // Drops the entries that no transfer uses. False if there were none.
@@ -70,6 +71,15 @@ class MrCache : Immovable {
     Views views = 0;
   };
 
+  struct Budget {
+    const size_t limit;
+    size_t bytes = 0;
+  };
+
+  Budget& budget_for(AddressRange range) {
+    return is_device_address(reinterpret_cast<void*>(range.begin)) ? device_ : host_;
+  }
+
   // These are for a view, which holds its worker's lock but not its own mutex.
   size_t add_view(MrCacheView& view);
   void remove_view(MrCacheView& view);
@@ -108,8 +118,9 @@ class MrCache : Immovable {
   MemMonitor& monitor_;
   uint64_t position_ = 0;
   uint64_t forks_seen_ = 0;
-  const size_t limit_;
-  size_t bytes_ = 0;
+  Budget host_;
+  // `ulimit -l` does not count that.
+  Budget device_;
   // Of the entries since there were none.
   size_t longest_ = 0;
   std::map<Key, Entry> entries_;

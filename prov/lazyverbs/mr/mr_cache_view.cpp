@@ -38,6 +38,13 @@ std::optional<MemHandle> MrCacheView::hit(const MrCacheKey& wanted) {
 }
 
 Result<MemHandle> MrCacheView::reg(const PdRef& pd, Bytes bytes, RegFor purpose, MrDesc desc) {
+  if (is_device_address(bytes.data())) [[unlikely]] {
+    const std::shared_ptr<DeviceMemory> memory = DeviceMemory::at(bytes.data());
+    if (!memory) return Failure{-FI_EINVAL};
+    if (purpose != RegFor::RemoteReading) return MemHandle(memory->registration);
+    desc = memory->cached_as;
+  }
+
   Lock lock(mutex_);
   MrCacheKey wanted{{0, purpose}, AddressRange::of(bytes)};
   if (const Region* region = region_of(desc, wanted.range, lock); region && region->is_allocated)

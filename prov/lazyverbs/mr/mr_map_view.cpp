@@ -46,7 +46,7 @@ std::optional<MrMapView::Target> MrMapView::translate(uint64_t key, uint64_t add
   while (target->bytes.size() < size) {
     const size_t done = target->bytes.size();
     const AddressRange run = region->run_at(address + done, size - done);
-    if (!is_backed(run, access)) {
+    if (!region->is_device_memory() && !is_backed(run, access)) {
       target.reset();
       break;
     }
@@ -57,10 +57,9 @@ std::optional<MrMapView::Target> MrMapView::translate(uint64_t key, uint64_t add
 
 bool MrMapView::reaches(const Region& region, uint64_t address, size_t size,
                         uint64_t access) noexcept {
-  return std::ranges::any_of(
-             region.parts,
-             [&](AddressRange part) { return part.size() != 0 && part.contains(address, size); }) &&
-         is_backed({address, address + size}, access);
+  return !region.is_device_memory() && std::ranges::any_of(region.parts, [&](AddressRange part) {
+    return part.size() != 0 && part.contains(address, size);
+  }) && is_backed({address, address + size}, access);
 }
 
 bool MrMapView::is_backed(AddressRange range, uint64_t access) noexcept {

@@ -38,7 +38,8 @@ class MrMapView : Immovable {
   // the key's region, is mapped, and allows `access`.
   std::optional<Target> translate(uint64_t key, uint64_t address, size_t size, uint64_t access);
 
-  // The same for a transport, which has a handle and a real address. As on a device, a read of no
+  // The same for a transport, which has a handle and a real address in host memory. As on an
+  // adapter, a read of no
   // bytes needs no region.
   [[gnu::always_inline]] std::optional<MutableBytes> resolve(uint64_t handle, uint64_t address,
                                                              size_t size, uint64_t access) {

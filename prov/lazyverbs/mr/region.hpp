@@ -38,6 +38,11 @@ struct Region {
   uint64_t handle = 0;
   Counter* write_counter = nullptr;
 
+  // It then has one part.
+  bool is_device_memory() const {
+    return is_device_address(reinterpret_cast<void*>(parts[0].begin));
+  }
+
   // These take addresses as peers give them.
   bool contains(uint64_t address, size_t length) const {
     return AddressRange{start, start + size}.contains(address, length);

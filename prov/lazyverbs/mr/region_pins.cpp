@@ -7,6 +7,7 @@
 #include "mr/memory_map.hpp"
 #include "util/log.hpp"
 #include "util/random.hpp"
+#include "verbs/replicas.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -47,14 +48,16 @@ Result<uint64_t> RegionPins::pin_whole(const Region& region) {
   const uint64_t generation =
       pd->context().honours_iova() ? (generation_++ % kLastGeneration + 1) << kGenerationShift : 0;
   const AddressRange memory = region.parts[0];
-  const uint64_t iova = iova_of(generation, memory.begin);
-  auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
-                                      remote_access(region.access), iova);
+  const uint64_t iova = iova_of(generation, region.start);
+  auto registration = register_for_rails(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
+                                         remote_access(region.access), iova);
   if (!registration) return registration.failure();
   const uint64_t key =
-      make(generation | (*registration)->rkey, bits_for(region.access) | kPlain | kHasRkey);
+      make(generation | (*registration)->rkey,
+           bits_for(region.access) | (region.is_device_memory() ? 0 : kPlain) | kHasRkey);
   Pins pins;
-  pins.extents.emplace(memory.end, Extent{memory, iova, registration.take()});
+  const AddressRange range{region.start, region.start + region.size};
+  pins.extents.emplace(range.end, Extent{range, iova, registration.take()});
   const BiasedLock::Guard guard(*executor_.lock);
   pins_.emplace(key, std::move(pins));
   return key;
@@ -83,13 +86,14 @@ void RegionPins::look_up(const Region& region, uint64_t address, Rkey& rkey) {
   }
 
   // This can take seconds, for which neither other workers nor the async thread should wait.
-  uint64_t iova = unused_iova(*memory);
+  uint64_t iova = iovas_.take(memory->begin, memory->size());
+  const size_t pinned = region.is_device_memory() ? 0 : memory->size();
   extent.is_being_pinned = true;
-  bytes_being_pinned_ += memory->size();
+  bytes_being_pinned_ += pinned;
   guard.reset();
   Registration registration = pin(*memory, region.access, iova);
   guard.emplace(*executor_.lock);
-  bytes_being_pinned_ -= memory->size();
+  bytes_being_pinned_ -= pinned;
   extent.is_being_pinned = false;
   extent.iova = iova;
   extent.registration = std::move(registration);
@@ -107,8 +111,9 @@ RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uin
                                            std::optional<AddressRange>& to_pin) {
   const uintptr_t byte = region.run_at(address, 1).begin;
   AddressRange memory = region.part_at(address);
-  bool is_safe = mode_.is_allocated || (pins.may_pin && memory.size() < kAllMemory);
-  if (is_safe && !mode_.is_allocated) {
+  const bool keeps_pages = mode_.is_allocated || region.is_device_memory();
+  bool is_safe = keeps_pages || (pins.may_pin && memory.size() < kAllMemory);
+  if (is_safe && !keeps_pages) {
     const uintptr_t window = byte & ~(kLargestWatchedExtent - 1);
     const std::vector<MappedArea> areas = areas_over({byte, byte + 1});
     memory = memory.within({window, window + kLargestWatchedExtent});
@@ -124,7 +129,7 @@ RegionPins::Extent& RegionPins::add_extent(const Region& region, Pins& pins, uin
   memory = {byte - (address - range.begin), byte + (range.end - address)};
 
   Extent& extent = pins.extents.emplace(range.end, Extent{range}).first->second;
-  if (is_safe && (mode_.is_allocated || watch(memory, extent))) to_pin = memory;
+  if (is_safe && (keeps_pages || watch(memory, extent))) to_pin = memory;
   return extent;
 }
 
@@ -160,8 +165,8 @@ Registration RegionPins::pin(AddressRange memory, uint64_t access, uint64_t& iov
   auto pd = protection_.acquire();
   if (!pd) return {};
   if (!pd->context().honours_iova()) iova = memory.begin;
-  auto registration = register_memory(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
-                                      remote_access(access), iova);
+  auto registration = register_for_rails(*pd, reinterpret_cast<void*>(memory.begin), memory.size(),
+                                         remote_access(access), iova);
   if (registration) return registration.take();
   const char* device = pd->context().name();
   LV_WARN_SPARSE(MR,
@@ -172,15 +177,6 @@ Registration RegionPins::pin(AddressRange memory, uint64_t access, uint64_t& iov
   return {};
 } catch (const std::bad_alloc&) {
   return {};
-}
-
-// Adapters reuse rkeys, but these addresses never come again, so a stale rkey reaches nothing.
-// They are aligned as the memory is, which lets the adapter use large pages.
-uint64_t RegionPins::unused_iova(AddressRange memory) {
-  const uint64_t mask = std::bit_ceil(std::clamp(memory.size(), page_size(), size_t{1} << 30)) - 1;
-  const uint64_t iova = ((next_iova_ + mask) & ~mask) + (memory.begin & mask);
-  next_iova_ = iova + memory.size();
-  return iova;
 }
 
 void RegionPins::retire(Extent& extent) {

@@ -9,6 +9,7 @@
 #include "mr/region.hpp"
 #include "mr/revocations.hpp"
 #include "mr/rkey.hpp"
+#include "verbs/iova_space.hpp"
 #include "verbs/registration.hpp"
 
 namespace lazyverbs {
@@ -64,7 +65,7 @@ class RegionPins : Immovable {
   // Empty after a failure, which is logged. It needs no lock.
   // It changes an `iova` that the device cannot have.
   Registration pin(AddressRange memory, uint64_t access, uint64_t& iova) noexcept;
-  uint64_t unused_iova(AddressRange memory);
+
   void retire(Extent& extent);
   void review_all();
   // Gives the time for its next review.
@@ -78,7 +79,7 @@ class RegionPins : Immovable {
   std::atomic<uint64_t> generation_;
   // What is being registered, and so not yet in the PD's count.
   size_t bytes_being_pinned_ = 0;
-  uint64_t next_iova_ = uint64_t{1} << 63;
+  IovaSpace iovas_{IovaSpace::kOfRegions};
   // The holds raise it, so it outlives them.
   Fd changed_;
   std::unique_ptr<FdHandler> on_changed_;

@@ -4,11 +4,12 @@
 #include <span>
 
 #include "util/bytes.hpp"
+#include "verbs/device_copier.hpp"
 #include "verbs/registered_buffer.hpp"
 
 namespace lazyverbs::msg {
 
-// A descriptor from fi_mr_desc is the region's local key.
+// The low half of a descriptor from fi_mr_desc is the region's local key.
 inline ibv_sge part_of(const void* base, size_t size, void* descriptor) {
   return {reinterpret_cast<uintptr_t>(base), static_cast<uint32_t>(size),
           static_cast<uint32_t>(reinterpret_cast<uintptr_t>(descriptor))};
@@ -16,6 +17,7 @@ inline ibv_sge part_of(const void* base, size_t size, void* descriptor) {
 
 // An application's registered buffer.
 struct Buffer {
+  // Device memory has the provider's addresses here, and the application's in `parts`.
   IoVec bytes;
   std::array<ibv_sge, IoVec::kMaxParts> parts{};
   uint32_t part_count = 0;
@@ -47,9 +49,10 @@ class SgeBounce {
     return {reinterpret_cast<uintptr_t>(slab_.data()), static_cast<uint32_t>(bytes_.size()),
             slab_.local_key()};
   }
-  void gather() const { bytes_.read(0, {slab_.data(), bytes_.size()}); }
-  void scatter(size_t size) const {
-    bytes_.write(0, {slab_.data(), std::min(size, bytes_.size())});
+  // Both give a libfabric result.
+  [[nodiscard]] int gather() const { return read_parts(bytes_, 0, {slab_.data(), bytes_.size()}); }
+  [[nodiscard]] int scatter(size_t size) const {
+    return write_parts(bytes_, 0, {slab_.data(), std::min(size, bytes_.size())});
   }
 
  private:

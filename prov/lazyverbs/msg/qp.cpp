@@ -99,7 +99,7 @@ int Qp::post_with_room(ibv_send_wr& request, const Buffer& buffer, Completion co
   request.sg_list = parts.data();
   request.num_sge = static_cast<int>(buffer.part_count);
   const bool fits = buffer.part_count <= max_parts;
-  if (!is_read && size <= kCopiedSize) {
+  if (!is_read && size <= kCopiedSize && !buffer.bytes.has_device_part()) {
     // Some drivers inline only the first part.
     if (buffer.part_count <= 1 && size <= handle().inline_limit()) {
       return sends().post(request, request.send_flags | IBV_SEND_INLINE, comp);
@@ -112,7 +112,7 @@ int Qp::post_with_room(ibv_send_wr& request, const Buffer& buffer, Completion co
       SgeBounce::create(handle().pd(), buffer.bytes,
                         is_read ? RegisteredBuffer::Use::ReadTarget : RegisteredBuffer::Use::Local);
   if (!bounce) return bounce.error();
-  if (!is_read) bounce->gather();
+  if (const int error = is_read ? 0 : bounce->gather()) return error;
   parts[0] = bounce->part();
   request.num_sge = 1;
   bounces_.push_back(bounce.take());
@@ -155,12 +155,13 @@ void Qp::complete_other(const ibv_wc& wc) noexcept {
   if (!is_send) return complete_receive(wc);
   const SendQueue::Outcome outcome = sends().retire(wc);
   const bool failed = wc.status != IBV_WC_SUCCESS;
+  int error = failed ? error_of(wc.status) : 0;
   if ((outcome.comp.flags & Completion::kPrivate) != 0) {
-    if (!failed && (outcome.comp.flags & FI_READ) != 0) bounces_.front().scatter(SIZE_MAX);
+    if (!failed && (outcome.comp.flags & FI_READ) != 0) error = bounces_.front().scatter(SIZE_MAX);
     bounces_.pop_front();
   }
   if (failed) note_failure(wc);
-  if (outcome.reported) report(outcome.comp, failed ? error_of(wc.status) : 0, wc.status);
+  if (outcome.reported) report(outcome.comp, error, wc.status);
 }
 
 void Qp::report(Completion comp, int error, int device_status) {
@@ -185,13 +186,14 @@ void Qp::complete_receive(const ibv_wc& wc) {
     entry.data = ntohl(wc.imm_data);
   }
   entry.flags |= reporter_.receive_completion(record.flags);
-  receives_->finish(record, is_write ? 0 : entry.len);
+  const int copy_error = receives_->finish(record, is_write ? 0 : entry.len);
+  const int error = failed ? error_of(wc.status) : copy_error;
   if (failed) note_failure(wc);
   // A shared queue's receive is no operation of this endpoint's, and must end all the same.
   if (silent_ && own_receives_) return;
-  failed ? reporter_.receive_failed(
-               {.entry = entry, .error = error_of(wc.status), .device_status = wc.status})
-         : reporter_.received(entry, FI_ADDR_NOTAVAIL);
+  error != 0
+      ? reporter_.receive_failed({.entry = entry, .error = error, .device_status = wc.status})
+      : reporter_.received(entry, FI_ADDR_NOTAVAIL);
 }
 
 void Qp::stop() {

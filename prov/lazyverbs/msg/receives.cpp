@@ -1,9 +1,13 @@
 #include "msg/receives.hpp"
+#include "util/log.hpp"
 
 namespace lazyverbs::msg {
 
 Receives::Receives(PdRef pd, uint32_t depth, uint32_t max_parts)
-    : pd_(std::move(pd)), max_parts_(max_parts), records_(depth) {
+    : pd_(std::move(pd)),
+      max_parts_(max_parts),
+      is_filled_by_cpu_(pd_.context().receives_by_cpu()),
+      records_(depth) {
   for (Record& record : records_) give_back(record);
 }
 
@@ -27,7 +31,14 @@ int Receives::post(const Buffer& buffer, void* context, uint64_t flags) {
     parts[count++] = {reinterpret_cast<uintptr_t>(header_->data()), kDatagramHeader,
                       header_->local_key()};
   }
-  if (count + buffer.part_count <= max_parts_) {
+  const bool would_fault = is_filled_by_cpu_ && buffer.bytes.has_device_part();
+  if (would_fault) {
+    LV_WARN_SPARSE(EP_DATA,
+                   "receives into device memory go through the host, since the driver of %s "
+                   "copies short ones; for full speed, set MLX5_SCATTER_TO_CQE=0",
+                   pd_.context().name());
+  }
+  if (count + buffer.part_count <= max_parts_ && !would_fault) {
     for (uint32_t i = 0; i < buffer.part_count; ++i) parts[count++] = buffer.parts[i];
   } else {
     auto bounce = SgeBounce::create(pd_, buffer.bytes);
@@ -62,9 +73,11 @@ std::vector<Receives::Record*> Receives::outstanding() {
   return posted;
 }
 
-void Receives::finish(Record& record, size_t size) {
-  if ((record.flags & kBounced) != 0) bounces_.extract(&record).mapped().scatter(size);
+int Receives::finish(Record& record, size_t size) {
+  const int error =
+      (record.flags & kBounced) != 0 ? bounces_.extract(&record).mapped().scatter(size) : 0;
   give_back(record);
+  return error;
 }
 
 }  // namespace lazyverbs::msg

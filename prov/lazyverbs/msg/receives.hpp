@@ -37,6 +37,9 @@ class Receives : Immovable {
   uint32_t depth() const { return static_cast<uint32_t>(records_.size()); }
   uint32_t header_size() const { return header_ ? kDatagramHeader : 0; }
 
+  // Then only post() may be given device memory.
+  bool is_filled_by_cpu() const { return is_filled_by_cpu_; }
+
   // The fast path, for one part that is not empty and no datagram: after has_room().
   bool has_room() const { return spare_ != nullptr; }
   [[nodiscard, gnu::always_inline]] int post_one(ibv_sge part, void* context, uint64_t flags) {
@@ -46,8 +49,8 @@ class Receives : Immovable {
   // Gives 0, -FI_EAGAIN if there is no room, or the device's refusal.
   [[nodiscard]] int post(const Buffer& buffer, void* context, uint64_t flags);
 
-  // Ends a receive that now holds `size` bytes.
-  void finish(Record& record, size_t size);
+  // Ends a receive that now holds `size` bytes. It fails if they cannot be copied to their place.
+  int finish(Record& record, size_t size);
   void give_back(Record& record) { record.next_spare = std::exchange(spare_, &record); }
   bool is_empty() const;
   // Those that the device has not given back.
@@ -72,6 +75,7 @@ class Receives : Immovable {
   ibv_recv_wr* refused_ = nullptr;
   PdRef pd_;
   const uint32_t max_parts_;
+  const bool is_filled_by_cpu_;
   std::vector<Record> records_;
   std::unordered_map<const Record*, SgeBounce> bounces_;
   // All datagrams' headers land here, unread.

@@ -1,5 +1,6 @@
 #include "rdm/ack_queue.hpp"
 #include "rdm/bulk_transfer.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 
@@ -56,8 +57,11 @@ bool AckQueue::on_result(Peer& peer, const Packet& packet) {
   const IoVec& result = peer.awaited_acks.front().result;
   const bool refused = packet.header.id != 0;
   if (packet.body.size() != (refused ? 0 : result.size())) return false;
-  result.write(0, packet.body);
-  end_oldest(peer, refused ? -FI_EACCES : 0);
+  const int error = write_parts(result, 0, packet.body);
+  // A transfer that has lost a piece can only end with its Ep.
+  if (error != 0 && (peer.awaited_acks.front().comp.flags & Completion::kPrivate) != 0)
+    peer.ep->abort(error);
+  end_oldest(peer, refused ? -FI_EACCES : error);
   return true;
 }
 

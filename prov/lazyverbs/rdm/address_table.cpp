@@ -58,8 +58,15 @@ fi_addr_t AddressTable::find(const Address& address, Observer& observer) const {
   return FI_ADDR_NOTAVAIL;
 }
 
-fi_addr_t AddressTable::insert(const Address& address) {
+std::optional<NameHint> AddressTable::hint_for(const Address& address) const {
+  const std::lock_guard guard(mutex_);
+  const auto found = hints_.find(address);
+  return found != hints_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+fi_addr_t AddressTable::insert(const Address& address, const std::optional<NameHint>& hint) {
   std::unique_lock lock(mutex_);
+  if (hint) hints_.insert_or_assign(address, *hint);
   if (2 * (entries_.size() + 1) > slots_.size()) grow_slots();
   uint32_t& slot = slots_[slot_of(address)];
   if (slot != kEmpty) {
@@ -95,6 +102,7 @@ bool AddressTable::remove(fi_addr_t index) {
 
   const Address address = entry.address;
   free_slot(slot_of(address));
+  hints_.erase(address);
   lock.unlock();
   observers_.visit_all([&](Observer& observer) { observer.on_removed(index, address); });
   return true;

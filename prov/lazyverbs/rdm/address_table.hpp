@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "util/address.hpp"
+#include "util/name_hint.hpp"
 #include "util/roster.hpp"
 
 namespace lazyverbs {
@@ -57,11 +59,13 @@ class AddressTable : Immovable {
 
   // A new address takes the lowest free index. One that is present keeps its index, and must be
   // removed once more.
-  fi_addr_t insert(const Address& address);
+  fi_addr_t insert(const Address& address, const std::optional<NameHint>& hint = {});
   // False if the index is not in use.
   bool remove(fi_addr_t index);
 
   std::optional<Address> at(fi_addr_t index) const;
+  // The latest that came with this address.
+  std::optional<NameHint> hint_for(const Address& address) const;
   // FI_ADDR_NOTAVAIL if it is absent, and the observer then hears of its insertion.
   fi_addr_t find(const Address& address, Observer& observer) const;
 
@@ -87,6 +91,11 @@ class AddressTable : Immovable {
   std::vector<uint32_t> slots_;
   // A heap with the lowest first.
   std::vector<uint32_t> free_indices_;
+  // Apart from the entries, which most jobs then need no room in.
+  struct HashOfAddress {
+    size_t operator()(const Address& address) const noexcept { return address.hash(); }
+  };
+  std::unordered_map<Address, NameHint, HashOfAddress> hints_;
 };
 
 }  // namespace lazyverbs

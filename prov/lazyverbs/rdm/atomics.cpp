@@ -1,7 +1,9 @@
 #include "rdm/atomics.hpp"
 
+#include <mutex>
 #include "rdm/queued_packet.hpp"
 #include "rdm/rma_target.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -20,6 +22,29 @@ bool has_whole_elements(const IoVec& bytes, size_t element) {
     if (done % element != 0) return false;
   }
   return true;
+}
+
+bool has_overrides_for(const IoVec& target) {
+  const std::shared_ptr<DeviceMemory> memory = DeviceMemory::at(target.base());
+  return memory && memory->copier().require_overrides("a peer's atomic") == 0;
+}
+
+// It is atomic against this process's other atomics, but not against the device's own accesses.
+bool apply_on_device(AtomicOperation operation, AtomicOperation::Arrays arrays, size_t count) {
+  static constinit std::mutex mutex;
+  const size_t size = count * operation.element_size();
+  const IoVec target(arrays.target, size);
+  std::array<std::byte, kMaxAtomicBytes> before;
+  alignas(std::max_align_t) std::array<std::byte, kMaxAtomicBytes> after;
+
+  const std::lock_guard guard(mutex);
+  if (read_parts(target, 0, {before.data(), size}, DeviceCopier::By::Application) != 0)
+    return false;
+  std::memcpy(after.data(), before.data(), size);
+  arrays.target = after.data();
+  operation.apply(arrays, count);
+  return std::memcmp(after.data(), before.data(), size) == 0 ||
+         write_parts(target, 0, {after.data(), size}, DeviceCopier::By::Application) == 0;
 }
 
 }  // namespace
@@ -67,6 +92,7 @@ bool serve_atomic(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer,
                                          operation.needed_access());
     allowed = allowed && (target ? has_whole_elements(target->bytes, element) : segment.count == 0);
     if (!target) continue;
+    if (allowed && target->bytes.has_device_part()) allowed = has_overrides_for(target->bytes);
     targets[i] = target->bytes;
     regions[i] = target->region;
   }
@@ -86,10 +112,16 @@ bool serve_atomic(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer,
   for (const IoVec& target : std::span(targets).first(segment_count)) {
     for (size_t done = 0; done < target.size();) {
       const MutableBytes run = target.run_at(done, SIZE_MAX);
-      operation.apply({run.data(), operation.has_operand() ? packet.body.data() + offset : nullptr,
-                       compares ? packet.body.data() + size + offset : nullptr,
-                       fetches ? result.data() + offset : nullptr},
-                      run.size() / element);
+      const AtomicOperation::Arrays arrays{
+          run.data(), operation.has_operand() ? packet.body.data() + offset : nullptr,
+          compares ? packet.body.data() + size + offset : nullptr,
+          fetches ? result.data() + offset : nullptr};
+      if (!is_device_address(run.data())) {
+        operation.apply(arrays, run.size() / element);
+      } else if (!apply_on_device(operation, arrays, run.size() / element)) {
+        send_result(sender, acks, peer, std::nullopt);
+        return true;
+      }
       done += run.size();
       offset += run.size();
     }

@@ -12,7 +12,8 @@ namespace lazyverbs {
 // The operands and the compare values share one packet.
 inline constexpr size_t kMaxAtomicBytes = kMaxPacketPayload / 2;
 
-// Each buffer that the operation uses is as large as the segments together.
+// Each buffer that the operation uses is as large as the segments together. Only the result may be
+// in device memory.
 struct AtomicArgs {
   AtomicOperation operation;
   std::span<const fi_rma_ioc> segments;

@@ -57,6 +57,8 @@ struct Assembly {
   PostedReceive* receive = nullptr;
   UnexpectedMsg* unexpected = nullptr;
   bool wants_ack = false;
+  // For a receive into device memory. The whole message gathers here, and then takes one copy.
+  std::byte* staged = nullptr;
 };
 
 // The messages that we keep for a peer that has throttled us, in the order of sending.

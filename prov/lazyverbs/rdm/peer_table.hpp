@@ -40,6 +40,7 @@ class PeerTable final : AddressTable::Observer, Immovable {
     return peer != nullptr ? peer : first_use(index);
   }
   Peer& at(const Address& address);
+  const AddressTable& addresses() const { return addresses_; }
 
   // Drops the peers that have no Ep or a dormant one, unless they are among `referenced`.
   void forget_idle(std::unordered_set<const Peer*> referenced);

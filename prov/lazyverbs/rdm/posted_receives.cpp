@@ -13,7 +13,8 @@ PostedReceive& PostedReceives::record_for(Matcher& matcher, const RecvArgs& args
   receive.pattern = args.pattern;
   receive.plain_room = is_plain(args.flags) ? args.buffer.first_size() + 1 : 0;
   receive.context = args.context;
-  receive.flags = (args.flags & (FI_COMPLETION | FI_MULTI_RECV)) | PostedReceive::kDescribed;
+  receive.flags =
+      (args.flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) | PostedReceive::kDescribed;
   receive.desc = args.desc;
   receive.buffer = args.buffer;
   receive.used = receive.open_parts = 0;
@@ -72,7 +73,7 @@ void PostedReceives::cancel(Matcher& matcher, PostedReceive& posted, uint64_t ki
   }
   matcher.remove(posted);
   reporter_.receive_failed(
-      {.entry = {posted.context, kind | FI_RECV, 0, posted.buffer.base(), 0, posted.pattern.tag},
+      {.entry = {posted.context, kind | FI_RECV, 0, posted.given_base(), 0, posted.pattern.tag},
        .error = -FI_ECANCELED});
   pool_.give_back(posted);
 }
@@ -82,7 +83,7 @@ void PostedReceives::finish(PostedReceive& receive, const Arrival& arrival, int 
   CqEntry entry{receive.context,
                 arrival.envelope.flags | FI_RECV | reporter_.receive_completion(receive.flags),
                 size,
-                receive.buffer.base(),
+                receive.given_base(),
                 arrival.envelope.data,
                 arrival.envelope.tag};
 

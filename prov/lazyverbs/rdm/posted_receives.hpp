@@ -4,6 +4,7 @@
 #include "rdm/matcher.hpp"
 #include "rdm/peer.hpp"
 #include "util/pool.hpp"
+#include "verbs/device_memory.hpp"
 
 namespace lazyverbs {
 
@@ -12,7 +13,8 @@ struct RecvArgs {
   const IoVec& buffer;
   Pattern pattern;
   void* context;
-  // FI_MSG or FI_TAGGED, FI_COMPLETION, FI_MULTI_RECV, and the flags of peeking.
+  // FI_MSG or FI_TAGGED, FI_COMPLETION, FI_MULTI_RECV, and the flags of peeking. FI_HMEM if any
+  // part is in device memory.
   uint64_t flags;
   MrDesc desc = nullptr;
 };
@@ -25,7 +27,7 @@ struct PostedReceive : Matcher::Receive {
 
   // A message smaller than this needs only a copy and a queue entry. Zero if none qualifies.
   size_t plain_room;
-  // FI_COMPLETION, FI_MULTI_RECV, kCarved and kDescribed.
+  // FI_COMPLETION, FI_MULTI_RECV, FI_HMEM, kCarved and kDescribed.
   uint64_t flags;
   IoVec buffer;
   MrDesc desc;
@@ -38,6 +40,9 @@ struct PostedReceive : Matcher::Receive {
   bool retired;
   bool cancelled;
 
+  bool has_device_part() const { return (flags & FI_HMEM) != 0; }
+  // For its entry.
+  void* given_base() const { return has_device_part() ? as_given(buffer.base()) : buffer.base(); }
   MrDesc described_by() const { return (flags & kDescribed) != 0 ? desc : nullptr; }
 };
 
@@ -68,7 +73,7 @@ class PostedReceives : Immovable {
   PostedReceive& record_for(Matcher& matcher, const RecvArgs& args);
   // Whether a receive with these flags needs nothing but an entry in the receive queue.
   bool is_plain(uint64_t flags) const {
-    return (flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION &&
+    return (flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) == FI_COMPLETION &&
            !reporter_.counts(FI_RECV) && !report_unknown_sources_;
   }
 

@@ -2,6 +2,7 @@
 #include "rdm/receiver.hpp"
 
 #include "rdm/rendezvous.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 
@@ -67,19 +68,28 @@ void Receiver::deliver(Pairing pairing) noexcept {
 void Receiver::hand_over(PostedReceive& receive, UnexpectedMsg& message) noexcept {
   Peer& peer = *message.arrival.source;
   if (message.whole) {
-    receive.buffer.write(0, {message.bytes, message.arrival.size});
-    receives_.finish(receive, message.arrival);
+    receives_.finish(receive, message.arrival,
+                     write_parts(receive.buffer, 0, {message.bytes, message.arrival.size}));
   } else if (message.session != peer.session) {
     receives_.finish(receive, message.arrival, -FI_ECONNRESET);
   } else if (message.is_rts) {
     begin_rendezvous_receive(sender_, receives_, receive, message.arrival, message.sender_id,
                              message.first_frag);
   } else {
-    receive.buffer.write(0, {message.bytes, peer.assembly->arrived});
-    peer.assembly->unexpected = nullptr;
-    peer.assembly->receive = &receive;
+    take_over_assembly(receive, message);
   }
   let_go(message);
+}
+
+void Receiver::take_over_assembly(PostedReceive& receive, UnexpectedMsg& message) noexcept {
+  Peer& peer = *message.arrival.source;
+  Assembly& assembly = *peer.assembly;
+  assembly.unexpected = nullptr;
+  if (receive.has_device_part() && without_exceptions([&] { return stage(peer), 0; }) != 0)
+    return receives_.finish(receive, message.arrival, -FI_ENOMEM);
+
+  assembly.receive = &receive;
+  destination_of(assembly).write(0, {message.bytes, assembly.arrived});
 }
 
 void Receiver::let_go(UnexpectedMsg& message) noexcept {

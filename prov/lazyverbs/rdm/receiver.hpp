@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+#include <vector>
 #include "rdm/flow_control.hpp"
 #include "rdm/owed_acks.hpp"
 #include "rdm/posted_receives.hpp"
@@ -85,6 +87,7 @@ class Receiver : Immovable {
   void let_go(UnexpectedMsg& message) noexcept;
   UnexpectedMsg& add_unexpected(const Arrival& arrival, bool is_rts);
   void hand_over(PostedReceive& receive, UnexpectedMsg& message) noexcept;
+  void take_over_assembly(PostedReceive& receive, UnexpectedMsg& message) noexcept;
   void discard(UnexpectedMsg& message) noexcept;
   void report_peeked(const RecvArgs& args, const UnexpectedMsg& message);
 
@@ -92,6 +95,10 @@ class Receiver : Immovable {
   bool on_eager_first(Peer& peer, const Packet& packet, size_t size);
   bool on_eager_middle(Peer& peer, Bytes bytes);
   bool on_eager_cma(Peer& peer, Packet& packet);
+  static IoVec destination_of(const Assembly& assembly);
+  // It may throw.
+  void stage(Peer& peer);
+  void end_assembly(Peer& peer, int error) noexcept;
   void absorb(Peer& peer, Bytes bytes);
   void advance(Peer& peer, size_t size);
   bool on_rts(Peer& peer, Packet& packet);
@@ -108,6 +115,7 @@ class Receiver : Immovable {
   UnexpectedMsgs unexpected_;
   FlowControl flow_control_;
   Pool<Assembly> assemblies_;
+  std::unordered_map<const Peer*, std::vector<std::byte>> staged_;
   HashIndex<UnexpectedMsg, Claimed, &UnexpectedMsg::claimed_by> claimed_;
 };
 

@@ -1,6 +1,7 @@
 // The peers' side of a Receiver.
 #include "rdm/receiver.hpp"
 #include "rdm/rendezvous.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -58,7 +59,22 @@ Assembly& Receiver::begin_message(Peer& peer, const Packet& packet, size_t size)
   UnexpectedMsg* unexpected = receive == nullptr ? &add_unexpected(arrival, false) : nullptr;
   peer.assembly = &assemblies_.take();
   *peer.assembly = {arrival, 0, receive, unexpected, packet.has(Header::kWantsAck)};
+  if (receive != nullptr && receive->has_device_part()) stage(peer);
   return *peer.assembly;
+}
+
+void Receiver::stage(Peer& peer) {
+  std::vector<std::byte>& staged = staged_[&peer];
+  staged.resize(peer.assembly->arrival.size);
+  peer.assembly->staged = staged.data();
+}
+
+// Empty for a message that has been discarded.
+IoVec Receiver::destination_of(const Assembly& assembly) {
+  if (assembly.staged != nullptr) return {assembly.staged, assembly.arrival.size};
+  if (assembly.receive != nullptr) return assembly.receive->buffer;
+  return assembly.unexpected != nullptr ? IoVec(assembly.unexpected->bytes, assembly.arrival.size)
+                                        : IoVec();
 }
 
 bool Receiver::on_eager_first(Peer& peer, const Packet& packet, size_t size) {
@@ -83,9 +99,7 @@ bool Receiver::on_eager_cma(Peer& peer, Packet& packet) {
   if (cma == nullptr || !packet.take(address) || !packet.body.empty() || size == 0 ||
       size > kMaxStream)
     return false;
-  const Assembly& assembly = begin_message(peer, packet, size);
-  const IoVec into = assembly.receive != nullptr ? assembly.receive->buffer
-                                                 : IoVec(assembly.unexpected->bytes, size);
+  const IoVec into = destination_of(begin_message(peer, packet, size));
   for (size_t done = 0; done < std::min(size, into.size());) {
     const MutableBytes run = into.run_at(done, size - done);
     if (const int error = cma->read_cma(address + done, run)) {
@@ -106,7 +120,9 @@ bool Receiver::on_eager_cma(Peer& peer, Packet& packet) {
 
 void Receiver::absorb(Peer& peer, Bytes bytes) {
   Assembly& assembly = *peer.assembly;
-  if (assembly.receive != nullptr) {
+  if (assembly.staged != nullptr) [[unlikely]] {
+    copy_bytes(assembly.staged + assembly.arrived, bytes.data(), bytes.size());
+  } else if (assembly.receive != nullptr) {
     assembly.receive->buffer.write(assembly.arrived, bytes);
   } else if (assembly.unexpected != nullptr) {
     copy_bytes(assembly.unexpected->bytes + assembly.arrived, bytes.data(), bytes.size());
@@ -119,10 +135,19 @@ void Receiver::advance(Peer& peer, size_t size) {
   assembly.arrived += size;
   if (assembly.arrived != assembly.arrival.size) return;
 
-  if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival);
   if (assembly.unexpected != nullptr) assembly.unexpected->whole = true;
   if (assembly.wants_ack) acks_.owe(peer);
-  assemblies_.give_back(*std::exchange(peer.assembly, nullptr));
+  end_assembly(peer, 0);
+}
+
+inline void Receiver::end_assembly(Peer& peer, int error) noexcept {
+  Assembly& assembly = *std::exchange(peer.assembly, nullptr);
+  if (assembly.staged != nullptr && error == 0) [[unlikely]]
+    error = write_parts(assembly.receive->buffer, 0, {assembly.staged, assembly.arrival.size});
+  if (!staged_.empty()) [[unlikely]]
+    staged_.erase(&peer);
+  if (assembly.receive != nullptr) receives_.finish(*assembly.receive, assembly.arrival, error);
+  assemblies_.give_back(assembly);
 }
 
 bool Receiver::on_rts(Peer& peer, Packet& packet) {
@@ -156,11 +181,7 @@ bool Receiver::on_listed(Peer& peer, Packet& packet) {
 
 // Whole messages stay receivable. Unexpected ones that are not whole fail when they are matched.
 void Receiver::on_lost(Peer& peer, int error) noexcept {
-  if (Assembly* assembly = std::exchange(peer.assembly, nullptr)) {
-    if (assembly->receive != nullptr)
-      receives_.finish(*assembly->receive, assembly->arrival, error);
-    assemblies_.give_back(*assembly);
-  }
+  if (peer.assembly != nullptr) end_assembly(peer, error);
   flow_control_.on_lost(peer);
   ++peer.session;
   OwedAcks::forget(peer);

@@ -1,4 +1,5 @@
 #include "rdm/rendezvous.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -38,6 +39,7 @@ class RendezvousReceive final : public Request {
 
   Step on_completion() override {
     const size_t size = reads_.front().size;
+    if (copy_error_ == 0) copy_error_ = bulk_.finish(reads_.front().piece);
     if (reads_.pop_front().ends_frag && promised_ < wanted_) {
       sender().send_control(peer(), PackedHeader({.type = PacketType::RndvAck, .id = sender_id_}));
     }
@@ -48,7 +50,7 @@ class RendezvousReceive final : public Request {
     const size_t room = wanted_ - promised_;
     if (packet.header.type == PacketType::RndvData) {
       if (packet.body.empty() || packet.body.size() > room) return Step::Malformed;
-      receive_.buffer.write(promised_, packet.body);
+      if (copy_error_ == 0) copy_error_ = write_parts(receive_.buffer, promised_, packet.body);
       promised_ += packet.body.size();
       return advance(packet.body.size());
     }
@@ -75,7 +77,7 @@ class RendezvousReceive final : public Request {
     size_t size;
   };
   struct Read {
-    MemHandle memh;
+    PostedPiece piece;
     size_t size = 0;
     bool ends_frag = false;
   };
@@ -87,8 +89,9 @@ class RendezvousReceive final : public Request {
   }
 
   bool read_next(Ep& ep, Piece& piece) {
-    const MutableBytes into =
-        receive_.buffer.run_at(piece.offset, bulk_.cut(ep, piece.offset, piece.size));
+    const auto bytes = bulk_.bytes_for(ep, piece.offset, bulk_.cut(ep, piece.offset, piece.size));
+    if (!bytes) return false;
+    const MutableBytes into = bytes->run();
     const auto read = [&](Completion each) {
       return ep.get_exposed(into, bulk_.memh(), piece.from, each);
     };
@@ -104,7 +107,7 @@ class RendezvousReceive final : public Request {
     arrived_ += bytes;
     if (arrived_ < wanted_) return Step::Waiting;
     sender().send_control(peer(), PackedHeader({.type = PacketType::Ats, .id = sender_id_}));
-    receives_.finish(receive_, arrival_);
+    receives_.finish(receive_, arrival_, copy_error_);
     return Step::Finished;
   }
 
@@ -116,6 +119,8 @@ class RendezvousReceive final : public Request {
   // The sender has exposed or sent the bytes below promised_.
   size_t promised_ = 0;
   size_t arrived_ = 0;
+  // Some bytes did not reach device memory. The sender need not know.
+  int copy_error_ = 0;
   BulkTransfer bulk_;
   Ring<Piece, kFragWindow> pieces_;
   Ring<Read, 16> reads_;
@@ -129,7 +134,8 @@ void begin_rendezvous_receive(Sender& sender, PostedReceives& receives, PostedRe
   Peer& peer = *arrival.source;
   // With CMA, a message within its first fragment needs no request.
   if (Cma* cma = peer.ep->cma(); cma != nullptr && first.size != 0 && first.size == arrival.size &&
-                                 receive.buffer.first_size() >= arrival.size) {
+                                 receive.buffer.first_size() >= arrival.size &&
+                                 !receive.has_device_part()) {
     const int error = cma->read_cma(first.address, receive.buffer.run_at(0, first.size));
     if (error == 0)
       sender.send_control(peer, PackedHeader({.type = PacketType::Ats, .id = sender_id}));

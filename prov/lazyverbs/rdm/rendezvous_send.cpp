@@ -55,8 +55,14 @@ class RendezvousSend final : public TxRequest {
   bool has_exposed(AddressRange range) const override {
     for (size_t offset = 0; offset < supplied_;) {
       const Bytes run = buffer_.run_at(offset, supplied_ - offset);
-      if (AddressRange::of(run).contains(range)) return true;
+      if (!is_device_address(run.data()) && AddressRange::of(run).contains(range)) return true;
       offset += run.size();
+    }
+    for (size_t i = 0; i < exposed_.size(); ++i) {
+      const StagedPiece* piece = exposed_[i].staged.get();
+      if (piece != nullptr &&
+          AddressRange::of({piece->memory.get(), piece->bytes.size()}).contains(range))
+        return true;
     }
     return false;
   }
@@ -86,11 +92,13 @@ class RendezvousSend final : public TxRequest {
     if (pinned_for_rts_ == 0 && buffer_.size() != 0 && state_ == State::New &&
         sender().rts_pin_budget > 0) {
       const size_t size = bulk_.cut(ep, 0, buffer_.size());
-      if (bulk_.memh() != nullptr) pinned_for_rts_ = static_cast<ssize_t>(size);
+      if (bulk_.memh() != nullptr && !bulk_.stages(ep, 0, size))
+        pinned_for_rts_ = static_cast<ssize_t>(size);
       sender().rts_pin_budget -= pinned_for_rts_;
     }
-    const RndvFrag first =
-        pinned_for_rts_ != 0 ? frag_of(static_cast<size_t>(pinned_for_rts_)) : RndvFrag();
+    const RndvFrag first = pinned_for_rts_ != 0
+                               ? frag_of(buffer_.run_at(0, static_cast<size_t>(pinned_for_rts_)))
+                               : RndvFrag();
     PackedHeader header(PacketType::Rts, envelope_, id());
     if (!ep.send(header.append(RtsBody{buffer_.size(), first}).bytes(), {}, {}))
       return Step::Blocked;
@@ -103,27 +111,32 @@ class RendezvousSend final : public TxRequest {
 
   Step supply(Ep& ep) {
     while (supplied_ < wanted_ && !exposed_.full()) {
-      const IoSlice piece{&buffer_, supplied_, bulk_.cut(ep, supplied_, wanted_ - supplied_)};
+      const size_t size = bulk_.cut(ep, supplied_, wanted_ - supplied_);
+      // Reading the device is wasted if its bytes cannot go yet.
+      if (bulk_.memh() == nullptr && !has_bulk_room(peer())) return Step::Blocked;
+      const std::optional<IoSlice> piece = bulk_.bytes_for(ep, supplied_, size);
+      if (!piece) return Step::Blocked;
+
       if (bulk_.memh() != nullptr) {
         PackedHeader header({.type = PacketType::RndvFrag, .id = receiver_id_});
-        if (!ep.send(header.append(frag_of(piece.size)).bytes(), {}, {})) return Step::Blocked;
+        if (!ep.send(header.append(frag_of(piece->run())).bytes(), {}, {})) return Step::Blocked;
         exposed_.push_back(bulk_.take());
       } else {
         const PackedHeader header({.type = PacketType::RndvData, .id = receiver_id_});
         const auto send_copy = [&](Completion each) {
-          return ep.send(header.bytes(), piece, each);
+          return ep.send(header.bytes(), *piece, each);
         };
-        if (!post_bulk(peer(), nullptr, piece.size, send_copy)) return Step::Blocked;
+        if (!post_bulk(peer(), nullptr, size, send_copy)) return Step::Blocked;
       }
-      supplied_ += piece.size;
+      supplied_ += size;
     }
     return Step::Waiting;
   }
 
   // For the piece that has been cut and registered.
-  RndvFrag frag_of(size_t size) const {
-    return {reinterpret_cast<uintptr_t>(buffer_.run_at(supplied_, size).data()),
-            bulk_.memh()->remote_key(), static_cast<uint32_t>(size)};
+  RndvFrag frag_of(Bytes piece) const {
+    return {bulk_.memh()->remote_address(piece.data()), bulk_.memh()->remote_key(),
+            static_cast<uint32_t>(piece.size())};
   }
 
   Envelope envelope_;
@@ -135,7 +148,7 @@ class RendezvousSend final : public TxRequest {
   // The receiver has been told about the bytes below supplied_, and asked for those below wanted_.
   size_t supplied_ = 0;
   size_t wanted_ = 0;
-  Ring<MemHandle, kFragWindow> exposed_;
+  Ring<PostedPiece, kFragWindow> exposed_;
 };
 
 }  // namespace

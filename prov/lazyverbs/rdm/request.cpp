@@ -1,4 +1,6 @@
+#include <tuple>
 #include "rdm/sender.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 
@@ -23,12 +25,17 @@ void Request::take(Step step) {
 }
 
 TxRequest::TxRequest(Sender& sender, Peer& peer, const IoVec& buffer, bool copies, Completion comp)
-    : Request(sender, peer), is_copy_(copies), buffer_(buffer), comp_(comp) {
-  if (!copies) return;
-  copy_.resize(buffer.size());
-  buffer.read(0, copy_);
+    : Request(sender, peer), buffer_(buffer), comp_(comp) {
+  if (copies) std::ignore = copy_buffer();
+}
+
+int TxRequest::copy_buffer() {
+  copy_.resize(buffer_.size());
+  peer().copied_bytes += static_cast<uint32_t>(copy_.size());
+  const int error = read_parts(buffer_, 0, copy_);
   buffer_ = IoVec(copy_);
-  peer.copied_bytes += static_cast<uint32_t>(copy_.size());
+  is_copy_ = true;
+  return error;
 }
 
 void TxRequest::fail(int error, int device_status) noexcept {

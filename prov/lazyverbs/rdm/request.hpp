@@ -81,7 +81,7 @@ class Request : public ListNode<OfPeer>, public ListNode<InPending>, public List
 // One that sends from a buffer or reads into it, and has an outcome to report.
 class TxRequest : public Request {
  public:
-  // If it `copies`, the buffer is free when this returns.
+  // If it `copies`, the buffer is in host memory, and is free when this returns.
   TxRequest(Sender& sender, Peer& peer, const IoVec& buffer, bool copies, Completion comp);
   ~TxRequest() override { peer().copied_bytes -= static_cast<uint32_t>(copy_.size()); }
 
@@ -91,7 +91,10 @@ class TxRequest : public Request {
   uint64_t direction() const override { return comp_.flags != 0 ? FI_TRANSMIT : 0; }
 
  protected:
-  const bool is_copy_;
+  // From now on it sends from a copy in host memory. It gives a libfabric result.
+  [[nodiscard]] int copy_buffer();
+
+  bool is_copy_ = false;
   IoVec buffer_;
   const Completion comp_;
 

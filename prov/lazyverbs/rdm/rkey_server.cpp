@@ -51,6 +51,7 @@ Rkey RkeyServer::look_up(Peer& peer, const Region& region, const RkeyRequestBody
                                        (reporter.counts(FI_REMOTE_READ) ? FI_REMOTE_READ : 0))};
   const uint64_t address = request.range.addr;
   if (!peer.ep->needs_rkeys()) {
+    if (region.is_device_memory()) return rkey;
     const AddressRange memory = region.run_at(address, request.range.len);
     rkey.extent = {address, address + memory.size()};
     rkey.address = memory.begin;

@@ -50,6 +50,7 @@ bool start_rma(Sender& sender, Peer& peer, const RmaArgs& args) {
     return true;
   }
   if (peer.is_clear() && !peer.has_rma_aside() && !args.remote.empty() &&
+      (args.flags & FI_HMEM) == 0 &&
       args.local.size() <= std::min(kMaxPacketPayload, args.remote[0].len)) {
     if (const std::optional<bool> had_room = start_at_once(sender, peer, args, comp))
       return *had_room;

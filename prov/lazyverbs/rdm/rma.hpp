@@ -13,7 +13,8 @@ struct RmaArgs {
   // At most IoVec::kMaxParts, and together no smaller than `local`.
   std::span<const fi_rma_iov> remote;
   void* context;
-  // FI_READ or FI_WRITE, and FI_COMPLETION, FI_INJECT and FI_REMOTE_CQ_DATA.
+  // FI_READ or FI_WRITE, and FI_COMPLETION, FI_INJECT and FI_REMOTE_CQ_DATA. FI_HMEM is as for a
+  // send.
   uint64_t flags;
   uint64_t data;
   // Later messages must not overtake it.

@@ -45,7 +45,8 @@ inline bool goes_in_one_packet(Sender& sender, Peer& peer, const fi_rma_iov& ran
 
 struct ServedRma {
   fi_rma_iov range;
-  // As large as the range. A read's is a whole IoVec, or lies in one part.
+  // As large as the range. A write's is in host memory. A read's is a whole IoVec, or lies in one
+  // part.
   IoSlice local;
   bool is_write;
   std::optional<uint64_t> data{};

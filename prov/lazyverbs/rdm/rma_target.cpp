@@ -1,4 +1,5 @@
 #include "rdm/rma_target.hpp"
+#include "verbs/device_copier.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -26,14 +27,17 @@ bool serve_rma(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Pa
     send_result(sender, acks, peer, std::nullopt);
     return true;
   }
-  if (is_write) {
-    if (target) target->bytes.write(0, packet.body);
-    acks.owe(peer);
-  } else {
-    std::array<std::byte, kMaxPacketPayload> contents;
-    if (target) target->bytes.read(0, {contents.data(), range.len});
-    send_result(sender, acks, peer, Bytes(contents.data(), range.len));
+  std::array<std::byte, kMaxPacketPayload> contents;
+  const IoVec& bytes = target ? target->bytes : IoVec();
+  if ((is_write ? write_parts(bytes, 0, packet.body)
+                : read_parts(bytes, 0, {contents.data(), range.len})) != 0) {
+    send_result(sender, acks, peer, std::nullopt);
+    return true;
   }
+  // Programs read their own device memory to know that what peers have written is there.
+  if (!is_write && bytes.has_device_part() && !peer.ep->reaches_device_memory())
+    flush_rails(static_cast<const std::byte*>(bytes.base()));
+  is_write ? acks.owe(peer) : send_result(sender, acks, peer, Bytes(contents.data(), range.len));
   if (handle != 0) return true;
   Reporter& reporter = sender.reporter.bindings();
   if (is_write && packet.has(Header::kHasData))
@@ -45,7 +49,11 @@ bool serve_rma(MrMapView& mr_map, Sender& sender, OwedAcks& acks, Peer& peer, Pa
 bool serve_short_write(MrMapView& mr_map, Reporter& reporter, RemoteMemory to, Bytes bytes) {
   const auto target = mr_map.translate(to.key, to.address, bytes.size(), FI_REMOTE_WRITE);
   if (!target) return false;
-  target->bytes.write(0, bytes);
+  if (!target->region->is_device_memory()) [[likely]] {
+    target->bytes.write(0, bytes);
+  } else if (write_parts(target->bytes, 0, bytes) != 0) {
+    return false;
+  }
   count_access(reporter, target->region, FI_REMOTE_WRITE);
   return true;
 }

@@ -35,7 +35,7 @@ class RmaTransfer final : public TxRequest {
   }
 
   Step on_completion() override {
-    in_flight_.pop_front();
+    if (const int error = bulk_.finish(in_flight_.pop_front())) copy_error_ = error;
     return end_if_done();
   }
 
@@ -62,6 +62,8 @@ class RmaTransfer final : public TxRequest {
   bool is_unstarted() const override { return !started_ && !lookup_.has_asked(); }
 
  private:
+  static constexpr size_t kOrderedTail = 64;
+
   struct Segment {
     fi_rma_iov range{};
     // Once a piece has gone, all others must reach the same region.
@@ -76,18 +78,22 @@ class RmaTransfer final : public TxRequest {
   Step post_rest(Ep& ep) {
     if (is_unstarted() && segment_count_ == 1 && buffer_.size() <= kMaxPacketPayload &&
         goes_in_one_packet(sender(), peer(), segments_[0].range, is_write_)) {
-      const ServedRma whole{segments_[0].range, IoSlice::all_of(buffer_), is_write_, data_};
-      return send_served(sender(), peer(), whole, comp_) ? Step::Finished : Step::Blocked;
+      const std::optional<IoSlice> local = bytes_to_serve(ep, buffer_.size());
+      const bool has_gone =
+          local &&
+          send_served(sender(), peer(), {segments_[0].range, *local, is_write_, data_}, comp_);
+      return has_gone ? Step::Finished : Step::Blocked;
     }
     if (!std::exchange(has_chosen_lookups_, true) && buffer_.size() != 0) choose_lookups(ep);
     const bool is_through = !is_refused_ && look_up_all() && post_pieces(ep) && post_last(ep);
-    all_posted_ = is_through || (is_refused_ && !lookup_.is_asking());
+    all_posted_ = is_through || (is_refused_ && !lookup_.is_asking() && set_striping(ep, false));
     return all_posted_ ? end_if_done() : Step::Blocked;
   }
 
   Step end_if_done() {
     if (!all_posted_ || !in_flight_.empty() || served_in_flight_ != 0) return Step::Waiting;
-    is_refused_ ? fail(-FI_EACCES, 0) : sender().reporter.complete(comp_);
+    const int error = is_refused_ ? -FI_EACCES : copy_error_;
+    error != 0 ? fail(error, 0) : sender().reporter.complete(comp_);
     return Step::Finished;
   }
 
@@ -101,11 +107,15 @@ class RmaTransfer final : public TxRequest {
           !sender().has_provider_keys || !map_by_key(memory, ep.needs_rkeys(), is_write_);
     }
     // We cannot touch the ends of such a region, but a single request is refused as a whole.
-    if (segment_count_ == 1 && !segments_[0].needs_lookup && is_write_only(segments_[0]) &&
-        is_one_piece(ep)) {
+    if (segment_count_ == 1 && !is_worth_striping(ep) && !segments_[0].needs_lookup &&
+        is_write_only(segments_[0]) && is_one_piece(ep)) {
       return;
     }
     for (Segment& segment : segments()) segment.needs_lookup |= is_write_only(segment);
+  }
+
+  bool is_worth_striping(const Ep& ep) const {
+    return buffer_.size() >= kLeastStriped && ep.stripes();
   }
 
   bool is_one_piece(Ep& ep) {
@@ -155,6 +165,16 @@ class RmaTransfer final : public TxRequest {
         within_segment_ = 0;
       }
     }
+    return set_striping(ep, false);
+  }
+
+  // Striped pieces keep no order with anything else, so each kind waits until the other is
+  // complete.
+  bool set_striping(Ep& ep, bool is_striping) {
+    if (is_striping == is_striping_) return true;
+    if (!in_flight_.empty() || (is_striping && !ep.flush(flush_mark_))) return false;
+    flush_mark_.reset();
+    is_striping_ = is_striping;
     return true;
   }
 
@@ -166,33 +186,51 @@ class RmaTransfer final : public TxRequest {
       const Rkey* rkey = look_up(segment, within_segment_);
       if (rkey == nullptr) return 0;
       limit = std::min(limit, rkey->extent.end - remote.address);
-      if (!rkey->is_mapped()) return post_served_piece(ep, segment, limit);
+      if (!rkey->is_mapped())
+        return set_striping(ep, false) ? post_served_piece(ep, segment, limit) : 0;
       remote = {rkey->address + (remote.address - rkey->extent.begin), rkey->key};
     } else {
       map_by_key(remote, ep.needs_rkeys(), is_write_);
     }
     if (must_await_served(peer(), ep.needs_rkeys())) return 0;
-    const size_t size = bulk_.cut(ep, moved_, limit);
+    // A target may poll on the last bytes of a write, so those still come last.
+    const size_t stripable =
+        buffer_.size() - moved_ - std::min(buffer_.size() - moved_, is_write_ ? kOrderedTail : 0);
+    const bool may_stripe = stripable != 0 && is_worth_striping(ep);
+    const size_t size = bulk_.cut(ep, moved_, may_stripe ? std::min(limit, stripable) : limit);
     const auto transfer = [&](Completion comp) {
-      return is_write_ ? ep.put({&buffer_, moved_, size}, bulk_.memh(), remote, comp)
-                       : ep.get(buffer_.run_at(moved_, size), bulk_.memh(), remote, comp);
+      const std::optional<IoSlice> local = bulk_.bytes_for(ep, moved_, size);
+      if (!local) return false;
+      if (is_striping_) return ep.stripe(is_write_, local->run(), *bulk_.memh(), remote, comp);
+      return is_write_ ? ep.put(*local, bulk_.memh(), remote, comp)
+                       : ep.get(local->run(), bulk_.memh(), remote, comp);
     };
-    if (!check_bounds(ep, size) || !post(size, transfer)) return 0;
+    if (!check_bounds(ep, size) || !set_striping(ep, may_stripe && bulk_.memh() != nullptr) ||
+        !post(size, transfer))
+      return 0;
     in_flight_.back() = bulk_.take();
     return size;
   }
 
   size_t post_served_piece(Ep& ep, const Segment& segment, size_t limit) {
     const size_t size = buffer_.run_at(moved_, std::min(limit, kMaxPacketPayload)).size();
-    const ServedRma piece{.range = {segment.range.addr + within_segment_, size, segment.range.key},
-                          .local = {&buffer_, moved_, size},
-                          .is_write = is_write_,
-                          .handle = segment.handle};
-    const auto send = [&](Completion comp) { return send_served(sender(), peer(), piece, comp); };
+    const fi_rma_iov range{segment.range.addr + within_segment_, size, segment.range.key};
+    const auto send = [&](Completion comp) {
+      const std::optional<IoSlice> local = bytes_to_serve(ep, size);
+      return local && send_served(sender(), peer(),
+                                  {range, *local, is_write_, std::nullopt, segment.handle}, comp);
+    };
     if (!check_bounds(ep, size) || !post_bulk(peer(), this, size, send)) return 0;
     ++served_in_flight_;
     started_ = true;
     return size;
+  }
+
+  // A read's answer finds its own way into device memory.
+  std::optional<IoSlice> bytes_to_serve(Ep& ep, size_t size) {
+    if (!is_write_) return IoSlice{&buffer_, moved_, size};
+    if (bulk_.memh() != nullptr) bulk_.reset();
+    return bulk_.bytes_for(ep, moved_, size);
   }
 
   template <class Post>
@@ -218,7 +256,7 @@ class RmaTransfer final : public TxRequest {
       RemoteMemory end{address + bounds_checked_ % 2 * (size - (is_readable ? 1 : 0)), key};
       map_by_key(end, ep.needs_rkeys(), is_write_);
       const auto touch = [&](Completion comp) {
-        return is_readable ? ep.get({&checked_byte_, 1}, nullptr, end, comp)
+        return is_readable ? ep.probe({&checked_byte_, 1}, end, comp)
                            : ep.put({}, nullptr, end, comp);
       };
       if (!post(1, touch)) return false;
@@ -259,6 +297,9 @@ class RmaTransfer final : public TxRequest {
   bool started_ = false;
   bool is_refused_ = false;
   bool all_posted_ = false;
+  bool is_striping_ = false;
+  int copy_error_ = 0;
+  FlushMark flush_mark_;
   std::byte checked_byte_{};
   size_t looked_up_ = 0;
   size_t vouched_for_ = 0;
@@ -267,7 +308,7 @@ class RmaTransfer final : public TxRequest {
   size_t segment_ = 0;
   size_t within_segment_ = 0;
   size_t served_in_flight_ = 0;
-  Ring<MemHandle, 16> in_flight_;
+  Ring<PostedPiece, 16> in_flight_;
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ class EagerSend final : public TxRequest {
       : TxRequest(sender, peer, message.payload, copies, comp),
         envelope_(message.envelope),
         // An Ack is only the peer's word that the device has read the buffer.
-        desc_(copies || wants_ack ? nullptr : message.desc),
+        desc_(copies || wants_ack || (message.flags & FI_HMEM) != 0 ? nullptr : message.desc),
         wants_ack_(wants_ack) {}
 
   Step progress(Ep& ep) override {
@@ -39,7 +39,10 @@ class EagerSend final : public TxRequest {
           *this, make_rendezvous_send(sender(), peer(), buffer_, is_copy_, comp_, envelope_));
       return Step::Finished;
     }
-    if (protocol == SendProtocol::EagerCma)
+    if (const int error = buffer_.has_device_part() ? copy_buffer() : 0)
+      return fail(error, 0), Step::Finished;
+    // The peer reads after this request has ended, and its copy with it.
+    if (protocol == SendProtocol::EagerCma && !is_copy_)
       return send_cma(*ep.cma()) ? Step::Finished : Step::Blocked;
     do {
       const IoSlice part{&buffer_, sent_, std::min(kMaxPacketPayload, buffer_.size() - sent_),
@@ -74,13 +77,15 @@ std::optional<Protocol> send_message(Sender& sender, Peer& peer, const SendArgs&
   const uint64_t level = comp.tracked() ? message.flags : 0;
   const bool wants_ack = (level & FI_DELIVERY_COMPLETE) != 0;
   const SendProtocol protocol = select_protocol(peer, message.payload, level);
+  const bool is_one_copy = protocol == SendProtocol::EagerOnly && (message.flags & FI_HMEM) == 0;
+
   // A full send queue pushes back on the caller; queueing would cost an allocation per message.
-  if (protocol == SendProtocol::EagerOnly && peer.is_clear()) {
+  if (is_one_copy && peer.is_clear()) {
     const IoSlice all = IoSlice::all_of(message.payload);
     return if_accepted(send_eager_part(sender, peer, message.envelope, all, comp, wants_ack),
                        Protocol::Eager);
   }
-  const bool copies = protocol == SendProtocol::EagerOnly || (message.flags & FI_INJECT) != 0;
+  const bool copies = is_one_copy || (message.flags & FI_INJECT) != 0;
   if (!Sender::takes_more(peer, copies)) return std::nullopt;
   if (protocol != SendProtocol::Rendezvous) {
     sender.submit(std::make_unique<EagerSend>(sender, peer, message, copies, comp, wants_ack));

@@ -9,7 +9,8 @@ struct SendArgs {
   const IoVec& payload;
   Envelope envelope;
   void* context;
-  // FI_COMPLETION, FI_INJECT and the completion level.
+  // FI_COMPLETION, FI_INJECT and the completion level. FI_HMEM if any part is in device memory,
+  // which rules out FI_INJECT.
   uint64_t flags;
   MrDesc desc = nullptr;
 };

@@ -104,12 +104,12 @@ template <class Queue, bool ProviderKeys>
   return queue->put_short(from, to, take_on()) == 0 ? 0 : -FI_EAGAIN;
 }
 
-// Calls `attempt` with each of ShortQueues as its template argument, until one gives a result.
-template <size_t Index = 0, class Attempt>
+// Calls `attempt` with each of `Queues` as its template argument, until one gives a result.
+template <class Queues, size_t Index = 0, class Attempt>
 [[gnu::always_inline]] inline ssize_t try_short_queues(Attempt attempt) {
-  const ssize_t result = attempt.template operator()<std::tuple_element_t<Index, ShortQueues>>();
-  if constexpr (Index + 1 != std::tuple_size_v<ShortQueues>) {
-    if (result == kNotShort) return try_short_queues<Index + 1>(attempt);
+  const ssize_t result = attempt.template operator()<std::tuple_element_t<Index, Queues>>();
+  if constexpr (Index + 1 != std::tuple_size_v<Queues>) {
+    if (result == kNotShort) return try_short_queues<Queues, Index + 1>(attempt);
   }
   return result;
 }

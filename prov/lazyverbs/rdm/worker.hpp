@@ -79,6 +79,9 @@ class Worker final : public ProgressSource,
   void drain() noexcept override;
 
   Route& route_to(const Address& address) override { return peers_.at(address); }
+  std::optional<NameHint> hint_for(const Route& route) const noexcept override {
+    return peers_.addresses().hint_for(route.address.with_context(0));
+  }
   void on_iface_opened() noexcept override { choose_poll(); }
   void on_ready(Route& route) noexcept override;
   void on_paused(Route& route) noexcept override;

@@ -14,7 +14,10 @@ int Listeners::listen_once(const Address& local, bool may_choose_again) {
   std::apply([this](auto&... listener) { listening_ = {&listener...}; }, each().tuple);
   std::erase_if(listening_, [](const Listener* listener) { return !listener->is_enabled(); });
   Listener* furthest = listening_.back();
-  if (const int error = furthest->listen(local)) return error;
+  // The port that it has chosen may be taken on a further rail.
+  if (const int error = furthest->listen(local))
+    return error == -FI_EADDRINUSE && may_choose_again && furthest->name().is_set() ? -FI_EAGAIN
+                                                                                    : error;
   name_ = furthest->name();
 
   bool is_taken = false;

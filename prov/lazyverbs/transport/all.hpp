@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "transport/rc/iface.hpp"
+#include "transport/rc/logged_queue.hpp"
 #include "transport/self/iface.hpp"
 #include "transport/shm/iface.hpp"
 
@@ -26,6 +27,9 @@ using Ifaces = std::tuple<self::Iface, shm::Iface, rc::Iface>;
 //                                  goes to IfaceEvents::on_write() and can fail alone
 //   kBatches                       whether it has add_to_batch() too
 using ShortQueues = std::tuple<rc::Qp, shm::FifoPair>;
+// The same where TransportParams::rails is set. Such endpoints have calls of their own, so that the
+// others pay nothing.
+using ResumingShortQueues = std::tuple<rc::LoggedQueue, shm::FifoPair>;
 
 // An endpoint's listeners. They outlive its workers.
 class Listeners : Immovable {

@@ -16,6 +16,9 @@ inline constexpr size_t kMaxPacketHeader = 128;
 inline constexpr size_t kMaxPacketPayload = 8192;
 inline constexpr size_t kMaxPacket = kMaxPacketHeader + kMaxPacketPayload;
 
+// Below this, a further rail gains less than it costs to use.
+inline constexpr size_t kLeastStriped = size_t{256} << 10;
+
 // A value of fi_lazyverbs_link, under which the statistics count a transport's traffic.
 using TransportId = uint8_t;
 inline constexpr size_t kMaxTransports = 4;
@@ -30,6 +33,7 @@ struct ShortQueue {};
 
 struct ShortPath {
   ShortQueue* queue = nullptr;
+
   size_t max_packet = 0;
 };
 
@@ -79,10 +83,24 @@ class Ep : Immovable {
                                  Completion comp) = 0;
   [[nodiscard]] virtual bool put(IoSlice from, const MemHandle* memh, RemoteMemory to,
                                  Completion comp) = 0;
-  // As get(), of bytes that the peer has exposed with reg() for RemoteReading.
+  // As get(), of bytes that the peer has exposed with reg() for RemoteReading. If the Ep
+  // stripes(), so does this.
   [[nodiscard]] virtual bool get_exposed(MutableBytes into, const MemHandle* memh,
                                          RemoteMemory from, Completion comp) {
     return get(into, memh, from, comp);
+  }
+  // A get whose bytes nobody wants. It only finds out whether the access is allowed.
+  [[nodiscard]] virtual bool probe(MutableBytes scratch, RemoteMemory at, Completion comp) {
+    return get(scratch, nullptr, at, comp);
+  }
+  // Whether it has several rails. That holds until on_lost or on_restarted.
+  virtual bool stripes() const { return false; }
+  // A put or a get for such an Ep. These complete in order among themselves, but their bytes keep
+  // no order at all, and flush() does not wait for them. The completion must be tracked.
+  [[nodiscard]] virtual bool stripe(bool /*is_write*/, MutableBytes /*local*/,
+                                    const MemHandle& /*memh*/, RemoteMemory /*remote*/,
+                                    Completion /*comp*/) {
+    return false;
   }
   // If it fails, the bytes can still be copied.
   virtual Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) = 0;
@@ -94,6 +112,9 @@ class Ep : Immovable {
 
   // The most that one handle or transfer can cover.
   virtual size_t max_transfer() const = 0;
+  // Whether a handle from reg() lets it move device memory. No other call may be given any.
+  virtual bool reaches_device_memory() const { return false; }
+
   // Whether the peer's adapter serves puts and gets, and so needs its own keys. Otherwise its
   // processor does, in order with the packets, and they name a region by its handle. Only a
   // processor refuses a put of no bytes outside its region.

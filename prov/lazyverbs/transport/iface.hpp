@@ -10,7 +10,9 @@
 #include "mr/mr_map_view.hpp"
 #include "transport/ep.hpp"
 #include "util/liveness_word.hpp"
+#include "util/name_hint.hpp"
 #include "verbs/buffer_pool.hpp"
+#include "verbs/rails.hpp"
 
 namespace lazyverbs {
 
@@ -18,6 +20,8 @@ namespace lazyverbs {
 class IfaceEvents {
  public:
   virtual Route& route_to(const Address& address) = 0;
+  // What the peer's name said beside its address.
+  virtual std::optional<NameHint> hint_for(const Route& /*route*/) const noexcept { return {}; }
   // From now on, that Iface must be polled.
   virtual void on_iface_opened() noexcept = 0;
   virtual void on_ready(Route& route) noexcept = 0;
@@ -64,6 +68,8 @@ struct TransportParams {
   std::optional<uint8_t> traffic_class{};
   // The endpoint has FI_REMOTE_READ or FI_REMOTE_WRITE.
   bool is_rma_target = false;
+  // Null unless sessions are to outlast their connections.
+  Rails* rails = nullptr;
 };
 
 struct IfaceParams : TransportParams {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "transport/wireup.hpp"
+#include "verbs/rails.hpp"
 
 namespace lazyverbs {
 
@@ -19,6 +20,7 @@ struct ListenerParams {
   bool is_node_local = false;
   bool may_share_memory = true;
   size_t contexts = 1;
+  const Rails* rails = nullptr;
 };
 
 // A subclass is final, and is the `Listener` of its transport's Iface.

@@ -78,7 +78,7 @@ class WireupEp : public Ep {
  protected:
   WireupEp(TransportId transport, Iface& iface, Route& route);
   const IfaceParams& params() const { return iface_.params(); }
-  IfaceEvents& events() const { return params().events; }
+  virtual IfaceEvents& events() const { return params().events; }
 
   // In the state Waiting, it starts the next attempt.
   virtual void on_timer() = 0;

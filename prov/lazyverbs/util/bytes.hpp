@@ -73,6 +73,12 @@ template <size_t Most>
   }
 }
 
+// Inside the provider, device memory has addresses in the kernel's half, which no processor can
+// follow. verbs/device_memory.hpp gives them out.
+inline bool is_device_address(const void* address) {
+  return reinterpret_cast<intptr_t>(address) < 0;
+}
+
 // An application's buffer, in up to kMaxParts parts.
 class IoVec {
  public:
@@ -122,6 +128,14 @@ class IoVec {
     return std::min(parts_[index].iov_len, limit);
   }
 
+  bool has_device_part() const {
+    const iovec* part = parts_.data();
+    for (size_t before = 0; before < size_; before += (part++)->iov_len) {
+      if (is_device_address(part->iov_base)) return true;
+    }
+    return false;
+  }
+
   // The contiguous run that starts at `offset`, which must be below size(), cut to `limit`.
   MutableBytes run_at(size_t offset, size_t limit) const {
     const iovec* part = parts_.data();
@@ -130,7 +144,7 @@ class IoVec {
             std::min(limit, part->iov_len - offset)};
   }
 
-  // `out` may overlap the buffer.
+  // These two are for host memory. `out` may overlap the buffer.
   void read(size_t offset, MutableBytes out) const {
     while (!out.empty()) {
       const MutableBytes run = run_at(offset, out.size());
@@ -165,6 +179,9 @@ struct IoSlice {
   const void* desc = nullptr;
 
   static IoSlice all_of(const IoVec& list) { return {&list, 0, list.size()}; }
+
+  // For one that lies in one part.
+  MutableBytes run() const { return list->run_at(offset, size); }
 
   void copy_to(std::byte* out) const {
     for (size_t done = 0; done < size;) {

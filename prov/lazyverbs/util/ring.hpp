@@ -12,6 +12,9 @@ class Ring {
  public:
   bool empty() const { return head_ == tail_; }
   bool full() const { return tail_ - head_ == N; }
+  size_t size() const { return tail_ - head_; }
+  T& operator[](size_t index) { return items_[(head_ + index) % N]; }
+  const T& operator[](size_t index) const { return items_[(head_ + index) % N]; }
   T& front() { return items_[head_ % N]; }
   T& back() { return items_[(tail_ - 1) % N]; }
   void push_back(T item) { items_[tail_++ % N] = std::move(item); }

@@ -56,6 +56,20 @@ bool read_wireup(std::string_view text, Settings& into) {
   return into.wireup || same_word(text, "auto");
 }
 
+// Names are checked against the node's devices when a domain opens.
+bool read_rails(std::string_view text, Settings& into) {
+  const std::optional<unsigned> count = parse_number(text);
+  if (count == 0U || same_word(text, "none") || parse_switch(text) == false) return true;
+  if (count ? *count > kMaxRails : list_items(text).size() > kMaxRails) return false;
+  into.rails = !count && (same_word(text, "auto") || parse_switch(text)) ? "auto" : text;
+  return true;
+}
+
+bool read_hmem(std::string_view text, Settings& into) {
+  into.hmem = parse_switch(text);
+  return into.hmem.has_value() || same_word(text, "auto");
+}
+
 bool read_connect_timeout(std::string_view text, Settings& into) {
   using namespace std::chrono_literals;
   const auto duration = parse_duration(text);
@@ -82,6 +96,12 @@ constexpr std::array kDefinitions = {
                "How long a peer may stay unreachable before its operations end in error, and how "
                "long closing an endpoint waits for its last messages",
                "0.1 to 86400 seconds", "20", read_connect_timeout},
+    Definition{"resume", "Let RDM traffic go on after its connection has failed, as rails also do",
+               "0 or 1", "0", read_switch<&Settings::resume>},
+    Definition{"rails", "Adapters that an RDM domain uses for striping and fail-over",
+               "up to 8 device names, separated by commas; a number up to 8; or auto, for all that "
+               "are as near as the domain's own",
+               "none", read_rails},
     Definition{"eager_limit", "Largest message that is sent before its receive is posted",
                "8k to 1M bytes", "64k", read_size<&Settings::eager_limit, 8 * kKiB, kMiB>},
     Definition{"rndv_chunk", "Size of the pieces in which a large transfer is registered and moved",
@@ -110,6 +130,10 @@ constexpr std::array kDefinitions = {
     Definition{"relaxed_ordering",
                "Let the adapter reorder its PCIe accesses to the buffers of transfers", "0 or 1",
                "1", read_switch<&Settings::relaxed_ordering>},
+    Definition{
+        "hmem", "Offer FI_HMEM, for buffers in a GPU",
+        "0, 1, or auto to withhold it where the node has a GPU that the program could not register",
+        "auto", read_hmem},
     Definition{"wireup", "How RDM endpoints connect",
                "rdmacm, tcp, or auto for TCP only where a port has no IP address or the node no "
                "rdma_cm",

@@ -13,10 +13,12 @@ enum class Wireup : uint8_t { Rdmacm, Tcp };
 
 inline const char* name_of(Wireup wireup) { return wireup == Wireup::Tcp ? "tcp" : "rdmacm"; }
 
+inline constexpr size_t kMaxRails = 8;
+
 struct Settings {
   // About a second, so that a silent peer is given up after about eight.
   static constexpr uint8_t kDefaultAckTimeout = 18;
-  std::string_view devices;
+  std::string_view devices{};
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(20);
   size_t eager_limit = size_t{64} << 10;
   size_t rndv_chunk = size_t{1} << 20;
@@ -41,11 +43,17 @@ struct Settings {
   uint8_t rnr_retry_count = 7;
   std::optional<PortRange> port_range{};
   std::string_view auth_key{};
+  // A list of names, a number or "auto". Empty for no further rail.
+  std::string_view rails{};
+  bool resume = false;
+  // Whether to offer FI_HMEM. Nothing leaves that to what the kernel has.
+  std::optional<bool> hmem{};
   bool private_context = false;
   bool stats = false;
   bool layering = false;
 
   double connect_seconds() const { return std::chrono::duration<double>(connect_timeout).count(); }
+  bool resumes_sessions() const { return resume || !rails.empty(); }
   // Whether to offer a node-local domain in place of the devices.
   bool selects_no_device() const;
   bool selects(std::string_view device, std::string_view domain) const;

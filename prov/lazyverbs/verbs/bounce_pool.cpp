@@ -19,8 +19,9 @@ BouncePool::BouncePool(PdRef pd, BufferPool& lender, Timer* on_grown)
       on_grown_(on_grown),
       most_(std::clamp(lockable_memory() / 8 / kBufferPayload, kGrowth, kMaxBuffers)) {}
 
-int BouncePool::open() {
-  return grow(BufferBudget::kLeastBounces, lender_.budget().workers() == 1 ? kGrowth : 0);
+int BouncePool::open(bool with_fewest) {
+  return grow(BufferBudget::kLeastBounces,
+              !with_fewest && lender_.budget().workers() == 1 ? kGrowth : 0);
 }
 
 int BouncePool::grow(size_t least, size_t most) {
@@ -43,11 +44,11 @@ int BouncePool::replenish(bool is_urgent) {
   // With some, a refusal only slows senders down, and asking each time would slow them more.
   if (shortages_to_ignore_ != 0 && (was_refused_ || !is_urgent)) {
     --shortages_to_ignore_;
-  } else if (buffers_.size() < most_) {
+  } else if (const size_t before = buffers_.size(); before < most_) {
     was_refused_ = grow(is_urgent ? kPerLoan : 0, kGrowth) != 0;
-    if (spare_ == nullptr) shortages_to_ignore_ = kShortagesBetweenTries;
+    if (buffers_.size() == before) shortages_to_ignore_ = kShortagesBetweenTries;
   }
-  return spare_ != nullptr ? 0 : -FI_EAGAIN;
+  return 0;
 }
 
 void BouncePool::pass_on_spare() noexcept {

@@ -1,4 +1,5 @@
 #include "verbs/buffer_pool.hpp"
+#include "verbs/rails.hpp"
 
 namespace lazyverbs {
 
@@ -10,8 +11,13 @@ int BufferPool::borrow(const PdRef& pd, size_t least, size_t most, std::vector<L
     const std::lock_guard guard(mutex_);
     lend_spare(wanted, loans);
   }
-  const size_t count = std::max(needed - std::min(needed, loans.size()),
-                                std::min(wanted - loans.size(), budget_.room() / kBuffersPerLoan));
+  size_t optional = std::min(wanted - loans.size(), budget_.room() / kBuffersPerLoan);
+  if (ReplicaTable* table = pd.replica_table();
+      table != nullptr && optional != 0 &&
+      !table->rails().makes_room_for(optional * kBuffersPerLoan * kBufferSize)) {
+    optional = 0;
+  }
+  const size_t count = std::max(needed - std::min(needed, loans.size()), optional);
   if (count == 0) return 0;
 
   // Outside the mutex, since a refusal leads to drop_spare().

@@ -1,5 +1,6 @@
 #include "verbs/context.hpp"
 
+#include <cstdlib>
 #include "util/log.hpp"
 #include "util/settings.hpp"
 #include "verbs/object_count.hpp"
@@ -53,6 +54,12 @@ void log_event(const char* device, const ibv_async_event& event) {
 
 Context::Context(std::string name)
     : name_(std::move(name)), events_lock_(std::make_shared<BiasedLock>()) {}
+
+bool Context::receives_by_cpu() const {
+  constexpr uint32_t kMellanox = 0x02c9;
+  const char* const chosen = std::getenv("MLX5_SCATTER_TO_CQE");
+  return limits_.vendor_id == kMellanox && (chosen == nullptr || chosen != std::string_view("0"));
+}
 
 Context::~Context() {
   const BiasedLock::Guard guard(*events_lock_);

@@ -62,6 +62,9 @@ class Context : Immovable {
     constexpr uint32_t kSoftIwarp = 0x626d74;
     return limits_.vendor_id != kSoftIwarp;
   }
+  // mlx5 carries a short message in its completion, and its driver copies that to the receive's
+  // address. In device memory that would fault.
+  bool receives_by_cpu() const;
   bool has_events() const { return has_events_; }
 
   // Hold one for each CQ, from before it is created until it is destroyed. Any further CQ is

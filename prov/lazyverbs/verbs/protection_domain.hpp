@@ -7,6 +7,8 @@
 
 namespace lazyverbs {
 
+class ReplicaTable;
+
 // A domain's PD. The first reference opens the device and allocates it; the last frees it.
 // It is safe from any thread, under any lock but its own.
 class ProtectionDomain : Immovable {
@@ -38,16 +40,19 @@ class ProtectionDomain : Immovable {
     ibv_pd* get() const { return domain_->pd_.get(); }
     Context& context() const { return *domain_->context_; }
     const Port& port() const { return domain_->port_; }
+    // Null unless its domain has several rails.
+    ReplicaTable* replica_table() const { return domain_->replica_table_; }
     size_t pinned_bytes() const { return domain_->pinned_bytes_; }
     void note_pinned(ssize_t bytes) const {
       const size_t now = domain_->pinned_bytes_ += static_cast<size_t>(bytes);
+      pinned_by_all += static_cast<size_t>(bytes);
       size_t most = domain_->most_pinned_bytes_;
       while (most < now && !domain_->most_pinned_bytes_.compare_exchange_weak(most, now)) continue;
     }
     // Logs a refusal.
     Result<ibv_port_attr> query_port() const;
     // For when pinning fails. False if there were none.
-    bool release_spare_regions() const { return domain_->owner_.release_spare_regions(); }
+    bool release_spare_regions() const { return domain_->release_spare_regions(); }
 
    private:
     friend class ProtectionDomain;
@@ -60,7 +65,10 @@ class ProtectionDomain : Immovable {
   ProtectionDomain(Device& device, Port port, AsyncThread& async_thread, Owner& owner)
       : device_(device), port_(std::move(port)), executor_{async_thread}, owner_(owner) {}
 
+  // For one of several rails, before its first reference.
+  void join(ReplicaTable& table) { replica_table_ = &table; }
   Result<Ref> acquire();
+  bool release_spare_regions() const { return owner_.release_spare_regions(); }
   // A software device raises no event when it is deleted, so this looks once a second.
   void look_out_for_removal();
   // Also by another domain.
@@ -68,6 +76,8 @@ class ProtectionDomain : Immovable {
   size_t references() const { return references_; }
   size_t openings() const { return openings_; }
   size_t pinned_bytes() const { return pinned_bytes_; }
+  // `ulimit -l` is for the whole process.
+  static size_t pinned_in_process() { return pinned_by_all; }
   size_t most_pinned_bytes() const { return most_pinned_bytes_; }
   const Port& port() const { return port_; }
 
@@ -86,10 +96,13 @@ class ProtectionDomain : Immovable {
   void start_looking_out();
   void report_port_changes();
 
+  static constinit inline std::atomic<size_t> pinned_by_all = 0;
+
   Device& device_;
   Port port_;
   Executor executor_;
   Owner& owner_;
+  ReplicaTable* replica_table_ = nullptr;
   bool looks_out_for_removal_ = false;
   std::atomic<size_t> references_ = 0;
   std::atomic<size_t> openings_ = 0;

@@ -13,6 +13,7 @@ namespace {
 // Of queue pair numbers and packet sequence numbers.
 constexpr uint32_t kLargestNumber = 0xffffff;
 constexpr uint8_t kLargestServiceLevel = 15;
+constexpr std::chrono::nanoseconds kAckTimeoutUnit{4096};
 
 uint8_t as_read_depth(int limit) { return static_cast<uint8_t>(std::clamp(limit, 0, UINT8_MAX)); }
 
@@ -129,6 +130,8 @@ int connect_qp(const QueuePair& qp, const LocalQp& own, const QpAddress& peer) {
   constexpr int kToSend = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
                           IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
   ibv_qp_attr attributes = path_between(own, peer, qp.pd().port().number);
+  if (!settings().ack_timeout)
+    attributes.timeout = std::min(attributes.timeout, default_ack_timeout(qp.pd()));
   attributes.qp_state = IBV_QPS_RTR;
   if (const int error = qp.get()->state == IBV_QPS_INIT ? qp.modify(attributes, kToReceive) : 0)
     return error;
@@ -136,12 +139,26 @@ int connect_qp(const QueuePair& qp, const LocalQp& own, const QpAddress& peer) {
   return qp.get()->state == IBV_QPS_RTS ? 0 : qp.modify(attributes, kToSend);
 }
 
+uint8_t default_ack_timeout(const PdRef& pd) {
+  // Two seconds in all.
+  constexpr uint8_t kWithRails = 16;
+  return pd.replica_table() != nullptr ? kWithRails : Settings::kDefaultAckTimeout;
+}
+
+std::chrono::nanoseconds least_time_to_give_up(const PdRef& pd) {
+  const Settings& chosen = settings();
+  const uint8_t timeout = chosen.ack_timeout.value_or(std::min(
+      default_ack_timeout(pd), ack_timeout_within(chosen.connect_timeout, chosen.retry_count)));
+  return kAckTimeoutUnit * (int64_t{1} << timeout) * (chosen.retry_count + 1);
+}
+
 uint8_t ack_timeout_within(std::chrono::milliseconds patience, unsigned retries) {
   // 67 ms. With less, a busy network looks like a dead one.
   constexpr uint8_t kShortest = 14;
-  constexpr std::chrono::nanoseconds kUnit{4096};
+
   uint8_t timeout = Settings::kDefaultAckTimeout;
-  while (timeout > kShortest && kUnit * (int64_t{1} << timeout) * (retries + 1) > patience / 2)
+  while (timeout > kShortest &&
+         kAckTimeoutUnit * (int64_t{1} << timeout) * (retries + 1) > patience / 2)
     --timeout;
   return timeout;
 }

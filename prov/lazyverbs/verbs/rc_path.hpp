@@ -52,6 +52,10 @@ ibv_qp_attr path_between(const LocalQp& own, const QpAddress& peer, uint8_t port
 // Brings it from INIT to RTS. After -FI_ETIMEDOUT it can be called again.
 [[nodiscard]] int connect_qp(const QueuePair& qp, const LocalQp& own, const QpAddress& peer);
 
+// Where a dead link costs only a move to another rail, it is worth finding out sooner.
+uint8_t default_ack_timeout(const PdRef& pd);
+// The least time for which the adapter tries before it gives up on a silent peer.
+std::chrono::nanoseconds least_time_to_give_up(const PdRef& pd);
 // The longest acknowledgement timeout, up to the default, with which an adapter gives up on a
 // silent peer within half of `patience`.
 uint8_t ack_timeout_within(std::chrono::milliseconds patience, unsigned retries);

@@ -116,12 +116,13 @@ void SendQueue::take_back(uint64_t id) noexcept {
   close_fast_path();
 }
 
-Result<BounceBuffer*> SendQueue::take_bounce(BouncePool& pool) {
-  return make_room() ? pool.take(!awaits_completion()) : Failure{-FI_EAGAIN};
+Result<BounceBuffer*> SendQueue::take_bounce(BouncePool& pool, Completion comp) {
+  const bool is_piece = (comp.flags & Completion::kPrivate) != 0;
+  return make_room() ? pool.take(!awaits_completion(), is_piece) : Failure{-FI_EAGAIN};
 }
 
 int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Completion comp) {
-  auto taken = take_bounce(resources_.bounce);
+  auto taken = take_bounce(resources_.bounce, comp);
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   copy_bytes(buffer.data, header.data(), header.size());
@@ -133,7 +134,7 @@ int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Co
 
 int SendQueue::post_gather(ibv_send_wr& request, Bytes header, Bytes payload,
                            std::shared_ptr<const Registration> registration, Completion comp) {
-  auto taken = take_bounce(resources_.bounce);
+  auto taken = take_bounce(resources_.bounce, comp);
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   copy_bytes(buffer.data, header.data(), header.size());
@@ -146,7 +147,8 @@ int SendQueue::post_gather(ibv_send_wr& request, Bytes header, Bytes payload,
 }
 
 int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion comp) {
-  auto taken = take_bounce(resources_.read_targets ? *resources_.read_targets : resources_.bounce);
+  auto taken =
+      take_bounce(resources_.read_targets ? *resources_.read_targets : resources_.bounce, comp);
   if (!taken) return taken.error();
   BounceBuffer& buffer = **taken;
   buffer.size = static_cast<uint32_t>(into.size());

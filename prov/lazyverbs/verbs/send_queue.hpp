@@ -112,6 +112,7 @@ class SendQueue : public ListNode<> {
   bool awaits_completion() const { return is_outstanding(last_signalled_); }
   bool is_reading() const { return is_outstanding(last_read_); }
   uint32_t posted() const { return posted_; }
+  uint32_t retired() const { return retired_; }
   bool idle() const { return posted_ == retired_; }
 
   // The fast path, after has_slot() and, if it is tracked, has_spare_op(): take a slot, post, and
@@ -215,7 +216,7 @@ class SendQueue : public ListNode<> {
   }
   [[gnu::cold]] void take_back(uint64_t id) noexcept;
   Outcome retire_op(SendOp& op, bool succeeded);
-  Result<BounceBuffer*> take_bounce(BouncePool& pool);
+  Result<BounceBuffer*> take_bounce(BouncePool& pool, Completion comp);
   int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp,
                    ibv_sge second_part = {});
 

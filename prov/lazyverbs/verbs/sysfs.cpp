@@ -15,6 +15,7 @@ namespace lazyverbs::sysfs {
 std::string read_line(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 4096> buffer{};
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): sysfs waits for no peer.
   const ssize_t size = file ? read(file.get(), buffer.data(), buffer.size()) : 0;
   if (size <= 0) return {};
   const std::string_view text(buffer.data(), static_cast<size_t>(size));

@@ -5,18 +5,24 @@
 namespace connected {
 
 Region::Region(Node& host, size_t size, uint64_t access, const std::vector<size_t>& cuts)
-    : Buffer(size, cuts, 0), host_(host), size_(size), descriptors_(count()) {
+    : Buffer(size, cuts, 0), host_(host), size_(size) {
+  descriptors_.resize(count());
   if ((host.info->domain_attr->mr_mode & FI_MR_LOCAL) == 0) return;
+  if (size != 0 && (host.info->caps & FI_HMEM) != 0 && goes_to_device(host.options.memory)) {
+    place(host.domain.get(), Memory::Device, {access});
+
+    return;
+  }
   const iovec& last = segments().back();
   const size_t span =
       static_cast<size_t>(static_cast<char*>(last.iov_base) - static_cast<char*>(start())) +
       last.iov_len;
-  CHECK_EQ(fi_mr_reg(host.domain.get(), start(), span, access, 0, 0, 0, mr_.out(), nullptr), 0);
-  descriptors_.assign(count(), fi_mr_desc(mr_.get()));
+  CHECK_EQ(fi_mr_reg(host.domain.get(), start(), span, access, 0, 0, 0, region_.out(), nullptr), 0);
+  descriptors_.assign(count(), fi_mr_desc(region_.get()));
 }
 
 Remote Region::remote() const {
-  return {reinterpret_cast<uintptr_t>(start()), fi_mr_key(mr_.get())};
+  return {reinterpret_cast<uintptr_t>(start()), fi_mr_key(region_.get())};
 }
 
 fi_msg Region::message(fi_addr_t peer, uint64_t data) {

@@ -24,14 +24,13 @@ class Region : public Buffer {
          const std::vector<size_t>& cuts = {});
 
   [[nodiscard]] size_t size() const { return size_; }
-  [[nodiscard]] void* descriptor() const { return descriptors_.front(); }
+
   [[nodiscard]] Remote remote() const;
-  Owned<fid_mr>& handle() { return mr_; }
 
   // For the calls that take vectors.
   [[nodiscard]] const iovec* vector() const { return segments().data(); }
   [[nodiscard]] size_t count() const { return segments().size(); }
-  void** descriptors() { return descriptors_.data(); }
+
   fi_msg message(fi_addr_t peer = FI_ADDR_UNSPEC, uint64_t data = 0);
 
   // Writes new bytes all over it, and returns them.
@@ -50,8 +49,6 @@ class Region : public Buffer {
  private:
   Node& host_;
   size_t size_;
-  Owned<fid_mr> mr_;
-  std::vector<void*> descriptors_;
 };
 
 }  // namespace connected

@@ -37,10 +37,14 @@ void expect_written(Connection& connection, const Region& target, const std::str
 struct Word : Region {
   Word(Node& host, uint64_t value, uint64_t access = kLocalAccess)
       : Region(host, sizeof value, access) {
-    std::memcpy(start(), &value, sizeof value);
+    write({reinterpret_cast<const char*>(&value), sizeof value});
   }
 
-  [[nodiscard]] uint64_t value() const { return *static_cast<const uint64_t*>(start()); }
+  [[nodiscard]] uint64_t value() const {
+    uint64_t found = 0;
+    std::memcpy(&found, contents().data(), sizeof found);
+    return found;
+  }
 };
 
 ssize_t fetch(Connection& connection, fi_op op, const Word& operand, Word& result, Remote target) {
@@ -144,7 +148,8 @@ Test(msg_memory, a_write_with_data_consumes_a_receive) {
   });
   network.a.tx().expect_done(&out, FI_RMA | FI_WRITE);
   expect_notice([&] {
-    return fi_inject_writedata(ep, out.start(), out.size(), kData, 0, remote.address, remote.key);
+    return fi_inject_writedata(ep, out.contents().data(), out.size(), kData, 0, remote.address,
+                               remote.key);
   });
   connection.expect_working();
 }

@@ -230,7 +230,8 @@ Test(bad_access, a_call_past_a_limit_or_to_nobody_is_refused_at_once) {
     CHECK_EQ(fi_writemsg(ep, &message, 0), -FI_EINVAL);
     CHECK_EQ(fi_readmsg(ep, &message, 0), -FI_EINVAL);
   }
-  const std::vector<iovec> parts(pair.a.info->domain_attr->mr_iov_limit + 1, {start, 8});
+  const std::vector<iovec> parts(5, {start, 8});
+  CHECK_LE(pair.a.info->domain_attr->mr_iov_limit, parts.size() - 1);
   fid_mr* never = nullptr;
   CHECK_EQ(fi_mr_regv(pair.a.domain.get(), parts.data(), parts.size(), FI_REMOTE_READ, 0, 0, 0,
                       &never, nullptr),

@@ -38,7 +38,8 @@ Test(keys, each_bit_of_mr_mode_is_used_only_if_it_is_offered) {
     if ((mode & ~kBasicMode) != 0) continue;
     const Note note("mr_mode", static_cast<uint64_t>(mode));
     Pair pair(in_mode(mode));
-    CHECK_EQ(pair.b.info->domain_attr->mr_mode, mode);
+    CHECK_EQ(pair.b.info->domain_attr->mr_mode,
+             mode | (default_memory() != Memory::Host ? FI_MR_HMEM : 0));
     // One from before the device is open, and one from after.
     for (const uint64_t key : {uint64_t{0}, UINT64_MAX - 1}) {
       Region region(pair.b, kRendezvousSize + 8, kRemoteAccess, key);
@@ -199,7 +200,7 @@ Test(keys, the_first_access_needs_no_call_at_the_target) {
 Test(keys, a_region_opens_nothing_until_a_peer_on_another_node_touches_it) {
   require_device();
   for (const int mode : {0, kBasicMode}) {
-    Pair pair(in_mode(mode));
+    Pair pair(in_mode(mode, {.memory = Memory::Host}));
     Region region(pair.b, kMiB);
     Write(pair.b, pair.b.insert(pair.b.name()), region.whole()).expect_done();
     CHECK_EQ(site::stats_of(pair.b.domain).contexts, 0);

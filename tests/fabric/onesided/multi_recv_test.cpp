@@ -42,8 +42,8 @@ class MultiReceive {
                                             static_cast<char*>(receive_.buffer().start()));
     CHECK_LE(offset, receive_.wanted().size - received.len);
     const std::string bytes = pattern(send->message().seed, received.len);
-    CHECK(std::string_view(static_cast<char*>(received.buf), received.len) == bytes);
-    contents_.push_back({received.buf, received.len});
+    CHECK(receive_.buffer().contents().substr(offset, received.len) == bytes);
+    offsets_.push_back(offset);
     expected_.push_back(bytes);
     is_released_ = (received.flags & FI_MULTI_RECV) != 0;
     return *send;
@@ -56,17 +56,16 @@ class MultiReceive {
       CHECK_EQ(-released.error, 0);
       CHECK_EQ(released.flags, FI_MULTI_RECV);
     }
-    for (size_t i = 0; i < contents_.size(); ++i) {
-      const iovec& place = contents_[i];
-      CHECK(std::string_view(static_cast<char*>(place.iov_base), place.iov_len) == expected_[i]);
-    }
+    const std::string contents = receive_.buffer().contents();
+    for (size_t i = 0; i < offsets_.size(); ++i)
+      CHECK(contents.substr(offsets_[i], expected_[i].size()) == expected_[i]);
   }
 
   [[nodiscard]] const Receive& receive() const { return receive_; }
 
  private:
   Receive receive_;
-  std::vector<iovec> contents_;
+  std::vector<size_t> offsets_;
   std::vector<std::string> expected_;
   bool is_released_ = false;
 };

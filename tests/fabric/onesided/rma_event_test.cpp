@@ -23,6 +23,8 @@ NodeOptions with_events(int mode, NodeOptions options = {}) {
 
 Test(rma_event, a_regions_counter_counts_each_operation_that_changes_it_once) {
   for (const int mode : {0, kBasicMode, kForcedBasicMode}) {
+    // FI_MR_BASIC goes with no other bit.
+    if (mode == kForcedBasicMode && default_memory() != Memory::Host) continue;
     const Note note("mr_mode", static_cast<uint64_t>(mode));
     Pair pair(with_events(mode));
     const Counter counter(pair.b);

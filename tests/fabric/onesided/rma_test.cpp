@@ -47,7 +47,7 @@ class Pages {
 
 Test(rma, asks_for_no_local_registration) {
   require_link();
-  const Node node(in_mode(kBasicMode));
+  const Node node(in_mode(kBasicMode, {.memory = Memory::Host}));
   const fi_info& info = *node.info.get();
   constexpr uint64_t kCaps =
       FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;

@@ -148,6 +148,8 @@ Test(scalable, carries_rma_and_atomics_and_counts_them) {
 Test(scalable, a_context_holds_nothing_until_it_is_used) {
   constexpr int kContexts = 256;
   Scalable scalable(kContexts);
+  // A region of device memory holds a descriptor and its adapter.
+  scalable.options.memory = Memory::Host;
   const size_t descriptors = find_paths("/proc/self/fd/*").size();
   std::list<Context> contexts;
   for (int index = 0; index < kContexts; ++index) {

@@ -3,10 +3,18 @@
 #include "fabric/onesided/support/rma.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
+#include "support/user.hpp"
 
 using namespace onesided;
 
 constexpr size_t kBulkSize = 24 * kMiB;
+constexpr size_t kCopiedSize = 3 * kMiB;
+
+static void await_first_bytes(const Receive& receive, const Send& send) {
+  const std::string start = pattern(send.message().seed, 64);
+  const std::string_view arrived(static_cast<char*>(receive.buffer().start()), start.size());
+  wait_until("the first bytes", [&] { return arrived == start; });
+}
 
 // Only a poll starts more pieces, so this depends on no clock.
 Test(overtaking, small_messages_pass_a_large_one_in_both_directions) {
@@ -15,15 +23,41 @@ Test(overtaking, small_messages_pass_a_large_one_in_both_directions) {
   pair.flush();
   const Receive receive(pair.b, {.size = kBulkSize, .tag = 1});
   const Send send(pair.a, pair.to_b, {.size = kBulkSize, .tag = 1});
-  const std::string start = pattern(send.message().seed, 64);
-  const std::string_view arrived(static_cast<char*>(receive.buffer().start()), start.size());
-  wait_until("the first bytes", [&] { return arrived == start; });
+  await_first_bytes(receive, send);
 
   const Send back(pair.b, pair.to_a, {.size = kEagerSize, .tag = 2});
   transfer(pair, {.size = kInlineSize, .tag = 2});
   Receive(pair.a, {.size = kEagerSize, .tag = 2}).expect(back);
   CHECK(!receive.has_completed() && !send.has_completed());
   receive.expect(send);
+}
+
+// The pieces are then copied, through the few buffers that the message needs too.
+Test(overtaking, a_message_passes_a_large_one_that_cannot_be_pinned) {
+  require_device();
+  Pair pair;
+  pair.flush();
+  set_soft_limit(RLIMIT_MEMLOCK, 4096);
+  const Receive receive(pair.b, {.size = kCopiedSize, .tag = 1});
+  const Send send(pair.a, pair.to_b, {.size = kCopiedSize, .tag = 1});
+  await_first_bytes(receive, send);
+  const Send small(pair.a, pair.to_b, {.size = kEagerSize, .tag = 2});
+  Receive(pair.b, {.size = kEagerSize, .tag = 2}).expect(small);
+  CHECK(!receive.has_completed());
+  receive.expect(send);
+}
+
+Test(overtaking, a_message_passes_a_large_read_that_cannot_be_pinned) {
+  require_device();
+  Pair pair(with_rma());
+  pair.flush();
+  Region region(pair.b, kCopiedSize);
+  Read(pair.a, pair.to_b, region.piece(0, 8)).expect_done();
+  set_soft_limit(RLIMIT_MEMLOCK, 4096);
+  const Read read(pair.a, pair.to_b, region.whole());
+  transfer(pair, {.size = kEagerSize});
+  CHECK(!read.has_completed());
+  read.expect_done();
 }
 
 // The pieces that are ahead of the message are few, however long the receiver takes to see it.

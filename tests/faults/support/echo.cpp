@@ -10,11 +10,24 @@ uint64_t return_address(const Address& name) {
 }
 
 Echo::Echo(const FaultNodeOptions& options) : memory_(kSlots * kSlotBytes), node_(options) {
-  node_.register_memory(region_, memory_.data(), memory_.size());
+  if (options.memory == Memory::Host) {
+    node_.register_memory(regions_.emplace_back(), start_, memory_.size());
+    return;
+  }
+  for (Slot& slot : slots_) {
+    slot.start = move_to_device(slot.start, kLargestMessage);
+    slot.descriptor = fi_mr_desc(regions_.back().get());
+  }
+  start_ = move_to_device(start_, memory_.size());
+}
+
+void* Echo::move_to_device(void* bytes, size_t size) {
+  return node_.register_memory(regions_.emplace_back(), device_ranges_.emplace_back(bytes, size),
+                               bytes, size);
 }
 
 Contact Echo::contact() const {
-  return {node_.name(), reinterpret_cast<uintptr_t>(memory_.data()), fi_mr_key(region_.get())};
+  return {node_.name(), reinterpret_cast<uintptr_t>(start_), fi_mr_key(regions_.back().get())};
 }
 
 bool Echo::poll() {
@@ -28,11 +41,12 @@ bool Echo::serve(Slot& slot) {
   if (const std::optional<Outcome> sent = node_.take(slot.send)) errors_ += sent->error != 0;
   if (const std::optional<Outcome> received = node_.take(slot.receive)) {
     errors_ += received->error != 0;
+    messages_ += received->error == 0;
     if (received->error == 0) slot.unanswered = received;
   }
   if (slot.send != nullptr || slot.receive != nullptr) return false;
   const auto receive = [&](void* context) {
-    return fi_trecv(node_.ep(), slot.bytes.get(), kLargestMessage, nullptr, FI_ADDR_UNSPEC, 0,
+    return fi_trecv(node_.ep(), slot.start, kLargestMessage, slot.descriptor, FI_ADDR_UNSPEC, 0,
                     ~uint64_t{0}, context);
   };
   const ssize_t status =
@@ -49,7 +63,7 @@ ssize_t Echo::answer(Slot& slot, const Outcome& message) {
   sender.sin_port = static_cast<uint16_t>(message.data);
   fi_addr_t index = node_.insert(&sender);
   const ssize_t status = node_.post(slot.send, [&](void* context) {
-    return fi_tsend(node_.ep(), slot.bytes.get(), message.size, nullptr, index, message.tag,
+    return fi_tsend(node_.ep(), slot.start, message.size, slot.descriptor, index, message.tag,
                     context);
   });
   insist("fi_av_remove", [&] { return fi_av_remove(node_.av.get(), &index, 1, 0); });

@@ -33,26 +33,36 @@ class Echo : public Polled {
   [[nodiscard]] Contact contact() const;
   // After one of these, an answer may never come.
   [[nodiscard]] uint64_t errors() const { return errors_ + node_.drops; }
+  [[nodiscard]] uint64_t messages() const { return messages_; }
   FaultNode& node() { return node_; }
   bool poll() override;
 
  private:
   struct Slot {
     std::unique_ptr<char[]> bytes{new char[kLargestMessage]};
+    // As the provider gets them.
+    void* start = bytes.get();
+    void* descriptor = nullptr;
     Ticket receive = nullptr;
     Ticket send = nullptr;
     std::optional<Outcome> unanswered;
   };
 
+  // Gives their device address. Their region is the last.
+  void* move_to_device(void* bytes, size_t size);
   bool serve(Slot& slot);
   ssize_t answer(Slot& slot, const Outcome& message);
 
   // The memory outlives the endpoint.
   std::array<Slot, kSlots> slots_;
   std::vector<char> memory_;
+  void* start_ = memory_.data();
+  std::list<DeviceRange> device_ranges_;
   FaultNode node_;
-  Owned<fid_mr> region_;
+  // Peers know the last.
+  std::list<Owned<fid_mr>> regions_;
   uint64_t errors_ = 0;
+  uint64_t messages_ = 0;
 };
 
 }  // namespace faults

@@ -12,6 +12,9 @@
 namespace faults {
 namespace {
 
+constexpr uint64_t kEveryAccess =
+    FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
 // No fault strikes while it lives.
 class NoFaults {
  public:
@@ -27,6 +30,8 @@ class NoFaults {
 NodeOptions node_options(const FaultNodeOptions& wanted) {
   NodeOptions options = for_verbs(wanted.type, {.wait = FI_WAIT_FD, .stage = Stage::Fabric});
   options.cq_format = FI_CQ_FORMAT_TAGGED;
+  options.memory = wanted.memory;
+  options.has_overrides = true;
   if (wanted.type == FI_EP_RDM) {
     options.caps |= FI_TAGGED | FI_RMA | FI_ATOMIC;
     options.mr_mode &= wanted.has_own_keys ? 0 : ~FI_MR_LOCAL;
@@ -72,7 +77,8 @@ Info find_entry(const FaultNodeOptions& options) {
   const NoFaults no_faults;
   Info& entry = (*known)[options.host + " " + std::to_string(options.port) + " " +
                          std::to_string(options.type) + " " + std::to_string(options.progress) +
-                         (options.has_own_keys ? " own keys" : "")];
+                         (options.has_own_keys ? " own keys" : "") +
+                         (options.memory != Memory::Host ? " HMEM" : "")];
   if (entry.get() == nullptr) entry = discover(options);
   return Info(fi_dupinfo(entry.get()));
 }
@@ -105,11 +111,16 @@ FaultNode::~FaultNode() {
 }
 
 void FaultNode::register_memory(Owned<fid_mr>& region, void* start, size_t size) const {
-  constexpr uint64_t kAccess =
-      FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
   insist("fi_mr_reg", [&] {
-    return fi_mr_reg(domain.get(), start, size, kAccess, 0, 0, 0, region.out(), nullptr);
+    return fi_mr_reg(domain.get(), start, size, kEveryAccess, 0, 0, 0, region.out(), nullptr);
   });
+}
+
+char* FaultNode::register_memory(Owned<fid_mr>& region, const DeviceRange& range, void* start,
+                                 size_t size) const {
+  insist("fi_mr_regattr",
+         [&] { return range.register_part(domain.get(), start, size, {kEveryAccess}, region); });
+  return static_cast<char*>(range.address_of(start));
 }
 
 void FaultNode::listen(Owned<fid_pep>& listener, fi_info* entry) {

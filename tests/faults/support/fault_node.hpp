@@ -33,6 +33,8 @@ struct FaultNodeOptions {
   // fi_getinfo and fi_domain read sysfs, with hundreds of allocations that are the same for every
   // node. Unless this is set, no fault strikes there, and an earlier answer is used again.
   bool exposes_discovery = false;
+  // Of the buffers of round trips, echoes and connections.
+  Memory memory = Memory::Host;
 };
 
 // An operation's context. None is used twice, so a repeated completion cannot pass for another.
@@ -53,6 +55,9 @@ class FaultNode : public Node, public Polled {
   ~FaultNode() override;
 
   void register_memory(Owned<fid_mr>& region, void* start, size_t size) const;
+  // The same for device memory. Gives the address by which the provider knows it.
+  char* register_memory(Owned<fid_mr>& region, const DeviceRange& range, void* start,
+                        size_t size) const;
   void listen(Owned<fid_pep>& listener, fi_info* entry);
 
   // Gives the call a fresh context, and if it succeeds expects exactly one completion.

@@ -21,8 +21,8 @@ constexpr size_t kFetched = 3 * kPart;
 Ticket start_operation(End& end, uint64_t kind, const End& peer) {
   fid_ep* ep = end.endpoint.get();
   void* descriptor = fi_mr_desc(end.region.get());
-  char* own = end.memory.data();
-  const auto remote = reinterpret_cast<uintptr_t>(&peer.memory[kExposed]);
+  char* own = end.start;
+  const auto remote = reinterpret_cast<uintptr_t>(peer.start + kExposed);
   const uint64_t key = fi_mr_key(peer.region.get());
   const auto call = [&](void* context) {
     if (kind == FI_RECV) return fi_recv(ep, own + kIn, kPart, descriptor, 0, context);
@@ -44,7 +44,12 @@ std::string refill(End& end) {
 }  // namespace
 
 MsgConnection::End::End(FaultNode& owner) : node(owner), memory(4 * kPart, '\0') {
-  node.register_memory(region, memory.data(), memory.size());
+  if (node.options.memory == Memory::Host) {
+    node.register_memory(region, start, memory.size());
+  } else {
+    start = node.register_memory(region, device_range.emplace(start, memory.size()), start,
+                                 memory.size());
+  }
 }
 
 void MsgConnection::End::open(fi_info* entry) {

@@ -15,6 +15,9 @@ class MsgConnection {
 
     FaultNode& node;
     std::string memory;
+    // As the provider knows it.
+    char* start = memory.data();
+    std::optional<DeviceRange> device_range;
     Owned<fid_mr> region;
     Owned<fid_ep> endpoint;
   };

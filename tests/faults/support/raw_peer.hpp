@@ -24,7 +24,9 @@ struct Handshake {
   uint64_t proof = 0;
   uint8_t context = 0;
   uint8_t peer_context = 0;
-  uint8_t reserved[6] = {};
+  uint8_t flags = 0;
+  uint8_t rails = 0;
+  uint8_t name_end[4] = {};
 };
 
 template <class T, auto Release>

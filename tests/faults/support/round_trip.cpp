@@ -15,8 +15,13 @@ RoundTrip::RoundTrip(const Target& target, const Protocol& protocol, size_t slot
       address_(target.contact.memory + (slot * kSlotBytes) +
                (protocol.way == Way::Atomic ? kLargestAccess : 0)),
       serial_(fresh_seed()),
-      out_(pattern(serial_, protocol.size)),
-      in_(protocol.size, {}, 0) {}
+      bytes_(pattern(serial_, protocol.size)),
+      out_(protocol.size, {}, 0),
+      in_(protocol.size, {}, 0) {
+  out_.write(bytes_);
+  for (Buffer* buffer : {&out_, &in_})
+    buffer->place(target.node.domain.get(), target.node.options.memory);
+}
 
 bool RoundTrip::is_over() const {
   return first_ == nullptr && second_ == nullptr && (started_ == 2 || error_ != 0);
@@ -38,10 +43,12 @@ ssize_t RoundTrip::post_first(void* context) {
   fid_ep* ep = target_.node.ep();
   const uint64_t key = target_.contact.key;
   if (protocol_.way == Way::Message) {
-    return fi_trecv(ep, in_.start(), out_.size(), nullptr, FI_ADDR_UNSPEC, serial_, 0, context);
+    return fi_trecv(ep, in_.start(), bytes_.size(), in_.descriptor(), FI_ADDR_UNSPEC, serial_, 0,
+                    context);
   }
   if (protocol_.way == Way::Rma) {
-    return fi_write(ep, out_.data(), out_.size(), nullptr, target_.index, address_, key, context);
+    return fi_write(ep, out_.start(), bytes_.size(), out_.descriptor(), target_.index, address_,
+                    key, context);
   }
   return fi_fetch_atomic(ep, &serial_, 1, nullptr, &words_[0], nullptr, target_.index, address_,
                          key, FI_UINT64, FI_SUM, context);
@@ -51,11 +58,12 @@ ssize_t RoundTrip::post_second(void* context) {
   fid_ep* ep = target_.node.ep();
   const uint64_t key = target_.contact.key;
   if (protocol_.way == Way::Message) {
-    return fi_tsenddata(ep, out_.data(), out_.size(), nullptr, return_address(target_.node.name()),
-                        target_.index, serial_, context);
+    return fi_tsenddata(ep, out_.start(), bytes_.size(), out_.descriptor(),
+                        return_address(target_.node.name()), target_.index, serial_, context);
   }
   if (protocol_.way == Way::Rma) {
-    return fi_read(ep, in_.start(), out_.size(), nullptr, target_.index, address_, key, context);
+    return fi_read(ep, in_.start(), bytes_.size(), in_.descriptor(), target_.index, address_, key,
+                   context);
   }
   return fi_fetch_atomic(ep, &serial_, 1, nullptr, &words_[1], nullptr, target_.index, address_,
                          key, FI_UINT64, FI_ATOMIC_READ, context);
@@ -63,9 +71,9 @@ ssize_t RoundTrip::post_second(void* context) {
 
 void RoundTrip::verify(const Outcome& answer) const {
   const Note doing(protocol_.name);
-  if (protocol_.way == Way::Message) CHECK_EQ(answer.size, out_.size());
+  if (protocol_.way == Way::Message) CHECK_EQ(answer.size, bytes_.size());
   if (protocol_.way == Way::Atomic) return CHECK_EQ(words_[1], words_[0] + serial_);
-  in_.expect(out_);
+  in_.expect(bytes_);
 }
 
 bool RoundTrip::poll() {

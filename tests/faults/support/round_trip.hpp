@@ -60,7 +60,8 @@ class RoundTrip : public Polled {
   Protocol protocol_;
   uint64_t address_;
   uint64_t serial_;
-  std::string out_;
+  std::string bytes_;
+  Buffer out_;
   Buffer in_;
   uint64_t words_[2] = {};
   Ticket first_ = nullptr;

@@ -8,13 +8,17 @@
 #include <map>
 #include <optional>
 
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#include <cerrno>
 #include "faults/wrapper/interpose.hpp"
 
 namespace wrapper::strict {
 namespace {
 
-constexpr Profile kProfiles[] = {{"mlx5", 512, 30, 30, 16, true, true, false, true},
-                                 {"irdma", 48, 3, 1, 64, false, false, true, false}};
+constexpr Profile kProfiles[] = {{"mlx5", 512, 30, 30, 16, true, true, false, true, true},
+                                 {"irdma", 48, 3, 1, 64, false, false, true, false, false}};
 
 struct CqModel {
   size_t size = 0;
@@ -110,6 +114,20 @@ void check_room(const WorkQueue& queue, const Request& request) {
   }
 }
 
+// The driver copies a short message from its completion to the receive's address.
+void check_receives(const ibv_recv_wr* list) {
+  const char* chosen = std::getenv("MLX5_SCATTER_TO_CQE");
+  if (!profile()->scatters_to_cqe || (chosen != nullptr && std::strcmp(chosen, "0") == 0)) return;
+  for (; list != nullptr; list = list->next) {
+    if (list->num_sge == 0) continue;
+    char byte = 0;
+    const iovec here{&byte, 1};
+    const iovec there{reinterpret_cast<void*>(list->sg_list->addr), 1};
+    if (syscall(SYS_process_vm_readv, getpid(), &here, 1, &there, 1, 0) < 0 && errno == EFAULT)
+      breach("%s: a receive at an address that the processor cannot reach", profile()->name);
+  }
+}
+
 template <class Target, class Request>
 int post_each(uint32_t number, int (*post)(Target*, Request*, Request**), Target* target,
               Request* list, Request** refused) {
@@ -199,6 +217,7 @@ void shrink(ibv_device_attr& limits) {
   limits.max_sge_rd = std::min(limits.max_sge_rd, profile()->read_parts);
   limits.max_qp_rd_atom = std::min(limits.max_qp_rd_atom, profile()->reads);
   limits.max_qp_init_rd_atom = std::min(limits.max_qp_init_rd_atom, profile()->reads);
+  if (profile()->scatters_to_cqe) limits.vendor_id = 0x02c9;
   if (!profile()->has_srq) limits.max_srq = limits.max_srq_wr = limits.max_srq_sge = 0;
 }
 
@@ -296,6 +315,7 @@ int post_receive(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** refused) {
   if (qp->state == IBV_QPS_RESET || qp->srq != nullptr) {
     breach("%s: a receive on a QP that is in RESET or has an SRQ", profile()->name);
   }
+  check_receives(list);
   return post_each(state->receives, post, qp, list, refused);
 }
 

@@ -16,6 +16,7 @@ struct Profile {
   bool has_wr_calls;
   bool connector_sends_first;
   bool data_precedes_established;
+  bool scatters_to_cqe;
 };
 
 // Null if the mode is off.

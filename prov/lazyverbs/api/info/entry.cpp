@@ -29,7 +29,12 @@ class AddressView {
 
 }  // namespace
 
+std::string link_fabric_name(const Port& port) {
+  return port.node_local ? "local" : port.link_layer;
+}
+
 std::string fabric_name(const Placement& placement) {
+  if (placement.is_in_link_fabric) return link_fabric_name(*placement.port);
   if (placement.interface == nullptr) {
     constexpr size_t kPrefixCharacters = 19;
     return "IB-" + placement.port->link_address.substr(0, kPrefixCharacters);

@@ -17,10 +17,15 @@ struct Placement {
   const PortAddress* interface;
   Address source;
   Address destination;
+  // Its fabric is named by link_fabric_name().
+  bool is_in_link_fabric = false;
 };
 
 // The subnet, since endpoints on the same one can talk.
 std::string fabric_name(const Placement& placement);
+
+// One name for all ports of a link layer, whatever their subnets.
+std::string link_fabric_name(const Port& port);
 size_t datagram_limit(const Port& port);
 
 // Throws std::bad_alloc, like all that allocates.

@@ -9,6 +9,7 @@
 #include "api/object.hpp"
 #include "util/settings.hpp"
 #include "verbs/network.hpp"
+#include "verbs/peer_memory.hpp"
 
 namespace lazyverbs {
 namespace {
@@ -22,6 +23,31 @@ uint32_t format_for(fi_ep_type type, uint32_t wanted, const Address& source) {
   if (type == FI_EP_DGRAM) return is_open || wanted == FI_ADDR_IB_UD ? FI_ADDR_IB_UD : 0;
   const uint32_t exact = source.family() == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
   return is_open || wanted == FI_SOCKADDR || wanted == exact ? exact : 0;
+}
+
+// The NCCL plugin takes each entry for an adapter, and drops all that are not in the first one's
+// fabric. So for FI_HMEM a port has one entry for each family, and subnets make no difference.
+// `wanted` is the hints' fabric, if they name one.
+void join_link_fabrics(std::vector<Placement>& placements, const char* wanted) {
+  std::vector<Placement> joined;
+  for (Placement placement : placements) {
+    placement.is_in_link_fabric = wanted == nullptr || link_fabric_name(*placement.port) == wanted;
+    const auto is_twin = [&](const Placement& other) {
+      return other.port == placement.port && other.source.family() == placement.source.family();
+    };
+    if (!placement.is_in_link_fabric || std::ranges::none_of(joined, is_twin))
+      joined.push_back(placement);
+  }
+  placements = std::move(joined);
+}
+
+// A program that is refused FI_HMEM stages through the host. One that gets it and then cannot
+// register would fail.
+bool offers_hmem(uint32_t version, UnmetHints& unmet) {
+  const char* const obstacle =
+      obstacle_to_hmem(PeerMemory::of(), settings(), FI_VERSION_GE(version, FI_VERSION(1, 20)));
+  if (obstacle != nullptr) unmet.add("FI_HMEM is not offered, since %s", obstacle);
+  return obstacle == nullptr;
 }
 
 class Answer {
@@ -41,6 +67,9 @@ class Answer {
     keep(placements, "is in the domain", domain, [&](const Placement& placement) {
       return domain == nullptr || placement.port->domain_name == domain;
     });
+    const bool has_hmem = (offer.caps & FI_HMEM) != 0;
+    if (offer.endpoint.type == FI_EP_RDM && (has_hmem || fabric != nullptr))
+      join_link_fabrics(placements, fabric);
     keep(placements, "is in the fabric", fabric, [&](const Placement& placement) {
       return fabric == nullptr || fabric_name(placement) == fabric;
     });
@@ -54,6 +83,8 @@ class Answer {
     keep(placements, "has the", "cq_data_size and resource_mgmt", [&](const Placement& placement) {
       return offer.endpoint.type != FI_EP_MSG || !placement.port->iwarp || allows_iwarp(hints_);
     });
+    keep(placements, "but one of iWARP is left for the", "FI_HMEM",
+         [&](const Placement& placement) { return !has_hmem || !placement.port->iwarp; });
     if (!placements.empty() && domain == nullptr && fabric == nullptr && leaves_network_open()) {
       const Port& best = *std::ranges::min(placements, {}, &Placement::port).port;
       std::erase_if(placements, [&](const Placement& placement) {
@@ -152,6 +183,8 @@ std::vector<Offer> offers_for(uint32_t version, const fi_info* hints, UnmetHints
 
 fi_info* find_entries(uint32_t version, const char* node, const char* service, uint64_t flags,
                       const fi_info* hints, UnmetHints& unmet) {
+  if (hints != nullptr && (hints->caps & FI_HMEM) != 0 && !offers_hmem(version, unmet))
+    return nullptr;
   const std::vector<Offer> offers = offers_for(version, hints, unmet);
   std::vector<Port> ports = offers.empty() ? std::vector<Port>() : usable_ports(&unmet);
   if (ports.empty()) return nullptr;

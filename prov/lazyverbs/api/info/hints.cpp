@@ -16,10 +16,10 @@ constexpr uint64_t kOneSidedDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | F
 // They cost nothing and change no behaviour, so they come unasked.
 constexpr uint64_t kFreeCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_MULTI_RECV | FI_FENCE;
 constexpr uint64_t kTransmitCaps =
-    kKinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
+    kKinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX | FI_HMEM;
 constexpr uint64_t kReceiveCaps = kKinds | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
                                   FI_DIRECTED_RECV | kTaggedDirectedReceive | FI_MULTI_RECV |
-                                  FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT;
+                                  FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_HMEM;
 
 // FI_LOCAL_MR, which libfabric 2 deprecates.
 constexpr uint64_t kLocalMrMode = uint64_t{1} << 55;
@@ -146,6 +146,14 @@ class Negotiation {
     // Every key is then looked up, so these gain nothing. The other providers that count clear them
     // too, and some programs rely on that.
     if ((offer_.caps & FI_RMA_EVENT) != 0) mr_mode &= ~(FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
+    if ((offer_.caps & FI_HMEM) != 0) {
+      mr_mode |= FI_MR_HMEM;
+      offer_.domain.mr_iov_limit = 1;
+    }
+
+    require(
+        (mr_mode & ~tolerated & FI_MR_HMEM) == 0,
+        "needs FI_MR_HMEM for FI_HMEM; add it to mr_mode, and pass descriptors for device memory");
     require((mr_mode & ~tolerated & FI_MR_LOCAL) == 0, "needs FI_MR_LOCAL; add it to mr_mode");
     require((mr_mode & ~tolerated) == 0,
             "needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY for RMA and atomics; add "

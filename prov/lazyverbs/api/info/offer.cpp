@@ -50,7 +50,7 @@ void describe_rdm(Offer& offer) {
   offer.transmit.op_flags |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
   offer.receive.op_flags |= FI_MULTI_RECV;
   offer.transmit.msg_order = kOrderOfWritesAndSends | FI_ORDER_ATOMIC_WAR;
-  offer.further_caps = kTaggedDirectedReceive | FI_RMA_EVENT;
+  offer.further_caps = kTaggedDirectedReceive | FI_RMA_EVENT | FI_HMEM;
   offer.further_orders = kOrderOfRmaWithAtomics | FI_ORDER_RAS | FI_ORDER_WAS;
   offer.transmit.inject_size = kMaxPacketPayload;
   offer.transmit.rma_iov_limit = IoVec::kMaxParts;
@@ -87,6 +87,7 @@ void describe_direct(Offer& offer) {
 
 void describe_msg(Offer& offer) {
   offer.caps |= kOneSidedCaps | FI_FENCE;
+  offer.further_caps = FI_HMEM;
   offer.mode = FI_RX_CQ_DATA;
   offer.transmit.msg_order = kOrderOfWritesAndSends | FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS |
                              FI_ORDER_WAW | FI_ORDER_WAS;

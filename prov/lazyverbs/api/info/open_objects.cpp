@@ -49,6 +49,7 @@ bool OpenObject::serves(const fi_info& entry) const {
   needed.counts_accesses |= regions.counts_accesses;
   return name == wanted.name && ((entry.caps & kOneSidedCaps) == 0 || needed == regions) &&
          is_direct == lazyverbs::is_direct(entry) && address_format == entry.addr_format &&
+         (takes_device_memory || (entry.caps & FI_HMEM) == 0) &&
          (threading != FI_THREAD_DOMAIN || wanted.threading == FI_THREAD_DOMAIN) &&
          (!serialises_each_object(threading) || serialises_each_object(wanted.threading)) &&
          (data_progress == FI_PROGRESS_AUTO || wanted.data_progress != FI_PROGRESS_AUTO ||

@@ -25,6 +25,7 @@ struct OpenObject {
   MrMode regions{};
   uint32_t tclass = 0;
   std::vector<std::byte> auth_key{};
+  bool takes_device_memory = false;
 
   // Whether the entry's endpoints can be opened in it, and get all that the entry promises.
   bool serves(const fi_info& entry) const;

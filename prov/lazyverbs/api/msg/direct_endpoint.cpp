@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include "api/device_region.hpp"
 #include "api/refusing_tables.hpp"
 
 namespace lazyverbs {
@@ -36,7 +37,14 @@ Completion DirectEndpoint::completion_for(void* context, uint64_t flags) {
   return Completion::uncounted(context, flags & (kIgnoredFlags | FI_COMPLETION));
 }
 
-int DirectEndpoint::prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descs,
+int DirectEndpoint::take_parts(msg::Buffer& buffer, std::span<const iovec> parts, void** descs) {
+  if (!buffer.assign(parts, descs)) return refuse_parts(parts.size(), IoVec::kMaxParts);
+  return domain().device_copier() != nullptr
+             ? take_device_parts(domain(), buffer.bytes, parts, descs).error()
+             : 0;
+}
+
+int DirectEndpoint::prepare(TransmitBuffer& buffer, std::span<const iovec> parts, void** descs,
                             uint64_t flags) {
   if ((flags & ~(kTransmitFlags | kIgnoredFlags)) != 0)
     return refuse_flags(flags & ~kTransmitFlags);
@@ -44,10 +52,17 @@ int DirectEndpoint::prepare(msg::Buffer& buffer, std::span<const iovec> parts, v
     LV_WARN(EP_DATA, "iWARP carries no CQ data; heed cq_data_size, or use FI_EP_RDM");
     return -FI_EOPNOTSUPP;
   }
-  if (!buffer.assign(parts, descs)) return refuse_parts(parts.size(), IoVec::kMaxParts);
+  if (const int error = take_parts(buffer, parts, descs)) return error;
   const size_t size = buffer.bytes.size();
   if ((flags & FI_INJECT) != 0 && size > kDirectInjectSize) {
     return refuse_size("inject_size", size, kDirectInjectSize);
+  }
+  // So few bytes are always copied, and their keys are not looked at.
+  if ((flags & FI_INJECT) != 0 && buffer.bytes.has_device_part()) {
+    if (const int error = copy_to_host(domain(), "FI_INJECT", buffer.bytes, buffer.copy))
+      return error;
+    buffer.parts[0] = msg::part_of(buffer.copy.data(), size, nullptr);
+    buffer.part_count = 1;
   }
   return size > kMaxDirectMessage ? refuse_size("max_msg_size", size, kMaxDirectMessage) : 0;
 }
@@ -68,7 +83,7 @@ int DirectEndpoint::receive_on(msg::Qp& qp, const msg::Buffer& buffer, void* con
 
 ssize_t DirectEndpoint::send_general(const fi_msg& message, uint64_t flags) noexcept {
   if (const uint64_t unkept = flags & unkept_flags()) return refuse_flags(unkept);
-  msg::Buffer buffer;
+  TransmitBuffer buffer;
   if (const int error =
           prepare(buffer, {message.msg_iov, message.iov_count}, message.desc, flags)) {
     return error;
@@ -88,9 +103,8 @@ ssize_t DirectEndpoint::receive_general(const fi_msg& message, uint64_t flags) n
     return refuse_flags(flags);
   }
   msg::Buffer buffer;
-  if (!buffer.assign({message.msg_iov, message.iov_count}, message.desc)) {
-    return refuse_parts(message.iov_count, IoVec::kMaxParts);
-  }
+  if (const int error = take_parts(buffer, {message.msg_iov, message.iov_count}, message.desc))
+    return error;
   // No message fills more, and the device's lengths have only 32 bits.
   for (uint32_t i = 0; i < buffer.part_count; ++i) {
     buffer.parts[i].length = static_cast<uint32_t>(buffer.bytes.part_size(i, kMaxDirectMessage));
@@ -155,8 +169,8 @@ void DirectEndpoint::on_flags_changed() {
       is_ordinary ? Completion::uncounted(nullptr, flags).flags | Completion::kTracked : 0;
 }
 
-void DirectEndpoint::install_message_calls() {
-  static constinit auto table = make_table<fi_ops_msg>([](fi_ops_msg& t) {
+fi_ops_msg DirectEndpoint::message_calls() {
+  return make_table<fi_ops_msg>([](fi_ops_msg& t) {
     t.recv = BiasedLock::run_locked<gate_of, receive_inside>;
     t.send = BiasedLock::run_locked<gate_of, send_inside>;
     t.inject = BiasedLock::run_locked<gate_of, inject_inside>;
@@ -193,8 +207,24 @@ void DirectEndpoint::install_message_calls() {
                                  FI_INJECT | FI_REMOTE_CQ_DATA);
     };
   });
+}
+
+void DirectEndpoint::install_message_calls() {
+  static fi_ops_msg for_host = message_calls();
+  // An inline send is a copy by the processor.
+  static fi_ops_msg with_hmem = [](fi_ops_msg t) {
+    t.send = [](fid_ep* ep, const void* buffer, size_t size, void* desc, fi_addr_t dest,
+                void* context) {
+      if (!is_device_address(desc) || size > msg::Qp::kCopiedSize)
+        return for_host.send(ep, buffer, size, desc, dest, context);
+      const BiasedLock::FastGuard guard(gate_of(ep));
+      return of(ep).send_one(buffer, size, desc, dest, context, of(ep).transmit_flags());
+    };
+    return t;
+  }(for_host);
+
   refuse_data_calls(*this, Refusing::Unsupported);
-  msg = &table;
+  msg = domain().device_copier() != nullptr ? &with_hmem : &for_host;
 }
 
 }  // namespace lazyverbs

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/endpoint.hpp"
+#include "api/info/offer.hpp"
 #include "msg/qp.hpp"
 
 namespace lazyverbs {
@@ -25,11 +26,21 @@ class DirectEndpoint : public Endpoint {
                    Completion comp) = 0;
   virtual int receive(const msg::Buffer& buffer, void* context, uint64_t flags) = 0;
 
+  // It has room for an inject's bytes from device memory.
+  struct TransmitBuffer : msg::Buffer {
+    std::array<std::byte, kDirectInjectSize> copy;
+  };
+
   // Checks a transmit call's buffer and flags. Gives a libfabric result.
-  int prepare(msg::Buffer& buffer, std::span<const iovec> parts, void** descs, uint64_t flags);
+  int prepare(TransmitBuffer& buffer, std::span<const iovec> parts, void** descs, uint64_t flags);
   static Completion completion_for(void* context, uint64_t flags);
   // Posts a receive on the QP, or if that is broken, ends it as the device ends the others.
   int receive_on(msg::Qp& qp, const msg::Buffer& buffer, void* context, uint64_t flags);
+
+  // That path does not look at what a descriptor is for.
+  void open_fast_receives(msg::Receives& receives) {
+    if (domain().device_copier() == nullptr || !receives.is_filled_by_cpu()) receiving_ = &receives;
+  }
 
   // Where the fast paths go, or null while they are closed.
   msg::Qp* sending_ = nullptr;
@@ -43,6 +54,9 @@ class DirectEndpoint : public Endpoint {
   static ssize_t send_inside(fid_ep* ep, const void* buffer, size_t size, void* desc,
                              fi_addr_t dest, void* context);
   static ssize_t inject_inside(fid_ep* ep, const void* buffer, size_t size, fi_addr_t dest);
+  static fi_ops_msg message_calls();
+  int take_parts(msg::Buffer& buffer, std::span<const iovec> parts, void** descs);
+
   void on_flags_changed() override;
   ssize_t send_general(const fi_msg& message, uint64_t flags) noexcept;
   ssize_t receive_general(const fi_msg& message, uint64_t flags) noexcept;

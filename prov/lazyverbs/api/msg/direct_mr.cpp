@@ -1,4 +1,5 @@
 #include "api/msg/direct_mr.hpp"
+#include "api/device_region.hpp"
 
 namespace lazyverbs {
 
@@ -19,6 +20,16 @@ int DirectMr::enrol(std::span<const iovec> parts, uint64_t access, uint64_t /*re
   if (range.iov_len == 0) return 0;
   auto pd = domain_->protection().acquire();
   if (!pd) return pd.error();
+  if (device_memory_) {
+    if (const int error =
+            register_device_memory(*domain_, *device_memory_, device_access(access, *pd), start_))
+      return error;
+    const Registration& whole = *device_memory_->registration;
+    mem_desc = device_memory_->descriptor(whole->lkey);
+    key = whole->rkey;
+    return 0;
+  }
+
   auto registration =
       register_memory(*pd, range.iov_base, range.iov_len, device_access(access, *pd));
   if (!registration)

@@ -131,7 +131,7 @@ int MsgEndpoint::open_qp() {
                       {IBV_QPT_RC, send_depth(), receive_depth(), *shared, reporter(), *wake_});
   if (!qp) return qp.error();
   qp_ = qp.take();
-  if (shared_context_ == nullptr) receiving_ = &qp_->receives();
+  if (shared_context_ == nullptr) open_fast_receives(qp_->receives());
   return 0;
 }
 

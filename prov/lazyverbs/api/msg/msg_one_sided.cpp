@@ -1,6 +1,7 @@
 // A MSG endpoint's RMA and atomics, which are the device's own.
 #include <arpa/inet.h>
 
+#include "api/device_region.hpp"
 #include "api/msg/msg_endpoint.hpp"
 
 namespace lazyverbs {
@@ -22,10 +23,25 @@ void* sole_element(std::span<const fi_ioc> arrays) {
   return arrays.size() == 1 && arrays[0].count == 1 ? arrays[0].addr : nullptr;
 }
 
-uint64_t word_at(const void* address) {
+// The processor must put it into the request. It is zero if there is none.
+Result<uint64_t> word_at(Domain& domain, void* address, void** descs) {
   uint64_t word = 0;
-  if (address != nullptr) std::memcpy(&word, address, sizeof word);
+  if (address == nullptr) return word;
+  const iovec part{address, sizeof word};
+  IoVec bytes(address, sizeof word);
+  const MutableBytes room = std::as_writable_bytes(std::span(&word, 1));
+  if (auto hmem = take_device_parts(domain, bytes, {&part, 1}, descs); !hmem) return hmem.failure();
+  if (const int error = copy_to_host(domain, "an atomic's operand", bytes, room))
+    return Failure{error};
+  bytes.read(0, room);
   return word;
+}
+
+// Null for host memory, whose word needs none.
+void** device_descs(const Domain& domain, void** descs) {
+  return domain.device_copier() != nullptr && descs != nullptr && is_device_address(descs[0])
+             ? descs
+             : nullptr;
 }
 
 }  // namespace
@@ -38,7 +54,7 @@ void MsgEndpoint::install_one_sided_calls() {
 ssize_t MsgEndpoint::post_rma(const fi_msg_rma& message, uint64_t flags) {
   const bool is_read = (flags & FI_READ) != 0;
   if (is_read) flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
-  msg::Buffer buffer;
+  TransmitBuffer buffer;
   if (const int error =
           prepare(buffer, {message.msg_iov, message.iov_count}, message.desc, flags)) {
     return error;
@@ -91,9 +107,15 @@ ssize_t MsgEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
     LV_WARN(EP_DATA, "the device's atomics take one aligned word; give one element in each array");
     return -FI_EINVAL;
   }
-  msg::Buffer buffer;
-  const iovec part{operand, is_read ? 0 : sizeof(uint64_t)};
-  if (const int error = prepare(buffer, {&part, 1}, nullptr, flags)) return error;
+  TransmitBuffer buffer;
+  // The adapter moves a plain write's operand, and any result, to and from device memory itself.
+  const bool is_write = *opcode == IBV_WR_RDMA_WRITE;
+  void* const moved = is_write ? operand : fetched;
+  void** const descs =
+      moved != nullptr ? device_descs(domain(), is_write ? message.desc : result.descs) : nullptr;
+  const iovec part{moved, is_write || descs != nullptr ? sizeof(uint64_t) : 0};
+  if (const int error = prepare(buffer, {&part, 1}, descs, is_write ? flags : flags & ~FI_INJECT))
+    return error;
   const bool has_data = (flags & FI_REMOTE_CQ_DATA) != 0;
   if (has_data && *opcode != IBV_WR_RDMA_WRITE) return refuse_flags(FI_REMOTE_CQ_DATA);
 
@@ -102,17 +124,20 @@ ssize_t MsgEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
   request.imm_data = htonl(static_cast<uint32_t>(message.data));
   request.send_flags = (flags & FI_FENCE) != 0 ? IBV_SEND_FENCE : 0;
   const auto key = static_cast<uint32_t>(target.key);
-  if (is_read || *opcode == IBV_WR_RDMA_WRITE) {
+  if (is_read || is_write) {
     request.wr.rdma = {target.addr, key};
   } else {
-    request.wr.atomic = {target.addr, word_at(kind == AtomicKind::Compare ? comparand : operand),
-                         word_at(operand), key};
+    auto value = word_at(domain(), operand, message.desc);
+    if (!value) return value.error();
+    auto first = kind == AtomicKind::Compare ? word_at(domain(), comparand, compare.descs) : value;
+    if (!first) return first.error();
+    request.wr.atomic = {target.addr, *first, *value, key};
   }
   const Completion comp =
       completion_for(message.context, FI_ATOMIC | (kind == AtomicKind::Write ? FI_WRITE : FI_READ) |
                                           (flags & FI_COMPLETION));
   const BiasedLock::FastGuard guard(gate());
-  if (*opcode == IBV_WR_RDMA_WRITE) return send(request, buffer, 0, comp);
+  if (is_write || descs != nullptr) return send(request, buffer, 0, comp);
   int outcome = 0;
   msg::Qp* qp = qp_for(comp, outcome);
   return qp != nullptr ? qp->fetch_word(request, fetched, comp) : outcome;

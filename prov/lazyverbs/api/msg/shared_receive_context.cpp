@@ -42,7 +42,7 @@ Result<msg::Receives*> SharedReceiveContext::receives() {
   if (const int error = fresh->create_shared_queue()) return Failure{error};
   if (const int error = has_headers ? fresh->expect_datagrams() : 0) return Failure{error};
   receives_ = std::move(fresh);
-  if (!has_headers) receiving_ = receives_.get();
+  if (!has_headers) open_fast_receives(*receives_);
   return receives_.get();
 }
 

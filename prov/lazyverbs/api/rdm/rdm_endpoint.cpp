@@ -125,7 +125,7 @@ int RdmEndpoint::on_enable() {
       WorkerParams{.transports = {executor(), owner.protection(), owner.buffers(),
                                   runtime.connector(owner.port().wireup), runtime.liveness(),
                                   reporter(), owner.has_automatic_progress(), is_waited_for, key_,
-                                  traffic_class(), is_rma_target(caps())},
+                                  traffic_class(), is_rma_target(caps()), owner.rails()},
                    .listeners = **listeners,
                    .addresses = av_->table(),
                    .mem_monitor = runtime.mem_monitor(),
@@ -155,24 +155,28 @@ int RdmEndpoint::on_enable() {
   return 0;
 }
 
+template <class Table>
+Table* RdmEndpoint::message_calls() const {
+  constexpr auto kMake = [](size_t kind) {
+    const bool shares_receives = (kind & 1) != 0;
+    return make_table<Table>([=](Table& table) {
+      constexpr auto kRefuse = [](auto... /*unused*/) -> ssize_t { return refuse_own_receive(); };
+      add_sends(table, (kind & 2) != 0, (kind & 4) != 0);
+      if (!shares_receives) return add_receives(table);
+      table.recv = kRefuse;
+      table.recvv = kRefuse;
+      table.recvmsg = kRefuse;
+    });
+  };
+  static std::array tables{kMake(0), kMake(1), kMake(2), kMake(3),
+                           kMake(4), kMake(5), kMake(6), kMake(7)};
+  return &tables[(shared_context_ != nullptr ? 1 : 0) + (domain().rails() != nullptr ? 2 : 0) +
+                 (domain().device_copier() != nullptr ? 4 : 0)];
+}
+
 void RdmEndpoint::install_message_calls() {
-  constexpr auto kWithReceives = [](auto& table) {
-    add_sends(table);
-    add_receives(table);
-  };
-  constexpr auto kWithoutReceives = [](auto& table) {
-    constexpr auto kRefuse = [](auto... /*unused*/) -> ssize_t { return refuse_own_receive(); };
-    add_sends(table);
-    table.recv = kRefuse;
-    table.recvv = kRefuse;
-    table.recvmsg = kRefuse;
-  };
-  static std::array tagged_calls{make_table<fi_ops_tagged>(kWithReceives),
-                                 make_table<fi_ops_tagged>(kWithoutReceives)};
-  static std::array untagged_calls{make_table<fi_ops_msg>(kWithReceives),
-                                   make_table<fi_ops_msg>(kWithoutReceives)};
-  tagged = &tagged_calls[shared_context_ != nullptr];
-  msg = &untagged_calls[shared_context_ != nullptr];
+  tagged = message_calls<fi_ops_tagged>();
+  msg = message_calls<fi_ops_msg>();
 }
 
 void RdmEndpoint::on_flags_changed() {

@@ -3,6 +3,7 @@
 #include <rdma/fi_tagged.h>
 #include <optional>
 
+#include "api/device_region.hpp"
 #include "api/endpoint.hpp"
 #include "api/info/offer.hpp"
 #include "api/one_sided_calls.hpp"
@@ -32,7 +33,7 @@ class RdmEndpoint final : public Endpoint {
   friend class RdmCalls;
   friend class RdmReceives;
   friend class RdmWrites;
-  template <uint64_t>
+  template <uint64_t, class>
   friend class RdmSends;
   friend class OneSidedCalls<RdmEndpoint>;
 
@@ -54,20 +55,26 @@ class RdmEndpoint final : public Endpoint {
     return listener_->permit_shared_memory(is_permitted);
   }
   void install_message_calls();
+  template <class Table>
+  Table* message_calls() const;
   // Gives `error` back. fi_msg(3) has a refused call send what FI_MORE has held back.
   int refused(int error) noexcept;
   int get_name(void* buffer, size_t* room) { return listener_->get_name(buffer, room); }
   int set_name(void* name, size_t size) { return listener_->set_name(name, size); }
 
   // Each fills in its part of a table. They are in rdm_sends.cpp and rdm_receives.cpp.
-  static void add_sends(fi_ops_tagged& table);
-  static void add_sends(fi_ops_msg& table);
+  static void add_sends(fi_ops_tagged& table, bool resumes, bool hmem);
+  static void add_sends(fi_ops_msg& table, bool resumes, bool hmem);
+  template <class Queues>
+  static void add_sends_through(fi_ops_tagged& table, bool hmem);
+  template <class Queues>
+  static void add_sends_through(fi_ops_msg& table, bool hmem);
   static void add_receives(fi_ops_tagged& table);
   static void add_receives(fi_ops_msg& table);
   void install_one_sided_calls();
   void install_short_writes();
-  template <bool ProviderKeys>
-  static fi_ops_rma with_short_writes(fi_ops_rma table);
+  template <class Queues, bool ProviderKeys>
+  static fi_ops_rma with_short_writes(fi_ops_rma table, bool hmem);
   ssize_t post_rma(const fi_msg_rma& message, uint64_t flags);
   ssize_t post_rma_locked(const fi_msg_rma& message, uint64_t flags);
   ssize_t post_atomic(AtomicKind kind, const fi_msg_atomic& message, AtomicArrays compare,
@@ -110,13 +117,13 @@ class RdmCalls {
   // Callers often repeat what the call itself says.
   static constexpr uint64_t kIgnoredFlags = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
 
-  // Only the first part's descriptor is used.
+  // Of host memory, only the first part's descriptor is used.
   static MrDesc first_of(void** descriptors, size_t count) {
-    return descriptors != nullptr && count != 0 ? descriptors[0] : nullptr;
+    return count != 0 ? descriptor_at(descriptors, 0) : nullptr;
   }
-  // Only a transfer that may be registered has any use for its descriptor.
+  // Only device memory, and a transfer that may be registered, have any use for a descriptor.
   [[gnu::always_inline]] static bool needs_descriptor(MrDesc desc, size_t size) {
-    return desc != nullptr && size > kMaxPacketPayload;
+    return desc != nullptr && (size > kMaxPacketPayload || is_device_address(desc));
   }
 
   // Those that a receive of this kind acts on, beside FI_COMPLETION.
@@ -138,16 +145,36 @@ class RdmCalls {
     return kind | (defaults & (FI_COMPLETION | (kind == FI_MSG ? FI_MULTI_RECV : 0)));
   }
 
-  // Gives a libfabric result.
-  static int take_receive_parts(IoVec& buffer, Parts parts, uint64_t flags) {
+  // Gives a libfabric result, and adds FI_HMEM to the flags for device memory.
+  static int take_receive_parts(Domain& domain, IoVec& buffer, Parts parts, void** descs,
+                                uint64_t& flags) {
     // A peek or a discard has no use for a buffer, and callers leave it unset.
     if ((flags & (FI_PEEK | FI_DISCARD)) != 0) parts = {};
     const size_t limit = (flags & FI_MULTI_RECV) != 0 ? 1 : IoVec::kMaxParts;
-    return parts.size() <= limit && buffer.assign(parts) ? 0 : refuse_parts(parts.size(), limit);
+    if (parts.size() > limit || !buffer.assign(parts)) return refuse_parts(parts.size(), limit);
+    auto hmem = take_device_parts(domain, buffer, parts, descs);
+    if (hmem) flags |= *hmem;
+    return hmem.error();
+  }
+
+  // For a send or an RMA call in a domain with FI_HMEM. It passes `start` the buffer and the flags
+  // that the worker is to have, or else gives a libfabric error.
+  template <class Start>
+  [[gnu::noinline]] static int with_device_parts(RdmEndpoint& self, IoVec buffer, Parts parts,
+                                                 void** descs, uint64_t flags, Start start) {
+    auto hmem = take_device_parts(self.domain(), buffer, parts, descs);
+    if (!hmem) return self.refused(hmem.error());
+    if ((flags & FI_INJECT) == 0) return start(buffer, flags | *hmem);
+
+    std::array<std::byte, kMaxPacketPayload> copy;
+    const int error = copy_to_host(self.domain(), "FI_INJECT", buffer, copy);
+    return error != 0 ? self.refused(error) : start(buffer, flags);
   }
 
   static void* context_of(void* context = nullptr) { return context; }
   static RdmEndpoint& of(fid_ep* ep) { return static_cast<RdmEndpoint&>(*ep); }
+  static uint64_t default_transmit_flags(fid_ep* ep) { return of(ep).transmit_flags(); }
+  static uint64_t for_transmit(fid_ep* ep, uint64_t flags) { return of(ep).for_transmit(flags); }
   static BiasedLock::Gate& gate_of(fid_ep* ep) { return of(ep).gate(); }
 };
 

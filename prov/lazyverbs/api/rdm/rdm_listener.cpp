@@ -1,6 +1,7 @@
 #include "api/rdm/rdm_listener.hpp"
 
 #include "api/endpoint.hpp"
+#include "util/name_hint.hpp"
 
 namespace lazyverbs {
 
@@ -12,7 +13,8 @@ Result<Listeners*> RdmListener::start() {
                                                           runtime.connector(domain_.port().wireup),
                                                           domain_.port().node_local,
                                                           may_share_memory_,
-                                                          contexts_});
+                                                          contexts_,
+                                                          domain_.rails()});
   if (const int error = fresh->listen(local_)) return Failure{error};
   listeners_ = std::move(fresh);
   return listeners_.get();
@@ -23,7 +25,11 @@ int RdmListener::get_name(void* buffer, size_t* room) {
   const std::lock_guard guard(mutex_);
   // The size is known before the port is.
   if (!listeners_ && *room >= local_.socket_size() && local_.port() == 0) return not_enabled<int>();
-  return give_name(listeners_ ? listeners_->name() : local_, buffer, room);
+  const Address& name = listeners_ ? listeners_->name() : local_;
+  const Rails* rails = domain_.rails();
+  if (rails == nullptr) return give_name(name, buffer, room);
+  const SocketAddress raw = name_with_hint(name, {rails->name_on(1, name)});
+  return copy_out(&raw, name.socket_size(), buffer, room);
 }
 
 int RdmListener::set_name(const void* name, size_t size) {

@@ -2,6 +2,7 @@
 
 #include <cinttypes>
 
+#include "api/device_region.hpp"
 #include "api/endpoint.hpp"
 #include "api/wait_for.hpp"
 #include "mr/memory_map.hpp"
@@ -15,10 +16,24 @@ int RdmMr::enrol(std::span<const iovec> parts, uint64_t access, uint64_t request
   key = mode.has_provider_keys ? region_key::make(0, 0) : requested_key;
   const bool is_exposed = (access & kRemoteAccess) != 0 && (size_ != 0 || !mode.is_basic());
   if (size_ != 0 && !domain_->port().node_local) {
-    mem_desc = const_cast<void*>(
-        domain_->mr_cache().add_region(parts_[0], domain_->has_allocated_regions()));
+    cached_as_ = domain_->mr_cache().add_region(parts_[0],
+                                                domain_->has_allocated_regions() || device_memory_);
+    mem_desc = const_cast<void*>(cached_as_);
   }
+  if (const int error = device_memory_ ? enrol_device_memory(access) : 0) return error;
   return is_exposed ? expose(access & kRemoteAccess, requested_key) : 0;
+}
+
+// Nothing can stand in for the adapter later, so a refusal must come now.
+int RdmMr::enrol_device_memory(uint64_t access) {
+  DeviceMemory& memory = *device_memory_;
+  memory.cached_as = cached_as_;
+  mem_desc = memory.descriptor(0);
+  if (domain_->port().node_local) return 0;
+  // The writes that we serve for peers go through it too.
+  const unsigned ordering = (access & FI_REMOTE_WRITE) != 0 ? 0 : relaxed_ordering();
+  return register_device_memory(*domain_, memory, IBV_ACCESS_LOCAL_WRITE | ordering,
+                                parts_[0].begin);
 }
 
 int RdmMr::take_parts(std::span<const iovec> parts) {
@@ -71,7 +86,8 @@ int RdmMr::choose_handle(Region& region) {
   const MrMode& mode = domain_->mr_map().mode();
   const bool is_plain =
       mode.is_basic() && parts_[0].size() == size_ && parts_[0].begin == region.start;
-  if (is_plain && !domain_->port().node_local && domain_->protection().is_device_open()) {
+  if ((is_plain || (mode.is_basic() && device_memory_)) && !domain_->port().node_local &&
+      domain_->protection().is_device_open()) {
     // If that fails, the first look-up tries again, and says why.
     if (auto pinned = domain_->region_pins().pin_whole(region)) {
       region.handle = *pinned;
@@ -82,7 +98,7 @@ int RdmMr::choose_handle(Region& region) {
   const auto is_backed = [&](AddressRange part) {
     return part.size() == 0 || is_accessible(part, (region.access & FI_REMOTE_WRITE) != 0);
   };
-  if (mode.is_allocated && !std::ranges::all_of(parts_, is_backed))
+  if (mode.is_allocated && !device_memory_ && !std::ranges::all_of(parts_, is_backed))
     return report_refusal(domain_->port().device_name.c_str(), "a region", EFAULT);
   region.handle = domain_->mr_map().unused_handle(region_key::bits_for(region.access) |
                                                   (is_plain ? region_key::kPlain : 0));
@@ -90,7 +106,7 @@ int RdmMr::choose_handle(Region& region) {
 }
 
 RdmMr::~RdmMr() {
-  if (mem_desc != nullptr) domain_->mr_cache().remove_region(mem_desc);
+  if (cached_as_ != nullptr) domain_->mr_cache().remove_region(cached_as_);
   if (!handle_) return;
   domain_->mr_map().erase(*handle_);
   domain_->region_pins().remove(*handle_);
@@ -125,6 +141,10 @@ int RdmMr::bind_counter(Cntr& counter, uint64_t flags) {
 }
 
 int RdmMr::refresh(std::span<const iovec> changed) {
+  if (device_memory_) {
+    LV_WARN(MR, "a region of device memory is tied to its pages; register anew");
+    return -FI_ENOSYS;
+  }
   if (domain_->mr_map().mode().is_basic()) {
     LV_WARN(MR, "these keys are tied to their pages; register anew, or leave out FI_MR_ALLOCATED");
     return -FI_ENOSYS;
@@ -137,7 +157,7 @@ int RdmMr::refresh(std::span<const iovec> changed) {
     LV_WARN(MR, "a range to refresh is not within the region; give parts of it, or none for all");
     return -FI_EINVAL;
   }
-  if (mem_desc != nullptr) domain_->mr_cache().refresh_region(mem_desc);
+  if (cached_as_ != nullptr) domain_->mr_cache().refresh_region(cached_as_);
   if (!handle_) return 0;
   domain_->region_pins().refresh(*handle_);
   domain_->mr_map().refresh(*handle_);

@@ -4,7 +4,7 @@
 
 namespace lazyverbs {
 
-// A region for RDM endpoints. It never opens the device.
+// A region for RDM endpoints. Only device memory opens the adapter.
 class RdmMr final : public Mr {
  public:
   RdmMr(Domain& domain, void* context) : Mr(domain, context) {}
@@ -15,6 +15,7 @@ class RdmMr final : public Mr {
   int bind_counter(Cntr& counter, uint64_t flags) override;
   int refresh(std::span<const iovec> changed) override;
 
+  int enrol_device_memory(uint64_t access);
   int take_parts(std::span<const iovec> parts);
   int expose(uint64_t access, uint64_t requested_key);
   int choose_handle(Region& region);
@@ -22,6 +23,8 @@ class RdmMr final : public Mr {
 
   std::array<AddressRange, Region::kMaxParts> parts_{};
   size_t size_ = 0;
+  // Its name in the registration cache.
+  MrDesc cached_as_ = nullptr;
   // Its name in the domain's map, if peers may access it.
   std::optional<uint64_t> handle_;
   Use<Cntr> counter_;

@@ -13,15 +13,20 @@ AtomicOperation operation_for(AtomicKind kind, fi_datatype datatype, fi_op op) {
           static_cast<uint8_t>(std::min<unsigned>(datatype, UINT8_MAX))};
 }
 
-// False unless the arrays have just `count` elements between them.
-bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, IoVec& list) {
+// The arrays must have just `count` elements between them. It gives a libfabric result.
+int gather(Domain& domain, AtomicArrays arrays, size_t element_size, size_t count, IoVec& list) {
   std::array<iovec, IoVec::kMaxParts> parts{};
-  if (arrays.size() > parts.size()) return false;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (arrays[i].count > count) return false;
-    parts[i] = {arrays[i].addr, arrays[i].count * element_size};
+  const std::span elements = arrays.elements;
+  bool agree = elements.size() <= parts.size();
+  for (size_t i = 0; agree && i < elements.size(); ++i) {
+    agree = elements[i].count <= count;
+    parts[i] = {elements[i].addr, elements[i].count * element_size};
   }
-  return list.assign(parts) && list.size() == count * element_size;
+  if (agree && list.assign(parts) && list.size() == count * element_size)
+    return take_device_parts(domain, list, std::span(parts).first(elements.size()), arrays.descs)
+        .error();
+  LV_WARN(EP_DATA, "an atomic's arrays do not agree; give each the same count in at most 4 parts");
+  return -FI_EINVAL;
 }
 
 }  // namespace
@@ -30,7 +35,7 @@ bool gather(std::span<const fi_ioc> arrays, size_t element_size, size_t count, I
 class RdmWrites : RdmCalls {
  public:
   // An inject has no `context`.
-  template <bool ProviderKeys, class... Context>
+  template <class Queues, bool ProviderKeys, class... Context>
   [[gnu::always_inline]] static ssize_t write(fid_ep* ep, const void* buf, size_t size, void* desc,
                                               fi_addr_t target, uint64_t address, uint64_t key,
                                               Context... context) {
@@ -42,10 +47,21 @@ class RdmWrites : RdmCalls {
           worker.sender(), *peer, {static_cast<const std::byte*>(buf), size}, {address, key},
           context_of(context...), kIsInject ? kInjectOnly : of(ep).transmit_flags());
     };
-    const ssize_t result = peer != nullptr ? try_short_queues(attempt) : kNotShort;
+    const ssize_t result = peer != nullptr ? try_short_queues<Queues>(attempt) : kNotShort;
     if (result != kNotShort) [[likely]]
       return result;
     return write_general(ep, buf, size, desc, target, address, key, context...);
+  }
+
+  // Only a domain with `Hmem` looks at a short one's descriptor.
+  template <class Queues, bool ProviderKeys, bool Hmem>
+  static ssize_t write_entry(fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t target,
+                             uint64_t address, uint64_t key, void* context) {
+    if (Hmem && is_device_address(desc)) [[unlikely]]
+      return OneSidedCalls<RdmEndpoint>::rma_table()->write(ep, buf, size, desc, target, address,
+                                                            key, context);
+    return BiasedLock::run_locked<gate_of, write<Queues, ProviderKeys, void*>>(
+        ep, buf, size, desc, target, address, key, context);
   }
 
  private:
@@ -63,25 +79,29 @@ class RdmWrites : RdmCalls {
   }
 };
 
-template <bool ProviderKeys>
-fi_ops_rma RdmEndpoint::with_short_writes(fi_ops_rma table) {
-  table.write = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t target,
-                   uint64_t address, uint64_t key, void* context) {
-    return BiasedLock::run_locked<RdmCalls::gate_of, RdmWrites::write<ProviderKeys, void*>>(
-        ep, buf, size, desc, target, address, key, context);
-  };
+template <class Queues, bool ProviderKeys>
+fi_ops_rma RdmEndpoint::with_short_writes(fi_ops_rma table, bool hmem) {
+  table.write = hmem ? RdmWrites::write_entry<Queues, ProviderKeys, true>
+                     : RdmWrites::write_entry<Queues, ProviderKeys, false>;
   table.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t target, uint64_t address,
                     uint64_t key) {
-    return BiasedLock::run_locked<RdmCalls::gate_of, RdmWrites::write<ProviderKeys>>(
+    return BiasedLock::run_locked<RdmCalls::gate_of, RdmWrites::write<Queues, ProviderKeys>>(
         ep, buf, size, nullptr, target, address, key);
   };
   return table;
 }
 
 void RdmEndpoint::install_short_writes() {
-  static auto for_provider_keys = with_short_writes<true>(*rma);
-  static auto for_own_keys = with_short_writes<false>(*rma);
-  rma = worker().sender().has_provider_keys ? &for_provider_keys : &for_own_keys;
+  const auto tables_for = [this](bool hmem) {
+    return std::array{with_short_writes<ShortQueues, false>(*rma, hmem),
+                      with_short_writes<ShortQueues, true>(*rma, hmem),
+                      with_short_writes<ResumingShortQueues, false>(*rma, hmem),
+                      with_short_writes<ResumingShortQueues, true>(*rma, hmem)};
+  };
+  static std::array tables{tables_for(false), tables_for(true)};
+  rma = &tables[domain().device_copier() != nullptr ? 1 : 0]
+               [(domain().rails() != nullptr ? 2 : 0) +
+                (worker().sender().has_provider_keys ? 1 : 0)];
 }
 
 void RdmEndpoint::install_one_sided_calls() {
@@ -114,9 +134,14 @@ ssize_t RdmEndpoint::post_rma_locked(const fi_msg_rma& message, uint64_t flags) 
     return refused(refuse_size("inject_size", local.size(), kMaxPacketPayload));
   }
   if (!worker_) return not_enabled<int>();
-  return worker().rma(message.addr, {local, remote, message.context, flags, message.data,
-                                     sends_follow_writes_ && (flags & FI_WRITE) != 0,
-                                     RdmCalls::first_of(message.desc, message.iov_count)});
+  const auto start = [&](const IoVec& buffer, uint64_t all_flags) {
+    return worker().rma(message.addr, {buffer, remote, message.context, all_flags, message.data,
+                                       sends_follow_writes_ && (flags & FI_WRITE) != 0,
+                                       RdmCalls::first_of(message.desc, message.iov_count)});
+  };
+  if (domain().device_copier() == nullptr) return start(local, flags);
+  return RdmCalls::with_device_parts(*this, local, {message.msg_iov, message.iov_count},
+                                     message.desc, flags, start);
 }
 
 size_t RdmEndpoint::element_size(fi_datatype datatype) {
@@ -159,14 +184,21 @@ ssize_t RdmEndpoint::post_atomic(AtomicKind kind, const fi_msg_atomic& message,
   IoVec operands;
   IoVec compares;
   IoVec results;
-  if ((operation.has_operand() &&
-       !gather({message.msg_iov, message.iov_count}, size, count, operands)) ||
-      (kind == AtomicKind::Compare && !gather(compare.elements, size, count, compares)) ||
-      (kind != AtomicKind::Write && !gather(result.elements, size, count, results))) {
-    LV_WARN(EP_DATA,
-            "an atomic's arrays do not agree; give each the same count in at most 4 parts");
-    return refused(-FI_EINVAL);
-  }
+  std::array<std::byte, kMaxAtomicBytes> operand_copy;
+  std::array<std::byte, kMaxAtomicBytes> compare_copy;
+  const auto take_input = [&](AtomicArrays arrays, IoVec& list, MutableBytes room) {
+    const int error = gather(domain(), arrays, size, count, list);
+    return error != 0 ? error : copy_to_host(domain(), "an atomic's operand", list, room);
+  };
+  int error =
+      operation.has_operand()
+          ? take_input({{message.msg_iov, message.iov_count}, message.desc}, operands, operand_copy)
+          : 0;
+  if (error == 0 && kind == AtomicKind::Compare)
+    error = take_input(compare, compares, compare_copy);
+  if (error == 0 && kind != AtomicKind::Write)
+    error = gather(domain(), result, size, count, results);
+  if (error != 0) return refused(error);
   if (!worker_) return not_enabled<int>();
   return worker().atomic(message.addr, {operation, segments, operands, compares, results,
                                         message.context, flags, message.data});

@@ -8,10 +8,10 @@ namespace lazyverbs {
 
 class RdmReceives : public RdmCalls {
  public:
-  static ssize_t receive_parts(RdmEndpoint& self, Parts parts, MrDesc desc, fi_addr_t source,
+  static ssize_t receive_parts(RdmEndpoint& self, Parts parts, void** descs, fi_addr_t source,
                                Pattern pattern, void* context, uint64_t flags) noexcept {
     IoVec buf;
-    if (const int error = take_receive_parts(buf, parts, flags)) return error;
+    if (const int error = take_receive_parts(self.domain(), buf, parts, descs, flags)) return error;
     return guarded([&] {
       // A claim finds its message by the context alone.
       if ((source | self.source_mask((flags & FI_TAGGED) != 0)) != FI_ADDR_UNSPEC &&
@@ -20,7 +20,7 @@ class RdmReceives : public RdmCalls {
         pattern.source = peers.at(peers.without_context(source));
         if (pattern.source == nullptr) return -FI_EINVAL;
       }
-      return self.worker().receive({buf, pattern, context, flags, desc});
+      return self.worker().receive({buf, pattern, context, flags, first_of(descs, parts.size())});
     });
   }
 
@@ -70,10 +70,10 @@ class RdmReceives : public RdmCalls {
 
   template <uint64_t Kind>
   [[gnu::noinline]] static ssize_t receive_registered(fid_ep* ep, void* buf, size_t size,
-                                                      MrDesc desc, fi_addr_t source, uint64_t tag,
+                                                      void* desc, fi_addr_t source, uint64_t tag,
                                                       uint64_t ignore, void* context) noexcept {
     const iovec part{buf, size};
-    return receive_general(ep, Kind, {&part, 1}, desc, source, {tag, ignore, nullptr}, context,
+    return receive_general(ep, Kind, {&part, 1}, &desc, source, {tag, ignore, nullptr}, context,
                            default_flags(of(ep), Kind));
   }
 
@@ -87,7 +87,7 @@ class RdmReceives : public RdmCalls {
                                                                  context);
   }
 
-  static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, MrDesc desc,
+  static ssize_t receive_general(fid_ep* ep, uint64_t kind, Parts parts, void** descs,
                                  fi_addr_t source, Pattern pattern, void* context,
                                  uint64_t flags) noexcept {
     if (!suit_receive(flags, kind)) return refuse_flags(flags);
@@ -95,7 +95,8 @@ class RdmReceives : public RdmCalls {
     flags = kind | (flags & (FI_COMPLETION | special));
     RdmEndpoint& self = of(ep);
     const BiasedLock::FastGuard guard(self.gate());
-    if (parts.size() == 1 && (flags & special) == 0 && !needs_descriptor(desc, parts[0].iov_len) &&
+    if (parts.size() == 1 && (flags & special) == 0 &&
+        !needs_descriptor(descriptor_at(descs, 0), parts[0].iov_len) &&
         !self.worker().receiver().is_diverted_whatever_the_flags() &&
         self.worker().receiver().receives().is_plain(flags) &&
         try_plain(self, kind == FI_TAGGED, parts[0].iov_base, parts[0].iov_len, source, pattern.tag,
@@ -103,7 +104,7 @@ class RdmReceives : public RdmCalls {
       return 0;
     }
 
-    return receive_parts(self, parts, desc, source, pattern, context, flags);
+    return receive_parts(self, parts, descs, source, pattern, context, flags);
   }
 };
 
@@ -112,14 +113,14 @@ void RdmEndpoint::add_receives(fi_ops_tagged& t) {
   t.recv = Calls::receive<FI_TAGGED>;
   t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t source,
                uint64_t tag, uint64_t ignore, void* context) {
-    return Calls::receive_general(ep, FI_TAGGED, {parts, count}, Calls::first_of(descs, count),
-                                  source, {tag, ignore, nullptr}, context,
+    return Calls::receive_general(ep, FI_TAGGED, {parts, count}, descs, source,
+                                  {tag, ignore, nullptr}, context,
                                   Calls::default_flags(Calls::of(ep), FI_TAGGED));
   };
   t.recvmsg = [](fid_ep* ep, const fi_msg_tagged* m, uint64_t flags) {
-    return Calls::receive_general(
-        ep, FI_TAGGED, {m->msg_iov, m->iov_count}, Calls::first_of(m->desc, m->iov_count), m->addr,
-        {m->tag, m->ignore, nullptr}, m->context, Calls::of(ep).for_receive(flags));
+    return Calls::receive_general(ep, FI_TAGGED, {m->msg_iov, m->iov_count}, m->desc, m->addr,
+                                  {m->tag, m->ignore, nullptr}, m->context,
+                                  Calls::of(ep).for_receive(flags));
   };
 }
 
@@ -130,13 +131,12 @@ void RdmEndpoint::add_receives(fi_ops_msg& t) {
   };
   t.recvv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t source,
                void* context) {
-    return Calls::receive_general(ep, FI_MSG, {parts, count}, Calls::first_of(descs, count), source,
-                                  {}, context, Calls::default_flags(Calls::of(ep), FI_MSG));
+    return Calls::receive_general(ep, FI_MSG, {parts, count}, descs, source, {}, context,
+                                  Calls::default_flags(Calls::of(ep), FI_MSG));
   };
   t.recvmsg = [](fid_ep* ep, const fi_msg* m, uint64_t flags) {
-    return Calls::receive_general(ep, FI_MSG, {m->msg_iov, m->iov_count},
-                                  Calls::first_of(m->desc, m->iov_count), m->addr, {}, m->context,
-                                  Calls::of(ep).for_receive(flags));
+    return Calls::receive_general(ep, FI_MSG, {m->msg_iov, m->iov_count}, m->desc, m->addr, {},
+                                  m->context, Calls::of(ep).for_receive(flags));
   };
 }
 

@@ -5,8 +5,9 @@
 
 namespace lazyverbs {
 
-// `Kind` is the envelope's flags: FI_MSG or FI_TAGGED, and perhaps FI_REMOTE_CQ_DATA.
-template <uint64_t Kind>
+// `Kind` is the envelope's flags: FI_MSG or FI_TAGGED, and perhaps FI_REMOTE_CQ_DATA. `Queues` is
+// one of the lists in transport/all.hpp.
+template <uint64_t Kind, class Queues>
 class RdmSends : RdmCalls {
  public:
   // fi_send, fi_tsend, and both with data.
@@ -25,9 +26,14 @@ class RdmSends : RdmCalls {
   }
 
   // The calls that take an iovec. An untagged message has the tag 0.
+  // Only a domain with `Hmem` looks at a short one's descriptor.
+  template <bool Hmem>
   [[gnu::always_inline]] static ssize_t send_msg(fid_ep* ep, const fi_msg_tagged& m,
                                                  uint64_t flags) noexcept {
-    using WithData = RdmSends<Kind | FI_REMOTE_CQ_DATA>;
+    using WithData = RdmSends<Kind | FI_REMOTE_CQ_DATA, Queues>;
+    if (Hmem && m.iov_count == 1 && is_device_address(descriptor_at(m.desc, 0))) [[unlikely]]
+      return (flags & FI_REMOTE_CQ_DATA) != 0 ? WithData::send_device_msg(ep, m, flags)
+                                              : send_device_msg(ep, m, flags);
     return (flags & FI_REMOTE_CQ_DATA) != 0
                ? BiasedLock::run_locked<gate_of, WithData::send_msg_locked>(ep, &m, flags)
                : BiasedLock::run_locked<gate_of, send_msg_locked>(ep, &m, flags);
@@ -39,6 +45,14 @@ class RdmSends : RdmCalls {
       return of(ep).refused(refuse_flags(unknown));
     return of(ep).worker().is_batching() ? send_with_flags<true>(of(ep), *m, flags)
                                          : send_with_flags<false>(of(ep), *m, flags);
+  }
+
+  [[gnu::noinline]] static ssize_t send_device_msg(fid_ep* ep, const fi_msg_tagged& m,
+                                                   uint64_t flags) noexcept {
+    const BiasedLock::FastGuard guard(gate_of(ep));
+    if (const uint64_t unknown = flags & ~(kTransmitFlags | kIgnoredFlags))
+      return of(ep).refused(refuse_flags(unknown));
+    return send_general(of(ep), m, flags);
   }
 
  private:
@@ -96,7 +110,7 @@ class RdmSends : RdmCalls {
                                                 size_t size, const Envelope envelope, void* context,
                                                 uint64_t flags) {
     if (peer == nullptr) return kNotShort;
-    return try_short_queues([&]<class Queue>() __attribute__((always_inline)) {
+    return try_short_queues<Queues>([&]<class Queue>() __attribute__((always_inline)) {
       return try_send_short<Queue, InBatch, OnlySmall>(self.worker().sender(), *peer, buf, size,
                                                        envelope, context, flags);
     });
@@ -121,27 +135,57 @@ class RdmSends : RdmCalls {
     }
     if (payload.size() > SSIZE_MAX)
       return self.refused(refuse_size("max_msg_size", payload.size(), SSIZE_MAX));
-    return guarded([&] {
-      return self.worker().send(
-          m.addr,
-          {payload, {m.tag, m.data, Kind}, m.context, flags, first_of(m.desc, m.iov_count)});
-    });
+    const auto start = [&](const IoVec& buffer, uint64_t all_flags) {
+      return guarded([&] {
+        return self.worker().send(
+            m.addr,
+            {buffer, {m.tag, m.data, Kind}, m.context, all_flags, first_of(m.desc, m.iov_count)});
+      });
+    };
+    if (m.desc == nullptr || self.domain().device_copier() == nullptr) return start(payload, flags);
+    return with_device_parts(self, payload, {m.msg_iov, m.iov_count}, m.desc, flags, start);
   }
 };
 
-void RdmEndpoint::add_sends(fi_ops_tagged& t) {
-  using Plain = RdmSends<FI_TAGGED>;
-  using WithData = RdmSends<FI_TAGGED | FI_REMOTE_CQ_DATA>;
-  t.send = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t dest, uint64_t tag,
-              void* context) { return Plain::send(ep, buf, size, desc, 0, dest, tag, context); };
+namespace {
+
+template <class Queues, bool Hmem>
+void add_vector_sends(fi_ops_tagged& t) {
+  using Plain = RdmSends<FI_TAGGED, Queues>;
   t.sendv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t dest,
                uint64_t tag, void* context) {
-    return Plain::send_msg(ep, {parts, descs, count, dest, tag, 0, context, 0},
-                           RdmCalls::of(ep).transmit_flags());
+    return Plain::template send_msg<Hmem>(ep, {parts, descs, count, dest, tag, 0, context, 0},
+                                          RdmCalls::default_transmit_flags(ep));
   };
   t.sendmsg = [](fid_ep* ep, const fi_msg_tagged* m, uint64_t flags) {
-    return Plain::send_msg(ep, *m, RdmCalls::of(ep).for_transmit(flags));
+    return Plain::template send_msg<Hmem>(ep, *m, RdmCalls::for_transmit(ep, flags));
   };
+}
+
+template <class Queues, bool Hmem>
+void add_vector_sends(fi_ops_msg& t) {
+  using Plain = RdmSends<FI_MSG, Queues>;
+  t.sendv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t dest,
+               void* context) {
+    return Plain::template send_msg<Hmem>(ep, {parts, descs, count, dest, 0, 0, context, 0},
+                                          RdmCalls::default_transmit_flags(ep));
+  };
+  t.sendmsg = [](fid_ep* ep, const fi_msg* m, uint64_t flags) {
+    return Plain::template send_msg<Hmem>(
+        ep, {m->msg_iov, m->desc, m->iov_count, m->addr, 0, 0, m->context, m->data},
+        RdmCalls::for_transmit(ep, flags));
+  };
+}
+
+}  // namespace
+
+template <class Queues>
+void RdmEndpoint::add_sends_through(fi_ops_tagged& t, bool hmem) {
+  using Plain = RdmSends<FI_TAGGED, Queues>;
+  using WithData = RdmSends<FI_TAGGED | FI_REMOTE_CQ_DATA, Queues>;
+  t.send = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t dest, uint64_t tag,
+              void* context) { return Plain::send(ep, buf, size, desc, 0, dest, tag, context); };
+  hmem ? add_vector_sends<Queues, true>(t) : add_vector_sends<Queues, false>(t);
   t.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t dest, uint64_t tag) {
     return Plain::inject(ep, buf, size, 0, dest, tag);
   };
@@ -149,22 +193,14 @@ void RdmEndpoint::add_sends(fi_ops_tagged& t) {
   t.injectdata = WithData::inject;
 }
 
-void RdmEndpoint::add_sends(fi_ops_msg& t) {
-  using Plain = RdmSends<FI_MSG>;
-  using WithData = RdmSends<FI_MSG | FI_REMOTE_CQ_DATA>;
+template <class Queues>
+void RdmEndpoint::add_sends_through(fi_ops_msg& t, bool hmem) {
+  using Plain = RdmSends<FI_MSG, Queues>;
+  using WithData = RdmSends<FI_MSG | FI_REMOTE_CQ_DATA, Queues>;
   t.send = [](fid_ep* ep, const void* buf, size_t size, void* desc, fi_addr_t dest, void* context) {
     return Plain::send(ep, buf, size, desc, 0, dest, 0, context);
   };
-  t.sendv = [](fid_ep* ep, const iovec* parts, void** descs, size_t count, fi_addr_t dest,
-               void* context) {
-    return Plain::send_msg(ep, {parts, descs, count, dest, 0, 0, context, 0},
-                           RdmCalls::of(ep).transmit_flags());
-  };
-  t.sendmsg = [](fid_ep* ep, const fi_msg* m, uint64_t flags) {
-    return Plain::send_msg(ep,
-                           {m->msg_iov, m->desc, m->iov_count, m->addr, 0, 0, m->context, m->data},
-                           RdmCalls::of(ep).for_transmit(flags));
-  };
+  hmem ? add_vector_sends<Queues, true>(t) : add_vector_sends<Queues, false>(t);
   t.inject = [](fid_ep* ep, const void* buf, size_t size, fi_addr_t dest) {
     return Plain::inject(ep, buf, size, 0, dest, 0);
   };
@@ -175,6 +211,16 @@ void RdmEndpoint::add_sends(fi_ops_msg& t) {
   t.injectdata = [](fid_ep* ep, const void* buf, size_t size, uint64_t data, fi_addr_t dest) {
     return WithData::inject(ep, buf, size, data, dest, 0);
   };
+}
+
+void RdmEndpoint::add_sends(fi_ops_tagged& table, bool resumes, bool hmem) {
+  resumes ? add_sends_through<ResumingShortQueues>(table, hmem)
+          : add_sends_through<ShortQueues>(table, hmem);
+}
+
+void RdmEndpoint::add_sends(fi_ops_msg& table, bool resumes, bool hmem) {
+  resumes ? add_sends_through<ResumingShortQueues>(table, hmem)
+          : add_sends_through<ShortQueues>(table, hmem);
 }
 
 }  // namespace lazyverbs

@@ -38,8 +38,8 @@ ssize_t RdmSharedReceiveContext::receive(uint64_t kind, const fi_msg_tagged& m,
                                          std::optional<uint64_t> flags) noexcept {
   const BiasedLock::FastGuard guard(gate());
   if (flags && !RdmCalls::suit_receive(*flags, kind)) return refuse_flags(*flags);
-  const uint64_t chosen = flags ? kind | (*flags & (FI_COMPLETION | RdmCalls::special_flags(kind)))
-                                : RdmCalls::default_receive_flags(receive_op_flags(), kind);
+  uint64_t chosen = flags ? kind | (*flags & (FI_COMPLETION | RdmCalls::special_flags(kind)))
+                          : RdmCalls::default_receive_flags(receive_op_flags(), kind);
   const uint64_t directing = FI_DIRECTED_RECV | (kind == FI_TAGGED ? kTaggedDirectedReceive : 0);
   if ((caps() & directing) != 0 && m.addr != FI_ADDR_UNSPEC &&
       (chosen & (FI_CLAIM | FI_PEEK)) != FI_CLAIM) {
@@ -47,7 +47,8 @@ ssize_t RdmSharedReceiveContext::receive(uint64_t kind, const fi_msg_tagged& m,
     return -FI_EOPNOTSUPP;
   }
   IoVec buffer;
-  if (const int error = RdmCalls::take_receive_parts(buffer, {m.msg_iov, m.iov_count}, chosen))
+  if (const int error =
+          RdmCalls::take_receive_parts(domain(), buffer, {m.msg_iov, m.iov_count}, m.desc, chosen))
     return error;
   return guarded([&] {
     return receives_.receive({buffer,

@@ -17,13 +17,18 @@ class SocketAv final : public Av {
   size_t address_size() const override { return Address::socket_size(domain().family()); }
 
   fi_addr_t insert_one(const void* address) override {
-    return insert_service(Address::parse(address, address_size()).value_or(Address()));
+    const Address given = Address::parse(address, address_size()).value_or(Address());
+    return insert_name(given, given.is_set() ? hint_in(address, given) : std::nullopt);
   }
 
   fi_addr_t insert_service(const Address& given) override {
+    return insert_name(given, std::nullopt);
+  }
+
+  fi_addr_t insert_name(const Address& given, const std::optional<NameHint>& hint) {
     const Address address = domain().peer_address(given);
     const bool usable = address.family() == domain().family() && !address.is_wildcard();
-    return usable ? table_.insert(address) : FI_ADDR_NOTAVAIL;
+    return usable ? table_.insert(address, hint) : FI_ADDR_NOTAVAIL;
   }
 
   bool remove_one(fi_addr_t index) override { return table_.remove(index); }
@@ -31,7 +36,8 @@ class SocketAv final : public Av {
   bool copy_one(fi_addr_t index, void* buffer, size_t* room) const override {
     const std::optional<Address> address = table_.at(index & UINT64_MAX >> table_.context_bits());
     if (!address) return false;
-    const SocketAddress raw = address->socket_address();
+    const std::optional<NameHint> hint = table_.hint_for(*address);
+    const SocketAddress raw = hint ? name_with_hint(*address, *hint) : address->socket_address();
     copy_out(&raw, address_size(), buffer, room);
     return true;
   }

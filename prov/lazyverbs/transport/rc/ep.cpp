@@ -40,7 +40,7 @@ bool Ep::put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion co
 }
 
 Result<MemHandle> Ep::reg(Bytes range, RegFor purpose, MrDesc desc) {
-  return params().mr_cache.reg(iface().queues()->pd(), range, purpose, desc);
+  return iface().reg(range, purpose, desc);
 }
 
 bool Ep::notify_on_progress() {
@@ -94,6 +94,7 @@ void Ep::report_send(const ibv_wc& wc, int error) {
 bool Ep::admit_packet() {
   if (flags_.discarding) return false;
   if (!std::exchange(flags_.used, true)) join_session(session_.proposed());
+  if (flags_.discarding) return false;
   qp_->admit_packets(true);
   if (state_ == State::Accepting) {
     connection_->notice_traffic();

@@ -10,7 +10,7 @@ namespace lazyverbs::rc {
 //   ep_connect.cpp     making or accepting a connection
 //   ep_disconnect.cpp  giving it up by agreement, until there is work again
 //   ep_drain.cpp       draining the queue pair after either kind of end, and what comes next
-class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
+class Ep : public WireupEp, protected ConnectionOwner, protected ConnCache::Client {
  public:
   Ep(Iface& iface, Route& route) : WireupEp(Iface::kId, iface, route) {}
   ~Ep() override {
@@ -21,8 +21,8 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   // A new Ep is started by one of these two.
   void start_connect() noexcept;
   // False if it refuses the request.
-  bool consider(QueueRef request, const Handshake& handshake) noexcept;
-  // For Iface::order_qp().
+  virtual bool consider(QueueRef request, const Handshake& handshake) noexcept;
+  // For Rail::order_qp().
   void on_queue_pair(Result<QueuePair> handle) noexcept;
 
   bool send(Bytes header, IoSlice payload, Completion comp) override;
@@ -33,6 +33,7 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   bool begin_batch() override { return iface().queues()->begin_batch(), true; }
   bool notify_on_progress() override;
   size_t max_transfer() const override { return iface().queues()->max_transfer(); }
+  bool reaches_device_memory() const override { return true; }
   bool needs_rkeys() const override { return Qp::kNeedsRkeys; }
   bool is_reading() const override { return qp_ && qp_->sends().is_reading(); }
   ShortPath short_path() const override { return {qp_.get(), qp_->handle().inline_limit()}; }
@@ -46,6 +47,8 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
 
   // For the Iface's poll: any work completion that its fast path does not take.
   virtual void on_completion(const ibv_wc& wc);
+  // That of its connection, or of its attempt.
+  virtual Path path() const { return {}; }
 
  protected:
   // What iWARP does differently.
@@ -60,13 +63,30 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   virtual bool can_hear_after_disconnect() const { return true; }
   virtual bool drained();
 
+  // What an Ep with rails does differently.
+  // Before each attempt asks for its queue pair. It may change the path.
+  virtual void on_attempt() {}
+  virtual Address address_to_call() const { return route_.address; }
+  virtual uint8_t handshake_flags() const { return 0; }
+  // The connection is up, and `peers` is its request or its reply.
+  virtual void on_handshake(const Handshake& /*peers*/) {}
+  // The user's packets may follow.
+  virtual void on_connected();
+  virtual void report_send(const ibv_wc& wc, int error);
+  virtual void abandon_sends();
+  virtual void join_session(uint64_t id);
+  virtual void finish() { end_connection(has_lost_nothing()); }
+  virtual void log_unanswered(int error) const;
+  virtual Clock::duration patience() const;
+  virtual Clock::duration patience_for_fin() const { return settings().connect_timeout; }
+
   // A packet came on a QP that does not admit them yet: is it to be delivered?
   bool admit_packet();
   // Gives the error for the operation whose work completion has failed.
   int on_failed_completion(const ibv_wc& wc);
-  void report_send(const ibv_wc& wc, int error);
 
   Iface& iface() const { return static_cast<Iface&>(iface_); }
+  Rail& rail() const { return iface().rail(path().local); }
   void enter(State state);
   Clock::duration time_in_state() const { return Clock::now() - state_since_; }
   // Takes the result of a post: false unless it went out. A refusal fails the Ep.
@@ -75,7 +95,6 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   void on_timer() override;
   void check_back_soon();
 
-  void log_unanswered(int error) const;
   void order_qp() noexcept;
   int create_qp(Result<QueuePair>& handle);
   void attach_qp_to(AllocRef connection);
@@ -85,7 +104,6 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   bool ask_for_slot(ConnCache::State want);
   void excuse_time_in_line();
   bool waits_for_queue_pair(int error);
-  Clock::duration patience() const;
   Clock::duration retry_pause(unsigned retries) const override;
   void abandon_request();
   bool on_overdue() override;
@@ -98,7 +116,6 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   bool outranks_connects() const noexcept override { return iface_.name() < route_.address; }
   void on_established(Bytes data) override;
   void on_ended(int error, Bytes data) override;
-  void join_session(uint64_t id);
   void open();
 
   void evict() noexcept override;
@@ -116,8 +133,9 @@ class Ep : public WireupEp, ConnectionOwner, ConnCache::Client {
   void give_up(int error);
   void start_draining(int error);
   bool awaits_peers_disconnect() const;
-  void abandon_sends();
-  void finish();
+  bool has_lost_nothing() const;
+  // It may destroy the Ep.
+  void end_connection(bool is_intact);
 
   // They last as long as one connection, and fill the padding of the bases.
   struct Flags {

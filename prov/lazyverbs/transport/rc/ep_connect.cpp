@@ -19,12 +19,12 @@ bool is_for_lack_of_route(int error) {
 }  // namespace
 
 void Ep::log_unanswered(int error) const {
-  params().connector.log_unanswered(params().protection_domain.port(), iface_.name(),
-                                    route_.address, error);
+  params().connector.log_unanswered(rail().port(), iface().name_on(path().local), address_to_call(),
+                                    error);
 }
 
 void Ep::order_qp() noexcept {
-  if (const int error = without_exceptions([this] { return iface().order_qp(*this), 0; }))
+  if (const int error = without_exceptions([this] { return rail().order_qp(*this), 0; }))
     on_queue_pair(Failure{error});
 }
 
@@ -35,7 +35,7 @@ void Ep::on_queue_pair(Result<QueuePair> handle) noexcept {
 
 int Ep::create_qp(Result<QueuePair>& handle) {
   if (!handle) return handle.error();
-  auto qp = Qp::create(*iface().queues(), *this, route_, timer_, handle.take(), posted_);
+  auto qp = Qp::create(*rail().queues(), *this, route_, timer_, handle.take(), posted_);
   if (!qp) return qp.error();
   qp_ = qp.take();
   qp_->note_use();
@@ -93,7 +93,7 @@ bool Ep::ask_for_slot(ConnCache::State want) {
 
 // With the queues made, all that can have been refused is the queue pair, or its buffers.
 bool Ep::waits_for_queue_pair(int error) {
-  if (error == 0 || qp_ || iface().queues() == nullptr ||
+  if (error == 0 || qp_ || rail().queues() == nullptr ||
       !iface().conn_cache().wait_for_others(*this)) {
     return false;
   }
@@ -118,6 +118,7 @@ void Ep::start_connect() noexcept {
     if (error_ == -FI_EHOSTUNREACH) log_unanswered(error_);
     return stop_connecting(error_ != 0 ? error_ : -FI_ETIMEDOUT);
   }
+  on_attempt();
   if (ask_for_slot(ConnCache::State::WantsToConnect)) order_qp();
 }
 
@@ -130,9 +131,15 @@ void Ep::send_request(Result<QueuePair>& handle) noexcept {
     if (!connection) return connection.error();
     attach_qp_to(connection.take());
     connection_->set_listening_port(iface().name().port());
-    const int failure = connection_->connect(iface().name().with_port(0), route_.address,
-                                             bytes_of(sign(iface().next_request(session_.id()))),
-                                             deadline_ - Clock::now());
+    RailRequest request{iface().next_request(session_.id())};
+    request.handshake.flags = handshake_flags();
+    request.handshake.set_path(path());
+    const bool needs_name = path().local != 0;
+    if (needs_name) request.set_name(iface().name());
+    request.handshake = sign(request.handshake);
+    const int failure = connection_->connect(
+        iface().name_on(path().local).with_port(0), address_to_call(),
+        needs_name ? bytes_of(request) : bytes_of(request.handshake), deadline_ - Clock::now());
     if (is_for_lack_of_route(failure)) log_unanswered(failure);
     return failure;
   });
@@ -158,13 +165,17 @@ bool Ep::consider(QueueRef request, const Handshake& handshake) noexcept {
 }
 
 void Ep::accept() noexcept {
+  on_attempt();
   if (ask_for_slot(ConnCache::State::WantsToAccept)) order_qp();
 }
 
 void Ep::send_reply(Result<QueuePair>& handle) noexcept {
   state_ = State::Accepting;
-  const uint64_t kept = parse_handshake(request_->request_data()).value_or(Handshake()).session;
-  const Handshake reply = sign(iface().reply(session_.propose(kept)));
+  const Handshake request = parse_handshake(request_->request_data()).value_or(Handshake());
+  on_handshake(request);
+  Handshake reply = iface().reply(session_.propose(request.session));
+  reply.flags = handshake_flags();
+  reply = sign(reply);
   const int error = without_exceptions([&] {
     if (const int failure = create_qp(handle)) return failure;
     attach_qp_to(request_->adopt(params().executor, *this));
@@ -193,8 +204,9 @@ void Ep::on_established(Bytes data) {
   timer_.cancel();
   flags_.owes_first_packet = flags_.used = true;
   qp_->admit_packets(true);
+  on_handshake(*reply);
   join_session(reply->session);
-  open();
+  if (state_ == State::Connecting) open();
 }
 
 // What the two sides knew of each other holds only if both have kept the same session.
@@ -213,7 +225,10 @@ void Ep::open() {
     if (flags_.owes_first_packet) return check_back_soon();
   }
   on_open();
-  if (state_ != State::Connected) return;
+  if (state_ == State::Connected) on_connected();
+}
+
+void Ep::on_connected() {
   iface().conn_cache().note(*this, ConnCache::State::Established);
   become_ready();
 }

@@ -52,7 +52,7 @@ void Ep::continue_disconnect() {
     if (flags_.heard_fin) return fail(-FI_ECONNRESET);
   }
   if (state_ != State::Disconnecting) return;
-  if (time_in_state() > settings().connect_timeout) return fail(-FI_ETIMEDOUT);
+  if (time_in_state() > patience_for_fin()) return fail(-FI_ETIMEDOUT);
   check_back_soon();
 }
 

@@ -76,7 +76,13 @@ void Ep::abandon_sends() {
   qp_->sends().abandon([&](Completion comp) { events().on_completion(route_, comp, error_, 0); });
 }
 
-void Ep::finish() {
+// An attempt that carried nothing has lost nothing, as long as another can follow.
+bool Ep::has_lost_nothing() const {
+  const bool may_go_on = request_ || (wanted_ ? !is_overdue() : session_.id() != 0);
+  return has_exchanged_fin() || (!flags_.used && !flags_.discarding && may_go_on);
+}
+
+void Ep::end_connection(bool is_intact) {
   IfaceEvents& user = events();
   Route& route = route_;
   const int error = error_;
@@ -85,10 +91,6 @@ void Ep::finish() {
   drop_attempt();
   // Some devices keep a destroyed QP's completions, and its number may be given out again.
   if (had_qp) user.drain();
-
-  // An attempt that carried nothing has lost nothing, as long as another can follow.
-  const bool may_go_on = request_ || (wanted_ ? !is_overdue() : session_.id() != 0);
-  const bool is_intact = was_agreed || (!flags_.used && !flags_.discarding && may_go_on);
   if (!is_intact && !request_) {
     route.ep.reset();
     return user.on_lost(route, error);

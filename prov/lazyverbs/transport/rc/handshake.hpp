@@ -2,11 +2,13 @@
 // docs/wire-protocol.md is the specification.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
 
 #include "transport/wireup.hpp"
+#include "util/address.hpp"
 #include "util/bytes.hpp"
 
 namespace lazyverbs::rc {
@@ -36,8 +38,27 @@ struct [[gnu::packed]] ScratchSignal {
 };
 static_assert(sizeof(ScratchSignal) < kMinPacketHeader);
 
+// A pair of rails, one at each side.
+struct Path {
+  uint8_t local = 0;
+  uint8_t remote = 0;
+
+  bool operator==(const Path&) const = default;
+};
+
 // The first six bytes keep their meaning in every version.
 struct Handshake {
+  // The sender can resume a session on another connection, and will if the receiver can too.
+  static constexpr uint8_t kResumes = 1;
+  // The connection is a further lane of such a session.
+  static constexpr uint8_t kLane = 2;
+
+  // As its receiver sees it.
+  Path path() const {
+    return {static_cast<uint8_t>(rails >> 4), static_cast<uint8_t>(rails & 0xf)};
+  }
+  void set_path(Path senders) { rails = static_cast<uint8_t>(senders.remote << 4 | senders.local); }
+
   uint32_t magic = kHandshakeMagic;
   uint8_t version = kWireVersion;
   Refusal refusal = Refusal::None;
@@ -55,9 +76,32 @@ struct Handshake {
   // The sender's and the receiver's, where their endpoints are scalable.
   uint8_t context = 0;
   uint8_t peer_context = 0;
-  std::array<uint8_t, 6> reserved{};
+  uint8_t flags = 0;
+  uint8_t rails = 0;
+  // A request from a further rail has another source than its sender's name. These are the last
+  // bytes of that name.
+  std::array<uint8_t, 4> name_end{};
 };
 static_assert(sizeof(Handshake) == 48);
+
+// Such a request in full. The first four bytes of the name, as IPv6, are those of the source. The
+// proof covers the name, and so needs to cover no more of this.
+struct RailRequest {
+  void set_name(const Address& name) {
+    const Address::Ip ip = name.as_ipv6();
+    std::copy_n(&ip[4], name_middle.size(), name_middle.begin());
+    std::copy_n(&ip[12], handshake.name_end.size(), handshake.name_end.begin());
+  }
+  Address name_from(const Address& source) const {
+    Address::Ip ip = source.as_ipv6();
+    std::ranges::copy(name_middle, &ip[4]);
+    std::ranges::copy(handshake.name_end, &ip[12]);
+    return Address::from_ipv6(ip);
+  }
+
+  Handshake handshake;
+  std::array<uint8_t, 8> name_middle{};
+};
 
 // Nothing if the bytes are not from lazyverbs. Of another version, only the first six count.
 inline std::optional<Handshake> parse_handshake(Bytes data) {

@@ -45,6 +45,7 @@ void IwarpEp::on_qp_created(bool is_acceptor) {
   held_.clear();
   is_watching_ = false;
   watchdog_.cancel();
+  qp_->let_flow(false);
   // What a credit stands for must be there when it is granted.
   qp_->receives().repost_at_once();
 }

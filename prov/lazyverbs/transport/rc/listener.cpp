@@ -7,7 +7,32 @@ int Listener::listen(const Address& local) {
   if (!listener) return listener.error();
   listener_ = listener.take();
   name_ = local.with_port(listener_->local_address().port());
+  return params_.rails == nullptr || listener_->local_address().is_wildcard() ? 0
+                                                                              : listen_on_rails();
+}
+
+int Listener::listen_on_rails() {
+  std::vector<Address> served{name_};
+  for (size_t rail = 1; rail < params_.rails->size(); ++rail) {
+    const Address address = params_.rails->name_on(rail, name_);
+    if (!address.is_set() || std::ranges::count(served, address) != 0) continue;
+    auto listener = params_.connector.listen(params_.executor, *this, address, Connector::kBacklog);
+    if (!listener) return listener.error();
+    of_rails_.push_back(listener.take());
+    served.push_back(address);
+  }
   return 0;
+}
+
+Address Listener::sender_of(const Connection& request, const Handshake& handshake) const {
+  Address host = request.remote_address();
+  if (params_.rails != nullptr && handshake.path().remote != 0) {
+    const Bytes data = request.request_data();
+    RailRequest whole;
+    copy_bytes(&whole, data.data(), std::min(data.size(), sizeof whole));
+    host = whole.name_from(host);
+  }
+  return host.with_port(handshake.port).with_context(handshake.context);
 }
 
 void Listener::on_request(QueueRef connection) {
@@ -19,7 +44,7 @@ void Listener::on_request(QueueRef connection) {
     return connection->reject({});
   }
   const bool is_current = speaks_our_version(source.with_port(handshake->port), handshake->version);
-  const Address peer = source.with_port(handshake->port).with_context(handshake->context);
+  const Address peer = sender_of(*connection, *handshake);
   if (is_current && (handshake->incarnation == 0 || handshake->attempt == 0)) {
     LV_WARN(EP_CTRL, "refused %s, whose request is malformed; run one release on all nodes",
             peer.text().c_str());

@@ -28,8 +28,13 @@ class Listener final : public lazyverbs::Listener, ConnectionOwner {
   void on_request(QueueRef connection) override;
   void on_ended(int error, Bytes data) override;
 
+  int listen_on_rails();
+  Address sender_of(const Connection& request, const Handshake& handshake) const;
+
   Inboxes<ConnRequest> inboxes_;
   AllocRef listener_;
+  // Where that one does not serve them.
+  std::vector<AllocRef> of_rails_;
 };
 
 }  // namespace lazyverbs::rc

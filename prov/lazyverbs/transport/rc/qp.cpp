@@ -10,6 +10,11 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, RemoteMemory remote = {}) {
   return request;
 }
 
+ibv_sge part_for(Bytes range, const MemHandle& memh) {
+  return {reinterpret_cast<uintptr_t>(range.data()), static_cast<uint32_t>(range.size()),
+          memh.local_key()};
+}
+
 }  // namespace
 
 Qp::Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle, uint32_t posted)
@@ -70,30 +75,28 @@ int Qp::send_large(Bytes header, IoSlice payload, Completion comp, unsigned flag
 int Qp::get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) {
   ibv_send_wr request = request_for(IBV_WR_RDMA_READ, from);
   return memh == nullptr ? sends().post_fetch(request, into, comp)
-                         : post_pinned(request, into, *memh, comp);
+                         : transfer(false, part_for(into, *memh), from, comp);
 }
 
-int Qp::put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp) {
+int Qp::put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp, unsigned flags) {
+  if (memh != nullptr)
+    return transfer(true, part_for(from.list->run_at(from.offset, from.size), *memh), to, comp,
+                    flags);
   ibv_send_wr request = request_for(IBV_WR_RDMA_WRITE, to);
-  if (memh != nullptr) {
-    return post_pinned(request, from.list->run_at(from.offset, from.size), *memh, comp);
-  }
   if (from.size > handle().inline_limit()) return sends().post_copy(request, {}, from, comp);
   from.copy_to(staging_.packet.data());
   staging_.part.length = static_cast<uint32_t>(from.size);
   request.sg_list = &staging_.part;
   request.num_sge = 1;
-  return sends().post(request, IBV_SEND_INLINE, comp);
+  return sends().post(request, flags | IBV_SEND_INLINE, comp);
 }
 
-int Qp::post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion comp) {
-  ibv_sge part{reinterpret_cast<uintptr_t>(range.data()), static_cast<uint32_t>(range.size()),
-               memh.local_key()};
-  request.sg_list = &part;
+int Qp::transfer(bool is_write, ibv_sge local, RemoteMemory remote, Completion comp,
+                 unsigned flags) {
+  ibv_send_wr request = request_for(is_write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, remote);
+  request.sg_list = &local;
   request.num_sge = 1;
-  const int error = sends().post(request, 0, comp);
-  request.sg_list = nullptr;
-  return error;
+  return sends().post(request, flags, comp);
 }
 
 QueuePair Qp::abandon() {

@@ -12,6 +12,7 @@ class Ep;
 class Qp : public ShortQueue, Immovable {
  public:
   static constexpr TransportId kTransport = FI_LAZYVERBS_LINK_VERBS;
+
   static constexpr size_t kMaxShort = QueuePair::kMaxInline;
   static constexpr size_t kMaxSmall = kMaxShort;
   static constexpr bool kCompletesAtOnce = false;
@@ -34,7 +35,12 @@ class Qp : public ShortQueue, Immovable {
   bool admits_packets() const { return admits_packets_; }
   void admit_packets(bool admits) {
     admits_packets_ = admits;
-    flowing_ = admits && !queues_.is_iwarp();
+    flowing_ = admits && may_flow_;
+  }
+  // For an Ep that must see all completions itself, at least for now.
+  void let_flow(bool may_flow) {
+    may_flow_ = may_flow;
+    admit_packets(admits_packets_);
   }
   // Whether its completions can go straight to the transport's user, without the Ep.
   bool flowing() const { return flowing_; }
@@ -75,21 +81,33 @@ class Qp : public ShortQueue, Immovable {
                              staging.post_write(handle().get(), &staging.write, &staging.refused));
   }
 
+  SharedQueues::Staging& staging() const { return staging_; }
+
   void note_use() { last_use_ = queues_.next_use(); }
   uint64_t last_use() const { return queues_.use_of(last_use_); }
 
   [[nodiscard]] int send(Bytes header, IoSlice payload, Completion comp, unsigned flags = 0);
   [[nodiscard]] int get(MutableBytes into, const MemHandle* memh, RemoteMemory from,
                         Completion comp);
-  [[nodiscard]] int put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp);
+  [[nodiscard]] int put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp,
+                        unsigned flags = 0);
 
+  // A write or a read of registered memory.
+  [[nodiscard]] int transfer(bool is_write, ibv_sge local, RemoteMemory remote, Completion comp,
+                             unsigned flags = 0);
+
+  // Whether either of the next two holds, in one test.
+  bool needs_attention() const { return attention_ != 0; }
   // For Ep::notify_on_progress().
-  void notify_on_progress() { wants_progress_ = true; }
-  bool wants_progress() const { return wants_progress_; }
+  void notify_on_progress() { attention_ |= kWantsProgress; }
   void report_progress(IfaceEvents& events) {
-    wants_progress_ = false;
+    if ((attention_ & kWantsProgress) == 0) return;
+    attention_ &= ~kWantsProgress;
     events.on_progress(route_);
   }
+  // Its Ep is a ResumableEp, which counts packets and has some of its own.
+  void count_packets() { attention_ |= kCountsPackets; }
+  bool counts_packets() const { return (attention_ & kCountsPackets) != 0; }
 
   // For one that has never been connected. Only destroying this may follow.
   QueuePair abandon();
@@ -101,14 +119,17 @@ class Qp : public ShortQueue, Immovable {
   }
 
  private:
+  static constexpr uint8_t kWantsProgress = 1;
+  static constexpr uint8_t kCountsPackets = 2;
+
   Qp(SharedQueues& queues, Ep& ep, Route& route, Timer& wake, QueuePair handle, uint32_t posted);
 
   int send_large(Bytes header, IoSlice payload, Completion comp, unsigned flags);
-  int post_pinned(ibv_send_wr& request, Bytes range, const MemHandle& memh, Completion comp);
 
   bool flowing_ = false;
   bool admits_packets_ = false;
-  bool wants_progress_ = false;
+  bool may_flow_ = true;
+  uint8_t attention_ = 0;
   uint32_t last_use_ = 0;
   SharedQueues& queues_;
   SharedQueues::Staging& staging_;

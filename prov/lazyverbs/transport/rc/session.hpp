@@ -13,6 +13,7 @@ class Session {
   uint64_t id() const { return id_; }
   void forget() { id_ = 0; }
 
+  bool is_with(const Handshake& request) const { return request.incarnation == peer_incarnation_; }
   bool is_stale(const Handshake& request) const {
     return request.incarnation == peer_incarnation_ && request.attempt <= last_attempt_;
   }

@@ -22,6 +22,9 @@ SharedQueues::Staging::Staging(PostSend for_sends, PostSend for_writes)
   request.sg_list = &part;
   request.num_sge = 1;
   request.opcode = IBV_WR_SEND;
+  logged.sg_list = &logged_part;
+  logged.num_sge = 1;
+  logged.opcode = IBV_WR_SEND;
   write.sg_list = &written_part;
   write.num_sge = 1;
   write.opcode = IBV_WR_RDMA_WRITE;
@@ -58,7 +61,7 @@ Result<std::unique_ptr<SharedQueues>> SharedQueues::create(const IfaceParams& pa
   int error = queues->create_srq();
   if (error == 0) error = queues->create_cq();
   if (error == 0 && queues->is_iwarp()) error = queues->create_scratch();
-  if (error == 0) error = queues->tx_resources_.bounce.open();
+  if (error == 0) error = queues->tx_resources_.bounce.open(queues->starts_small());
   if (auto& targets = queues->tx_resources_.read_targets; targets && error == 0)
     error = targets->open();
   if (error != 0) return Failure{error};
@@ -84,17 +87,19 @@ int SharedQueues::create_srq() {
   if (!srq_) return report_refusal(pd_.context().name(), "a shared receive queue", errno);
   const BufferBudget& budget = params_.buffers.budget();
   const auto share = static_cast<uint32_t>(budget.share_of(kAllInitialReceiveBuffers));
-  return shared_receives_.emplace(pd_, params_.buffers, srq_.get())
-      .add_buffers(budget.workers() == 1 ? kInitialReceiveBuffers : BufferBudget::kLeastReceives,
-                   std::min(share, kInitialReceiveBuffers));
+  ReceiveQueue& receives = shared_receives_.emplace(pd_, params_.buffers, srq_.get());
+  if (starts_small()) return receives.add_buffers(2 * BufferBudget::kLeastReceives, 0);
+  return receives.add_buffers(
+      budget.workers() == 1 ? kInitialReceiveBuffers : BufferBudget::kLeastReceives,
+      std::min(share, kInitialReceiveBuffers));
 }
 
 int SharedQueues::create_cq() {
   const bool waitable = params_.is_waited_for;
   using enum VerbsCq::Arming;
-  const VerbsCq::Arming arming = waitable || is_iwarp()  ? All
-                                 : params_.is_rma_target ? Solicited
-                                                         : None;
+  const VerbsCq::Arming arming = waitable || is_iwarp()                              ? All
+                                 : params_.is_rma_target || params_.rails != nullptr ? Solicited
+                                                                                     : None;
   auto cq = VerbsCq::create(pd_, cq_entries(), arming, thread_domain());
   if (!cq) return cq.error();
   cq_ = cq.take();

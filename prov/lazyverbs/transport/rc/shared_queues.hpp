@@ -31,6 +31,9 @@ class alignas(kCacheLine) SharedQueues : Immovable {
     ibv_sge written_part{};
     ibv_send_wr request{};
     ibv_sge part{};
+    // For packets that lie in a ReplayLog.
+    ibv_send_wr logged{};
+    ibv_sge logged_part{};
     // Written by the device, and never read.
     ibv_send_wr* refused = nullptr;
     alignas(8) std::array<std::byte, QueuePair::kMaxInline> packet{};
@@ -47,6 +50,7 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   // Null if the device gives none.
   const ThreadDomain* thread_domain() const { return thread_domain_ ? &*thread_domain_ : nullptr; }
   bool is_iwarp() const { return pd_.port().iwarp; }
+  bool has_rails() const { return pd_.replica_table() != nullptr; }
   uint32_t sends_kept() const { return is_iwarp() ? kSendsKeptOnIwarp : 0; }
   // On iWARP, a byte of no meaning. Peers read it, and we read theirs into it.
   const RegisteredBuffer& scratch() const { return scratch_; }
@@ -95,6 +99,10 @@ class alignas(kCacheLine) SharedQueues : Immovable {
   // and Soft-iWARP raises no event for a solicited packet.
   VerbsCq::Arming async_arming() const {
     return is_iwarp() ? VerbsCq::Arming::All : VerbsCq::Arming::Solicited;
+  }
+  // A further rail may never carry a packet, so it starts with few buffers.
+  bool starts_small() const {
+    return has_rails() && &params_.protection_domain != &params_.rails->protection(0);
   }
   int create_srq();
   int create_cq();

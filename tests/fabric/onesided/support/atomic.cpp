@@ -34,6 +34,8 @@ Atomic::Atomic(Node& node, fi_addr_t target, Access access, Update update, Where
       compares_(access_.size(), access_.cuts, access_.misalignment),
       results_(access_.size(), mirrored_cuts(access_), access_.misalignment) {
   CHECK(access_.call != Call::Inject || update_.family == Family::Base);
+  place(compares_);
+  place(results_);
   buffer_.write(update_.operands);
   compares_.write(update_.compares);
   if (before_.size() == access_.size()) {
@@ -54,14 +56,16 @@ ssize_t Atomic::call_plain(fi_addr_t target) {
     return fi_inject_atomic(ep, source, count, target, address, key, type, op);
   }
   if (family == Family::Base) {
-    return fi_atomic(ep, source, count, nullptr, target, address, key, type, op, &context_);
+    return fi_atomic(ep, source, count, buffer_.descriptor(), target, address, key, type, op,
+                     &context_);
   }
   if (family == Family::Fetch) {
-    return fi_fetch_atomic(ep, source, count, nullptr, results_.start(), nullptr, target, address,
-                           key, type, op, &context_);
+    return fi_fetch_atomic(ep, source, count, buffer_.descriptor(), results_.start(),
+                           results_.descriptor(), target, address, key, type, op, &context_);
   }
-  return fi_compare_atomic(ep, source, count, nullptr, compares_.start(), nullptr, results_.start(),
-                           nullptr, target, address, key, type, op, &context_);
+  return fi_compare_atomic(ep, source, count, buffer_.descriptor(), compares_.start(),
+                           compares_.descriptor(), results_.start(), results_.descriptor(), target,
+                           address, key, type, op, &context_);
 }
 
 ssize_t Atomic::call(fi_addr_t target) {
@@ -78,15 +82,17 @@ ssize_t Atomic::call(fi_addr_t target) {
   if (access_.call == Call::Vector) {
     const auto [address, size, key] = access_.first();
     if (update_.family == Family::Base) {
-      return fi_atomicv(ep, sources.data(), nullptr, count, target, address, key, type, op,
-                        &context_);
+      return fi_atomicv(ep, sources.data(), buffer_.descriptors(), count, target, address, key,
+                        type, op, &context_);
     }
     if (update_.family == Family::Fetch) {
-      return fi_fetch_atomicv(ep, sources.data(), nullptr, count, results.data(), nullptr, count,
-                              target, address, key, type, op, &context_);
+      return fi_fetch_atomicv(ep, sources.data(), buffer_.descriptors(), count, results.data(),
+                              results_.descriptors(), count, target, address, key, type, op,
+                              &context_);
     }
-    return fi_compare_atomicv(ep, sources.data(), nullptr, count, compares.data(), nullptr, count,
-                              results.data(), nullptr, count, target, address, key, type, op,
+    return fi_compare_atomicv(ep, sources.data(), buffer_.descriptors(), count, compares.data(),
+                              compares_.descriptors(), count, results.data(),
+                              results_.descriptors(), count, target, address, key, type, op,
                               &context_);
   }
 
@@ -95,15 +101,18 @@ ssize_t Atomic::call(fi_addr_t target) {
   for (const Piece& piece : access_.pieces) {
     remote.push_back({piece.remote.addr, piece.remote.len / element_size, piece.remote.key});
   }
-  const fi_msg_atomic message{sources.data(), nullptr, count, target,    remote.data(),
-                              remote.size(),  type,    op,    &context_, 0};
+  const fi_msg_atomic message{sources.data(), buffer_.descriptors(),
+                              count,          target,
+                              remote.data(),  remote.size(),
+                              type,           op,
+                              &context_,      0};
   const uint64_t flags = access_.flags;
   if (update_.family == Family::Base) return fi_atomicmsg(ep, &message, flags);
   if (update_.family == Family::Fetch) {
-    return fi_fetch_atomicmsg(ep, &message, results.data(), nullptr, count, flags);
+    return fi_fetch_atomicmsg(ep, &message, results.data(), results_.descriptors(), count, flags);
   }
-  return fi_compare_atomicmsg(ep, &message, compares.data(), nullptr, count, results.data(),
-                              nullptr, count, flags);
+  return fi_compare_atomicmsg(ep, &message, compares.data(), compares_.descriptors(), count,
+                              results.data(), results_.descriptors(), count, flags);
 }
 
 void Atomic::expect_done(Where where) const {
@@ -121,10 +130,7 @@ void Atomic::expect_done(Where where) const {
 std::string Atomic::fetch(Where where) const {
   const Note note(where);
   CHECK_EQ(-await(), 0);
-  std::string fetched;
-  for (const iovec& segment : results_.segments()) {
-    fetched.append(static_cast<const char*>(segment.iov_base), segment.iov_len);
-  }
+  std::string fetched = results_.contents();
   // For the guards between the segments.
   results_.expect(fetched);
   return fetched;

@@ -47,6 +47,11 @@ Operation::Operation(Node& node, Access access, uint64_t kind)
   CHECK(call == Call::Msg || (access_.flags == 0 && access_.pieces.size() == 1));
   CHECK(call == Call::Msg || call == Call::Vector || access_.cuts.empty());
   CHECK(call != Call::Vector || !access_.data);
+  place(buffer_);
+}
+
+void Operation::place(Buffer& buffer) {
+  if (access_.call != Call::Inject) buffer.place(node_.its_domain(), node_.options.memory);
 }
 
 void Operation::post(Callback<ssize_t()> call, Where where) {

@@ -45,6 +45,7 @@ class Operation {
   Operation(Node& node, Access access, uint64_t kind);
   ~Operation() = default;
 
+  void place(Buffer& buffer);
   void post(Callback<ssize_t()> call, Where where);
   [[nodiscard]] bool is_injected() const;
 

@@ -30,13 +30,34 @@ NodeOptions in_mode(int mr_mode, NodeOptions options) {
 
 Registration::Registration(Node& node, const std::vector<iovec>& parts, uint64_t access,
                            uint64_t key) {
-  fid_domain* domain = node.owner_of(Sharing::Domain).domain.get();
+  register_host(node, parts, access, key);
+}
+
+Registration::Registration(Node& node, void* start, size_t size, uint64_t access, uint64_t key,
+                           Memory memory) {
+  if (!goes_to_device(memory)) {
+    register_host(node, {{start, size}}, access, key);
+    return;
+  }
+  // One more byte, since nothing can be mapped for none.
+  const DeviceRange& range = device_range_.emplace(start, size + 1);
+  CHECK_EQ(range.register_part(node.its_domain(), start, size, {access, key}, handle_), 0);
+  note_name(node, range.address_of(start));
+}
+
+void Registration::register_host(Node& node, const std::vector<iovec>& parts, uint64_t access,
+                                 uint64_t key) {
+  fid_domain* domain = node.its_domain();
   for (const iovec& part : parts)
     support::add_locked_memory_for_region(std::min(part.iov_len, kMostPinned));
   CHECK_EQ(
       fi_mr_regv(domain, parts.data(), parts.size(), access, 0, key, 0, handle_.out(), nullptr), 0);
+  note_name(node, parts.front().iov_base);
+}
+
+void Registration::note_name(const Node& node, const void* start) {
   if ((node.info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | kForcedBasicMode)) != 0) {
-    address_ = reinterpret_cast<uintptr_t>(parts.front().iov_base);
+    address_ = reinterpret_cast<uintptr_t>(start);
   }
   key_ = fi_mr_key(handle_.get());
   CHECK(key_ != FI_KEY_NOTAVAIL);
@@ -50,7 +71,7 @@ Region::Region(Node& node, size_t size, uint64_t access, uint64_t key)
     : size_(size),
       memory_(pattern(fresh_seed(), size + (2 * kGuardSize))),
       record_(memory_),
-      registration_(node, &memory_[kGuardSize], size, access, key) {}
+      registration_(node, &memory_[kGuardSize], size, access, key, node.options.memory) {}
 
 Piece Region::piece(size_t offset, size_t size) {
   CHECK_LE(offset + size, size_);

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_rma.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ class Registration {
   Registration(Node& node, void* start, size_t size, uint64_t access = kRemoteAccess,
                uint64_t key = fresh_seed())
       : Registration(node, {{start, size}}, access, key) {}
+  // The same, which may give the memory device addresses.
+  Registration(Node& node, void* start, size_t size, uint64_t access, uint64_t key, Memory memory);
 
   [[nodiscard]] fid_mr* get() const { return handle_.get(); }
 
@@ -46,6 +49,10 @@ class Registration {
   void close() { handle_.close(); }
 
  private:
+  void register_host(Node& node, const std::vector<iovec>& parts, uint64_t access, uint64_t key);
+  void note_name(const Node& node, const void* start);
+
+  std::optional<DeviceRange> device_range_;
   Owned<fid_mr> handle_;
   uint64_t address_ = 0;
   uint64_t key_ = 0;

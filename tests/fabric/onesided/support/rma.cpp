@@ -12,6 +12,7 @@ struct RmaMessage : fi_msg_rma {
       : fi_msg_rma{} {
     for (const Piece& piece : access.pieces) remote.push_back(piece.remote);
     msg_iov = local.segments().data();
+    desc = local.descriptors();
     iov_count = local.segments().size();
     addr = target;
     rma_iov = remote.data();
@@ -41,13 +42,16 @@ ssize_t Write::call(fi_addr_t target) {
   const std::optional<uint64_t> data = access_.data;
   switch (access_.call) {
     case Call::Plain:
-      return data ? fi_writedata(ep, start, size, nullptr, *data, target, address, key, &context_)
-                  : fi_write(ep, start, size, nullptr, target, address, key, &context_);
+      return data
+                 ? fi_writedata(ep, start, size, buffer_.descriptor(), *data, target, address, key,
+                                &context_)
+                 : fi_write(ep, start, size, buffer_.descriptor(), target, address, key, &context_);
     case Call::Inject:
       return data ? fi_inject_writedata(ep, start, size, *data, target, address, key)
                   : fi_inject_write(ep, start, size, target, address, key);
     case Call::Vector:
-      return fi_writev(ep, iov.data(), nullptr, iov.size(), target, address, key, &context_);
+      return fi_writev(ep, iov.data(), buffer_.descriptors(), iov.size(), target, address, key,
+                       &context_);
     case Call::Msg:
       break;
   }
@@ -71,10 +75,12 @@ ssize_t Read::call(fi_addr_t target) {
   const auto [address, size, key] = access_.first();
   const std::vector<iovec>& iov = buffer_.segments();
   if (access_.call == Call::Plain) {
-    return fi_read(ep, buffer_.start(), size, nullptr, target, address, key, &context_);
+    return fi_read(ep, buffer_.start(), size, buffer_.descriptor(), target, address, key,
+                   &context_);
   }
   if (access_.call == Call::Vector) {
-    return fi_readv(ep, iov.data(), nullptr, iov.size(), target, address, key, &context_);
+    return fi_readv(ep, iov.data(), buffer_.descriptors(), iov.size(), target, address, key,
+                    &context_);
   }
   const RmaMessage message(buffer_, access_, target, &context_);
   return fi_readmsg(ep, &message, access_.flags);
