@@ -1,6 +1,7 @@
 // An ordinary MPI program that checks every byte it receives. It needs two ranks or more.
-//   usage: mpi_check [PHASE|GROUP...] [--skip PHASE|GROUP...]
+//   usage: mpi_check [--seconds N] [PHASE|GROUP...] [--skip PHASE|GROUP...]
 // The default is the group `messages`, which needs neither windows nor threads from the library.
+// With --seconds, it repeats the phases until so much time has passed.
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,8 +69,10 @@ static int thread_level(const bool chosen[PhaseCount]) {
 }
 
 static void print_usage(void) {
-  fputs("usage: mpi_check [PHASE|GROUP...] [--skip PHASE|GROUP...], on two ranks or more\n",
-        stderr);
+  fputs(
+      "usage: mpi_check [--seconds N] [PHASE|GROUP...] [--skip PHASE|GROUP...], on two ranks or "
+      "more\n",
+      stderr);
   for (int i = 0; i < PhaseCount; i++) {
     fprintf(stderr, "  %-12s %-9s %s\n", kPhases[i].name, kPhases[i].group, kPhases[i].description);
   }
@@ -86,9 +89,19 @@ static void run_phase(const struct Phase* phase) {
   fflush(stdout);
 }
 
+// Rank 0's clock decides for all.
+static bool is_time_left(double end) {
+  int is_left = MPI_Wtime() < end;
+  MPI_Bcast(&is_left, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  return is_left;
+}
+
 int main(int argc, char** argv) {
   bool chosen[PhaseCount] = {false};
-  const bool is_understood = choose_phases(argv + 1, chosen);
+  const bool repeats = argc > 2 && strcmp(argv[1], "--seconds") == 0;
+  char* rest = "";
+  const double seconds = repeats ? strtod(argv[2], &rest) : 0;
+  const bool is_understood = !*rest && choose_phases(argv + (repeats ? 3 : 1), chosen);
   int granted = 0;
   MPI_Init_thread(&argc, &argv, thread_level(chosen), &granted);
   MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
@@ -101,9 +114,12 @@ int main(int argc, char** argv) {
     MPI_Finalize();
     return StatusUsage;
   }
-  for (int i = 0; i < PhaseCount; i++) {
-    if (chosen[i]) run_phase(&kPhases[i]);
-  }
+  const double end = MPI_Wtime() + seconds;
+  do {
+    for (int i = 0; i < PhaseCount; i++) {
+      if (chosen[i]) run_phase(&kPhases[i]);
+    }
+  } while (repeats && is_time_left(end));
   MPI_Finalize();
   if (job.rank == 0) printf("mpi_check: passed on %d ranks, and finalized\n", job.size);
   return EXIT_SUCCESS;

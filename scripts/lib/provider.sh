@@ -11,7 +11,7 @@ select_limits_for() {
 # FI_PROVIDER_PATH if that is set, and else from build/release.
 select_provider() {
   export FI_PROVIDER=$1
-    select_limits_for "$1"
+  select_limits_for "$1"
 
   case $1 in
     lazyverbs | 'lazyverbs;'*)

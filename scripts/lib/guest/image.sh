@@ -5,7 +5,7 @@
 # Debian 12's newer kernel, which only bookworm-security has; any Debian's own; Ubuntu's.
 KERNEL_METAPACKAGES=(linux-image-6.12-amd64 linux-image-amd64 linux-image-generic)
 KERNEL_MODULES=(virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay veth bridge dummy 8021q
-  sch_netem rdma_rxe rdma_ucm ib_uverbs)
+  sch_netem sch_tbf tun rdma_rxe rdma_ucm ib_uverbs)
 # The checksums of Soft-RoCE and Soft-iWARP, on kernels that still have them as modules.
 OPTIONAL_KERNEL_MODULES=(crc32_generic crc32c_generic libcrc32c)
 
