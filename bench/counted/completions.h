@@ -9,6 +9,8 @@ static inline void finish_window(int sends_due, int receives_due) {
     int taken = 0;
     let_traffic_settle();
     while (receives_due > 0 && (taken = take_completions(&receiver))) receives_due -= taken;
+    // The receiver's poll has only now sent the acknowledgement.
+    if (awaits_delivery) let_message_settle();
     while ((taken = take_completions(&sender))) sends_due -= taken;
   } while (sends_due > 0 || receives_due > 0);
 }

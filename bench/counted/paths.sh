@@ -16,7 +16,12 @@ declare -A LIMITS=(
   ['lazyverbs safe_inject']=683
   ['lazyverbs safe_send']=790
   ['lazyverbs safe_poll']=82
-  ['delivery send']=917
+    ['resuming inject']=732
+  ['resuming send']=838
+  ['resuming empty_poll']=82
+  ['resuming ping_pong']=1002
+  ['resuming write']=606
+['delivery send']=917
   ['msg-lazyverbs inject']=595
   ['msg-lazyverbs send']=698
   ['msg-lazyverbs empty_poll']=85
@@ -69,6 +74,7 @@ add_path() {
 
 add_path bare-verbs probe_verbs bare-verbs ping_pong write
 add_path lazyverbs probe_tagged lazyverbs ping_pong write keys thread_safe more matching crowd
+add_path resuming probe_tagged resuming ping_pong write
 add_path models probe_tagged lazyverbs models
 add_path delivery probe_tagged lazyverbs delivery
 add_path rxm probe_tagged rxm ping_pong write thread_safe

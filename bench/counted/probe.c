@@ -13,7 +13,7 @@ enum { WarmUpRounds = 4, PingPongRounds = 4, DeadlineSeconds = 1800 };
 
 // Enough for a window under emulation.
 useconds_t settle_microseconds = 60 * 1000;
-bool is_local;
+bool is_local, awaits_delivery;
 
 static struct Window window;
 static char** words;
@@ -72,7 +72,7 @@ static void count_empty_polls(const char* name) {
 }
 
 static const char* open_warm(struct Setup setup) {
-  setup.delivery_complete = has_word("delivery");
+  setup.delivery_complete = awaits_delivery;
   const char* name = path.open(&window, setup);
   for (int i = 0; i < WarmUpRounds; i++) run_round(i % 2 ? inject_window : send_window, false);
   return name;
@@ -152,6 +152,7 @@ int main(int argc, char** argv) {
   words = argv + (argc > 0);
   if (wants("serve_crowd", path.serve_crowd)) path.serve_crowd();
   is_local = has_word("local");
+  awaits_delivery = has_word("delivery");
   if (is_local) settle_microseconds = 1000;
   // Ends a probe that lost a message, at no cost to the loops being counted.
   alarm(DeadlineSeconds);

@@ -65,7 +65,7 @@ struct Path {
 
 extern const struct Path path;
 extern useconds_t settle_microseconds;
-extern bool is_local;
+extern bool is_local, awaits_delivery;
 
 // Sleeping until the traffic has landed keeps waiting out of the count.
 static inline void let_traffic_settle(void) { usleep(settle_microseconds); }

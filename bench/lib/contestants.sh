@@ -16,6 +16,11 @@ select_contestant() {
   as_user=("${as_user[0]}" --unlimited-memlock) # Only lazyverbs does without.
   case $1 in
     lazyverbs) select_provider lazyverbs "$2" && export FI_LAZYVERBS_SHM=0 ;;
+    unlimited)
+      select_provider lazyverbs "$2" && export FI_LAZYVERBS_SHM=0
+      as_user=("${as_user[0]}" --unlimited-memlock)
+      ;;
+    resuming) select_provider lazyverbs "$2" && export FI_LAZYVERBS_SHM=0 FI_LAZYVERBS_RESUME=1 ;;
     local-lazyverbs | mpi-lazyverbs)
       select_provider lazyverbs "$2" && export FI_LAZYVERBS_DEVICES=none FI_LAZYVERBS_SHM=1
       ;;
