@@ -26,6 +26,7 @@ struct Completion {
     return {context, context != nullptr ? flags | kTracked : flags};
   }
   bool tracked() const { return (flags & kTracked) != 0; }
+  bool is_private() const { return (flags & kPrivate) != 0; }
   uint64_t unmarked_flags() const { return flags & ~kMarks; }
 };
 

@@ -156,7 +156,7 @@ void Qp::complete_other(const ibv_wc& wc) noexcept {
   const SendQueue::Outcome outcome = sends().retire(wc);
   const bool failed = wc.status != IBV_WC_SUCCESS;
   int error = failed ? error_of(wc.status) : 0;
-  if ((outcome.comp.flags & Completion::kPrivate) != 0) {
+  if (outcome.comp.is_private()) {
     if (!failed && (outcome.comp.flags & FI_READ) != 0) error = bounces_.front().scatter(SIZE_MAX);
     bounces_.pop_front();
   }

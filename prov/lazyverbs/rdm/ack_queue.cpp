@@ -30,7 +30,7 @@ bool AckQueue::send_rma(Peer& peer, Bytes header, IoSlice payload, Completion co
 
 [[gnu::noinline]] void AckQueue::end_rma(Peer& peer, Completion comp, int error) {
   --peer.served_rma;
-  if ((comp.flags & Completion::kPrivate) == 0) return report(peer, comp, error);
+  if (!comp.is_private()) return report(peer, comp, error);
   Request& request = *end_bulk(peer, comp);
   // With any other error, it ends with the Ep.
   if (error == 0 || error == -FI_EACCES) request.take(request.on_served(error != 0));
@@ -59,8 +59,7 @@ bool AckQueue::on_result(Peer& peer, const Packet& packet) {
   if (packet.body.size() != (refused ? 0 : result.size())) return false;
   const int error = write_parts(result, 0, packet.body);
   // A transfer that has lost a piece can only end with its Ep.
-  if (error != 0 && (peer.awaited_acks.front().comp.flags & Completion::kPrivate) != 0)
-    peer.ep->abort(error);
+  if (error != 0 && peer.awaited_acks.front().comp.is_private()) peer.ep->abort(error);
   end_oldest(peer, refused ? -FI_EACCES : error);
   return true;
 }

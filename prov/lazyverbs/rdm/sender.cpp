@@ -82,8 +82,7 @@ void Sender::cancel(const void* context) {
 
 void Sender::on_unusual_completion(Peer& peer, Completion comp, int error,
                                    int device_status) noexcept {
-  if ((comp.flags & Completion::kPrivate) == 0)
-    return reporter.fail(peer, comp, error, device_status);
+  if (!comp.is_private()) return reporter.fail(peer, comp, error, device_status);
   Request* request = end_bulk(peer, comp);
   // Where the target's CPU serves RMA, accesses before the refused one can be lost too.
   if (request == nullptr || (request->error_ != 0 && error != -FI_EACCES)) return;

@@ -33,7 +33,7 @@ class Sender : Immovable {
   void cancel(const void* context);
 
   void on_completion(Peer& peer, Completion comp, int error, int device_status) {
-    if ((comp.flags & Completion::kPrivate) == 0 && error == 0) [[likely]] {
+    if (!comp.is_private() && error == 0) [[likely]] {
       reporter.complete(comp);
     } else {
       on_unusual_completion(peer, comp, error, device_status);

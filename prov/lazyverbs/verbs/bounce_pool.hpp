@@ -18,7 +18,6 @@ struct BounceBuffer {
   BounceBuffer* next_spare = nullptr;
   // Of the request that uses it.
   uint32_t size = 0;
-  bool is_piece = false;
   Completion comp{};
   std::byte* copy_to = nullptr;
   // Of a payload that follows in the application's own buffer.
@@ -40,7 +39,8 @@ class BouncePool : Immovable {
   // -FI_EAGAIN if all are in use and no more can be had. A quarter is kept for those who
   // `have_none`, since stopped peers never give theirs back. The pieces of large transfers leave
   // one to messages, since they take each buffer again within the poll that frees it.
-  Result<BounceBuffer*> take(bool have_none, bool is_piece) {
+  Result<BounceBuffer*> take(bool have_none, Completion comp) {
+    const bool is_piece = comp.is_private();
     if (in_use_ >= most_ - most_ / 4 && !have_none) return Failure{-FI_EAGAIN};
     const auto is_short = [&] {
       return spare_ == nullptr || (is_piece && !have_none && pieces_ + 1 >= buffers_.size());
@@ -51,12 +51,12 @@ class BouncePool : Immovable {
     }
     ++in_use_;
     pieces_ += is_piece ? 1 : 0;
-    spare_->is_piece = is_piece;
+    spare_->comp = comp;
     return std::exchange(spare_, spare_->next_spare);
   }
   void give_back(BounceBuffer& buffer) {
     --in_use_;
-    pieces_ -= buffer.is_piece ? 1 : 0;
+    pieces_ -= buffer.comp.is_private() ? 1 : 0;
     buffer.gathered.reset();
     buffer.next_spare = std::exchange(spare_, &buffer);
   }

@@ -117,8 +117,7 @@ void SendQueue::take_back(uint64_t id) noexcept {
 }
 
 Result<BounceBuffer*> SendQueue::take_bounce(BouncePool& pool, Completion comp) {
-  const bool is_piece = (comp.flags & Completion::kPrivate) != 0;
-  return make_room() ? pool.take(!awaits_completion(), is_piece) : Failure{-FI_EAGAIN};
+  return make_room() ? pool.take(!awaits_completion(), comp) : Failure{-FI_EAGAIN};
 }
 
 int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Completion comp) {
@@ -129,7 +128,7 @@ int SendQueue::post_copy(ibv_send_wr& request, Bytes header, IoSlice payload, Co
   payload.copy_to(buffer.data + header.size());
   buffer.size = static_cast<uint32_t>(header.size() + payload.size);
   buffer.copy_to = nullptr;
-  return post_bounced(request, buffer, comp);
+  return post_bounced(request, buffer);
 }
 
 int SendQueue::post_gather(ibv_send_wr& request, Bytes header, Bytes payload,
@@ -141,7 +140,7 @@ int SendQueue::post_gather(ibv_send_wr& request, Bytes header, Bytes payload,
   buffer.size = static_cast<uint32_t>(header.size());
   buffer.copy_to = nullptr;
   buffer.gathered = std::move(registration);
-  return post_bounced(request, buffer, comp,
+  return post_bounced(request, buffer,
                       {reinterpret_cast<uintptr_t>(payload.data()),
                        static_cast<uint32_t>(payload.size()), (*buffer.gathered)->lkey});
 }
@@ -153,16 +152,14 @@ int SendQueue::post_fetch(ibv_send_wr& request, MutableBytes into, Completion co
   BounceBuffer& buffer = **taken;
   buffer.size = static_cast<uint32_t>(into.size());
   buffer.copy_to = into.data();
-  return post_bounced(request, buffer, comp);
+  return post_bounced(request, buffer);
 }
 
-int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp,
-                            ibv_sge second_part) {
+int SendQueue::post_bounced(ibv_send_wr& request, BounceBuffer& buffer, ibv_sge second_part) {
   std::array parts{ibv_sge{reinterpret_cast<uintptr_t>(buffer.data), buffer.size, buffer.local_key},
                    second_part};
   request.sg_list = parts.data();
   request.num_sge = second_part.length != 0 ? 2 : buffer.size != 0 ? 1 : 0;
-  buffer.comp = comp;
   const int error = post(request, request.send_flags, {&buffer, Completion::kTracked | kBounced});
   request.sg_list = nullptr;
   if (error != 0) buffer.pool->give_back(buffer);

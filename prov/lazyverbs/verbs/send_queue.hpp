@@ -217,8 +217,7 @@ class SendQueue : public ListNode<> {
   [[gnu::cold]] void take_back(uint64_t id) noexcept;
   Outcome retire_op(SendOp& op, bool succeeded);
   Result<BounceBuffer*> take_bounce(BouncePool& pool, Completion comp);
-  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, Completion comp,
-                   ibv_sge second_part = {});
+  int post_bounced(ibv_send_wr& request, BounceBuffer& buffer, ibv_sge second_part = {});
 
   ibv_qp* qp_;
   TxResources& resources_;
