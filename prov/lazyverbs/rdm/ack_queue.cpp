@@ -22,7 +22,9 @@ bool AckQueue::send(Peer& peer, Bytes header, IoSlice payload, Completion comp,
 bool AckQueue::send_rma(Peer& peer, Bytes header, IoSlice payload, Completion comp,
                         const IoVec& result) {
   static_assert(kMaxAwaitedBytes / kBytesPerAnswer < UINT16_MAX);
-  const auto solicit = [&] { return peer.ep->send_solicited(header, payload); };
+  const auto solicit = [&] {
+    return peer.ep->send_solicited(header, payload, {nullptr, comp.flags & Completion::kPrivate});
+  };
   if (!post(peer, {comp.context, comp.flags | FI_RMA}, result, solicit)) return false;
   ++peer.served_rma;
   return true;

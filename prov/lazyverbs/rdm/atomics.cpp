@@ -68,7 +68,9 @@ bool start_atomic(Sender& sender, Peer& peer, const AtomicArgs& args) {
   const Bytes payload(scratch.data(), operand_size + args.compare.size());
   if (peer.is_clear()) {
     const IoVec parts(payload);
-    return sender.acks.send(peer, header.bytes(), IoSlice::all_of(parts), comp, args.result);
+    if (sender.acks.send(peer, header.bytes(), IoSlice::all_of(parts), comp, args.result))
+      return true;
+    if (peer.may_push_back()) return false;
   }
   if (!Sender::takes_more(peer, true)) return false;
   sender.submit(

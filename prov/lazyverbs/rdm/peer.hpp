@@ -121,6 +121,9 @@ struct Peer : Route, ListNode<Stalled>, ListNode<Watched>, ListNode<OwedAck> {
   bool is_ready() const { return ep && ep->status() == Ep::Status::Ready; }
   // Whether a new operation may go to the Ep now, without overtaking another.
   bool is_clear() const { return is_ready() && is_empty(Pending::Ordered); }
+  // Whether a caller that finds no room may be told to try again. A waiting transfer takes all room
+  // within the poll that makes it, and gives a turn only to requests.
+  bool may_push_back() const { return is_empty(Pending::Bulk) && !has_rma_aside(); }
   // Whether anything waits for it.
   bool has_work() const {
     return !requests.empty() || !awaited_acks.empty() || assembly != nullptr;

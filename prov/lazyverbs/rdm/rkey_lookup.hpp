@@ -23,7 +23,7 @@ class RkeyLookup {
     const auto lease = peer.ep->needs_rkeys() ? sender.rkeys.lease(peer) : RkeyCache::Lease();
     PackedHeader header(
         {.type = PacketType::RkeyRequest, .id = request_id, .value = is_write ? 1U : 0U});
-    if (!peer.ep->send_solicited(header.append(RkeyRequestBody{range, lease.word}).bytes(), {}))
+    if (!peer.ep->send_solicited(header.append(RkeyRequestBody{range, lease.word}).bytes(), {}, {}))
       return;
     is_asking_ = has_asked_ = true;
     answer_.reset();

@@ -52,8 +52,8 @@ bool start_rma(Sender& sender, Peer& peer, const RmaArgs& args) {
   if (peer.is_clear() && !peer.has_rma_aside() && !args.remote.empty() &&
       (args.flags & FI_HMEM) == 0 &&
       args.local.size() <= std::min(kMaxPacketPayload, args.remote[0].len)) {
-    if (const std::optional<bool> had_room = start_at_once(sender, peer, args, comp))
-      return *had_room;
+    const std::optional<bool> had_room = start_at_once(sender, peer, args, comp);
+    if (had_room && (*had_room || peer.may_push_back())) return *had_room;
   }
   if (!Sender::takes_more(peer, (args.flags & FI_INJECT) != 0)) return false;
   sender.submit(make_rma_transfer(sender, peer, args, comp));

@@ -82,8 +82,9 @@ std::optional<Protocol> send_message(Sender& sender, Peer& peer, const SendArgs&
   // A full send queue pushes back on the caller; queueing would cost an allocation per message.
   if (is_one_copy && peer.is_clear()) {
     const IoSlice all = IoSlice::all_of(message.payload);
-    return if_accepted(send_eager_part(sender, peer, message.envelope, all, comp, wants_ack),
-                       Protocol::Eager);
+    if (send_eager_part(sender, peer, message.envelope, all, comp, wants_ack))
+      return Protocol::Eager;
+    if (peer.may_push_back()) return std::nullopt;
   }
   const bool copies = is_one_copy || (message.flags & FI_INJECT) != 0;
   if (!Sender::takes_more(peer, copies)) return std::nullopt;

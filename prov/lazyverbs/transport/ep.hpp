@@ -73,9 +73,10 @@ class Ep : Immovable {
 
   // Copies the packet, except perhaps a payload with a descriptor.
   [[nodiscard]] virtual bool send(Bytes header, IoSlice payload, Completion comp) = 0;
-  // The same for a packet that the peer must handle even if its application makes no call.
-  [[nodiscard]] virtual bool send_solicited(Bytes header, IoSlice payload) {
-    return send(header, payload, {});
+  // The same for a packet that the peer must handle even if its application makes no call. `comp`
+  // is not tracked.
+  [[nodiscard]] virtual bool send_solicited(Bytes header, IoSlice payload, Completion comp) {
+    return send(header, payload, comp);
   }
   // Both reach a region of the peer's. With a handle the local bytes are contiguous; without, they
   // are copied, up to kMaxPacketPayload. A get's completion must be tracked.

@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 
+#include "fabric/onesided/support/atomic.hpp"
 #include "fabric/onesided/support/rma.hpp"
 #include "support/ports.hpp"
 #include "support/transfer.hpp"
@@ -32,19 +33,23 @@ Test(overtaking, small_messages_pass_a_large_one_in_both_directions) {
   receive.expect(send);
 }
 
-// The pieces are then copied, through the few buffers that the message needs too.
-Test(overtaking, a_message_passes_a_large_one_that_cannot_be_pinned) {
-  require_device();
-  Pair pair;
-  pair.flush();
+// The pieces then go through the few buffers, or the ring, that the others need too.
+Test(overtaking, small_operations_pass_a_large_message_that_is_copied) {
+  constexpr size_t kPacketSize = 8 << 10;
+  set_setting("FI_LAZYVERBS_CMA", "0");
+  Pair pair(with_rma());
+  Region region(pair.b, kPacketSize);
+  Write(pair.a, pair.to_b, region.whole()).expect_done();
   set_soft_limit(RLIMIT_MEMLOCK, 4096);
   const Receive receive(pair.b, {.size = kCopiedSize, .tag = 1});
   const Send send(pair.a, pair.to_b, {.size = kCopiedSize, .tag = 1});
   await_first_bytes(receive, send);
-  const Send small(pair.a, pair.to_b, {.size = kEagerSize, .tag = 2});
-  Receive(pair.b, {.size = kEagerSize, .tag = 2}).expect(small);
+  transfer(pair, {.size = kPacketSize, .tag = 2});
+  Write(pair.a, pair.to_b, region.whole()).expect_done();
+  Atomic(pair.a, pair.to_b, region.piece(0, 8), fetch_add(1)).expect_done();
   CHECK(!receive.has_completed());
   receive.expect(send);
+  region.expect();
 }
 
 Test(overtaking, a_message_passes_a_large_read_that_cannot_be_pinned) {
@@ -58,6 +63,26 @@ Test(overtaking, a_message_passes_a_large_read_that_cannot_be_pinned) {
   transfer(pair, {.size = kEagerSize});
   CHECK(!read.has_completed());
   read.expect_done();
+}
+
+Test(overtaking, messages_to_any_peer_pass_a_large_write_that_the_processor_serves) {
+  require_device();
+  Pair pair(with_rma({.waived_order = FI_ORDER_SAW}));
+  Node third(pair.b.options);
+  const fi_addr_t to_third = pair.a.insert(third.name());
+  pair.flush();
+  flush(pair.a, to_third, third);
+  set_soft_limit(RLIMIT_MEMLOCK, 4096);
+  Region region(pair.b, kCopiedSize);
+  Write(pair.a, pair.to_b, region.piece(0, 8)).expect_done();
+  const Write write(pair.a, pair.to_b, region.whole());
+  for (int i = 0; i < 4; ++i) {
+    transfer(pair, {.size = kEagerSize});
+    Receive(third, {.size = kEagerSize}).expect(Send(pair.a, to_third, {.size = kEagerSize}));
+  }
+  CHECK(!write.has_completed());
+  write.expect_done();
+  region.expect();
 }
 
 // The pieces that are ahead of the message are few, however long the receiver takes to see it.

@@ -21,8 +21,8 @@ bool Ep::send(Bytes header, IoSlice payload, Completion comp) {
   return state_ == State::Connected && posted(qp_->send(header, payload, comp));
 }
 
-bool Ep::send_solicited(Bytes header, IoSlice payload) {
-  return state_ == State::Connected && posted(qp_->send(header, payload, {}, IBV_SEND_SOLICITED));
+bool Ep::send_solicited(Bytes header, IoSlice payload, Completion comp) {
+  return state_ == State::Connected && posted(qp_->send(header, payload, comp, IBV_SEND_SOLICITED));
 }
 
 bool Ep::send_signal(Signal signal, Completion comp) {

@@ -26,7 +26,7 @@ class Ep : public WireupEp, protected ConnectionOwner, protected ConnCache::Clie
   void on_queue_pair(Result<QueuePair> handle) noexcept;
 
   bool send(Bytes header, IoSlice payload, Completion comp) override;
-  bool send_solicited(Bytes header, IoSlice payload) override;
+  bool send_solicited(Bytes header, IoSlice payload, Completion comp) override;
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) override;
   bool put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp) override;
   Result<MemHandle> reg(Bytes range, RegFor purpose, MrDesc desc) override;

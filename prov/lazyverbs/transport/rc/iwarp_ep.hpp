@@ -17,7 +17,9 @@ class IwarpEp final : public Ep {
 
   bool send(Bytes header, IoSlice payload, Completion comp) override;
   // The async thread wakes for every packet.
-  bool send_solicited(Bytes header, IoSlice payload) override { return send(header, payload, {}); }
+  bool send_solicited(Bytes header, IoSlice payload, Completion comp) override {
+    return send(header, payload, comp);
+  }
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) override;
   bool put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp) override;
   ShortPath short_path() const override { return {}; }

@@ -29,7 +29,7 @@ class ResumableEp final : public RailEp, SessionServer::Owner, Striper::Owner, L
   }
 
   bool send(Bytes header, IoSlice payload, Completion comp) override;
-  bool send_solicited(Bytes header, IoSlice payload) override;
+  bool send_solicited(Bytes header, IoSlice payload, Completion comp) override;
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) override;
   bool put(IoSlice from, const MemHandle* memh, RemoteMemory to, Completion comp) override;
   bool get_exposed(MutableBytes into, const MemHandle* memh, RemoteMemory from,

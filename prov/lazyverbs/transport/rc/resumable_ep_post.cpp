@@ -28,9 +28,9 @@ bool ResumableEp::send(Bytes header, IoSlice payload, Completion comp) {
                   : Ep::send(header, payload, comp);
 }
 
-bool ResumableEp::send_solicited(Bytes header, IoSlice payload) {
-  return resumes_ ? add_packet(ReplayLog::Kind::SolicitedPacket, header, payload, {})
-                  : Ep::send_solicited(header, payload);
+bool ResumableEp::send_solicited(Bytes header, IoSlice payload, Completion comp) {
+  return resumes_ ? add_packet(ReplayLog::Kind::SolicitedPacket, header, payload, comp)
+                  : Ep::send_solicited(header, payload, comp);
 }
 
 bool ResumableEp::get(MutableBytes into, const MemHandle* memh, RemoteMemory from,

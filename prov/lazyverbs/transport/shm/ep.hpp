@@ -22,7 +22,7 @@ class Ep final : public WireupEp, FifoPair::Owner, FdQueue::Client {
   bool send(Bytes header, IoSlice payload, Completion comp) override {
     return fifos_->send(header, payload, comp);
   }
-  bool send_solicited(Bytes header, IoSlice payload) override {
+  bool send_solicited(Bytes header, IoSlice payload, Completion /*comp*/) override {
     return fifos_->send_solicited(header, payload);
   }
   bool get(MutableBytes into, const MemHandle* memh, RemoteMemory from, Completion comp) override {
