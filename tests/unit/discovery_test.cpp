@@ -2,11 +2,9 @@
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
-#include <filesystem>
-#include <fstream>
-
 #include "api/info/placement.hpp"
 #include "support/check.hpp"
+#include "unit/made_up_files.hpp"
 #include "util/resolver.hpp"
 #include "verbs/device.hpp"
 #include "verbs/network.hpp"
@@ -31,20 +29,16 @@ lazyverbs::Address parse(const std::string& host) {
 }
 
 // Processor 0 is on the first socket, and 1 on the second.
-class Tree {
+class Tree : MadeUpFiles {
  public:
   Tree() {
-    CHECK(mkdtemp(root_.data()) != nullptr);
-    node_.sysfs = root_;
+    node_.sysfs = root();
     put("nodes/online", "0-1");
     put("nodes/node0/cpulist", "0");
     put("nodes/node0/distance", "10 32");
     put("nodes/node1/cpulist", "1");
     put("nodes/node1/distance", "32 10");
   }
-  Tree(const Tree&) = delete;
-  Tree& operator=(const Tree&) = delete;
-  ~Tree() { std::filesystem::remove_all(root_); }
 
   void add_infiniband(const Spec& spec, const std::string& interface, const std::string& host) {
     put(add_port(spec, "InfiniBand", interface) + "/gids/0",
@@ -82,7 +76,7 @@ class Tree {
     cpu_set_t set;
     CPU_ZERO(&set);
     CPU_SET(processor, &set);
-    return list_ports(node_, Locality(set, root_ + "/nodes"), chosen);
+    return list_ports(node_, Locality(set, root() + "/nodes"), chosen);
   }
   // The RDM entries, as "domain=address", with "tcp:" before those of that connector.
   [[nodiscard]] std::string entries(unsigned processor = 0) const {
@@ -113,11 +107,6 @@ class Tree {
                   spec.guid != 0 ? spec.port : 0);
     return text;
   }
-  void put(const std::string& name, const std::string& line) const {
-    const std::filesystem::path path = root_ + "/" + name;
-    std::filesystem::create_directories(path.parent_path());
-    CHECK((std::ofstream(path) << line << '\n').good());
-  }
   std::string add_port(const Spec& spec, const char* link_layer, const std::string& interface) {
     if (std::ranges::count(node_.adapters, spec.name, &lazyverbs::Node::Adapter::name) == 0) {
       node_.adapters.push_back(
@@ -132,7 +121,6 @@ class Tree {
     return path_of(spec);
   }
 
-  std::string root_ = std::filesystem::temp_directory_path() / "lazyverbs-sysfs-XXXXXX";
   lazyverbs::Node node_;
 };
 

@@ -4,11 +4,9 @@
 #include <criterion/criterion.h>
 
 #include <climits>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
 
 #include "support/check.hpp"
+#include "unit/made_up_files.hpp"
 
 using namespace lazyverbs;
 using namespace support;
@@ -16,19 +14,12 @@ using namespace support;
 namespace {
 
 // A stand-in for /sys/devices/system/node.
-class Machine {
+class Machine : MadeUpFiles {
  public:
-  explicit Machine(const std::string& online) {
-    CHECK(mkdtemp(root_.data()) != nullptr);
-    put("online", online);
-  }
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
-  ~Machine() { std::filesystem::remove_all(root_); }
+  explicit Machine(const std::string& online) { put("online", online); }
 
   void add(int node, const std::string& processors, const std::string& distances) const {
     const std::string name = "node" + std::to_string(node);
-    std::filesystem::create_directory(root_ + "/" + name);
     put(name + "/cpulist", processors);
     put(name + "/distance", distances);
   }
@@ -37,15 +28,8 @@ class Machine {
     cpu_set_t set;
     CPU_ZERO(&set);
     for (const unsigned processor : processors) CPU_SET(processor, &set);
-    return {set, root_};
+    return {set, root()};
   }
-
- private:
-  void put(const std::string& name, const std::string& line) const {
-    CHECK((std::ofstream(root_ + "/" + name) << line << '\n').good());
-  }
-
-  std::string root_ = std::filesystem::temp_directory_path() / "lazyverbs-nodes-XXXXXX";
 };
 
 }  // namespace

@@ -3,18 +3,17 @@
 
 #include <criterion/criterion.h>
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "support/check.hpp"
+#include "unit/made_up_files.hpp"
 
 Test(peer_memory, is_found_in_sysfs) {
   using lazyverbs::PeerMemory;
-  std::string root = "/tmp/lazyverbs-modules-XXXXXX";
-  CHECK(mkdtemp(root.data()) != nullptr);
+  const MadeUpFiles sysfs;
   const auto after_adding = [&](const std::string& folder) {
-    std::filesystem::create_directories(root + folder + "/holders");
-    const PeerMemory found = PeerMemory::of(root);
+    std::filesystem::create_directories(sysfs.root() + folder + "/holders");
+    const PeerMemory found = PeerMemory::of(sysfs.root());
     return found.driver + "," + found.client;
   };
   CHECK_EQ(after_adding("/module/mlx5_ib"), ",");
@@ -22,7 +21,6 @@ Test(peer_memory, is_found_in_sysfs) {
   CHECK_EQ(after_adding("/kernel/mm/memory_peers/amdkfd"), "amdgpu,amdkfd");
   CHECK_EQ(after_adding("/module/nvidia"), "nvidia,amdkfd");
   CHECK_EQ(after_adding("/module/nvidia_peermem"), "nvidia,nvidia_peermem");
-  std::filesystem::remove_all(root);
 }
 
 Test(peer_memory, fi_hmem_is_withheld_from_a_program_that_could_not_register) {
