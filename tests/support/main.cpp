@@ -54,6 +54,16 @@ void limit_test_time(const criterion_test_set& all) {
 
 }  // namespace
 
+#ifdef __SANITIZE_ADDRESS__
+// GCC 12's ASan takes a plugin's thread-local block for one with glibc 2.19's header if it happens
+// to lie 16 bytes into a page, and the leak check then crashes. It finds such blocks anyway, as the
+// dynamic linker's.
+extern "C" [[gnu::visibility("default"), gnu::no_sanitize("address", "undefined")]] const char*
+__asan_default_options() {
+  return "intercept_tls_get_addr=0";
+}
+#endif
+
 // Criterion starts a test by looking up main at run time.
 [[gnu::visibility("default")]] int main(int argc, char** argv) {
   prepare_environment();
