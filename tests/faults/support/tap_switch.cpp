@@ -62,6 +62,10 @@ bool is_tcp_syn(std::string_view frame) {
          frame[kProtocol] == IPPROTO_TCP && frame[kFlags] == kSyn;
 }
 
+bool is_arp(std::string_view frame) {
+  return frame.size() > 13 && frame[12] == 8 && frame[13] == 6;
+}
+
 }  // namespace
 
 TapSwitch::TapSwitch(size_t rails, Subnets subnets) : rails_(rails), subnets_(subnets) {
@@ -209,6 +213,8 @@ void TapSwitch::take(size_t port, std::string_view frame) {
   if ((queue_pair == 1 || is_tcp_syn(frame)) && shared_->repairs_at_reconnect) {
     for (auto& fault : shared_->faults) fault = 0;
   }
+  // A host that has lost its neighbour's address would never send the frame that ends the fault.
+  if (is_arp(frame) && shared_->repairs_at_reconnect) return forward(port, frame, true);
   const unsigned fault = shared_->faults[port];
   if ((fault & HoldOutgoing) != 0) {
     held_.emplace_back(port, frame);
@@ -219,13 +225,13 @@ void TapSwitch::take(size_t port, std::string_view frame) {
 }
 
 // The last byte of a device's hardware address is its port.
-void TapSwitch::forward(size_t port, std::string_view frame) const {
+void TapSwitch::forward(size_t port, std::string_view frame, bool is_spared) const {
   const bool is_for_all = (static_cast<unsigned>(frame[0]) & 1U) != 0;
   for (size_t to = 0; to < taps_.size(); ++to) {
     const bool is_for_it = is_for_all ? to != port : to == static_cast<uint8_t>(frame[5]);
     const bool is_wired = subnets_ == Subnets::One || to % rails_ == port % rails_;
     // One that has no carrier refuses it.
-    if (is_for_it && is_wired && (shared_->faults[to] & LoseIncoming) == 0)
+    if (is_for_it && is_wired && (is_spared || (shared_->faults[to] & LoseIncoming) == 0))
       std::ignore = write(taps_[to], frame.data(), frame.size());
   }
 }

@@ -41,7 +41,7 @@ class TapSwitch {
   // Undoes all faults, and passes on the frames that were held.
   void repair() const;
   // A silent fault then ends as soon as any device speaks to a connection manager. That is
-  // when a queue pair has given up.
+  // when a queue pair has given up. ARP passes all faults from now on.
   void repair_at_reconnect() const { shared_->repairs_at_reconnect = true; }
 
   // The frames of reliable connections that a side has sent, with acknowledgements.
@@ -75,7 +75,7 @@ class TapSwitch {
   void await_state(size_t port, const char* state) const;
   void pass_frames();
   void take(size_t port, std::string_view frame);
-  void forward(size_t port, std::string_view frame) const;
+  void forward(size_t port, std::string_view frame, bool is_spared = false) const;
 
   size_t rails_;
   Subnets subnets_;
