@@ -38,12 +38,15 @@ void lose_each_direction(const TapSwitch& cables) {
   CHECK(take_log().find("resumes on " + cables.device(Side::Near, 0)) != std::string::npos);
 }
 
+// The short outage outlasts the three seconds for which Soft-RoCE can hold up a poll, so that it
+// ends when it is meant to. See docs/rails.md.
 void stay_cut_around_timeout(const TapSwitch& cables) {
   RailPair pair(cables);
   expect_success(pair.target, kInline);
   pair.work_through([&] {
+    const double end = seconds_now() + 5.5;
     cables.pull_cable(Side::Near, 0);
-    poll_for(1.8);
+    poll_for(end - seconds_now());
     cables.repair();
   });
 
@@ -104,7 +107,7 @@ Test(resume, all_arrives_once_and_in_order_whichever_direction_is_lost) {
 }
 
 Test(resume, only_an_outage_longer_than_the_timeout_gives_errors) {
-  on_switch(1, stay_cut_around_timeout, [] { set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "2"); });
+  on_switch(1, stay_cut_around_timeout, [] { set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", "6"); });
 }
 
 Test(resume, a_write_is_repeated_by_itself_but_not_once_a_later_message_has_arrived) {
