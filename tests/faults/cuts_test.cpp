@@ -110,6 +110,37 @@ void sweep_cuts(size_t rails, std::span<const Protocol> protocols, void (*prepar
   on_switch(rails, body, prepare);
 }
 
+// Gives the frames that the side sends in an idle session's fail-back, from the first probe. With
+// `nth` zero, none is cut.
+uint64_t cut_fail_back(const TapSwitch& cables, Side side, uint64_t nth) {
+  const Note at("frame", nth);
+  RailPair pair(cables);
+  expect_success(pair.target, kInline);
+  // A request to connect is held too, so that the way back opens without a timeout.
+  cables.set_fault(Side::Far, 0, TapSwitch::HoldOutgoing);
+  expect_success(pair.target, kInline);
+  const uint64_t before = cables.frames(side);
+  if (nth != 0) cables.strike_at(side, nth, TapSwitch::LoseOutgoing);
+  cables.repair();
+  wait_until("the cut or the fail-back", [&] {
+    return cables.has_struck() ||
+           (stats_of(pair.client).fail_backs != 0 && stats_of(pair.echo.node()).fail_backs != 0);
+  });
+  const uint64_t frames = cables.frames(side) - before;
+  expect_no_stray_message(pair, 2);
+  std::ignore = cables.take_strike();
+  cables.repair();
+  return frames;
+}
+
+void sweep_fail_backs(const TapSwitch& cables) {
+  for (const Side side : {Side::Near, Side::Far}) {
+    const Note from("from side", static_cast<uint64_t>(side));
+    for (const uint64_t nth : choose(cut_fail_back(cables, side, 0), 1))
+      cut_fail_back(cables, side, nth);
+  }
+}
+
 }  // namespace
 
 Test(cuts, of_the_only_rail_lose_and_repeat_nothing) {
@@ -119,3 +150,4 @@ Test(cuts, of_one_of_two_rails_lose_and_repeat_nothing) {
   sweep_cuts(2, kCutProtocols, shrink_protocols);
 }
 Test(cuts, of_a_striping_rail_lose_nothing) { sweep_cuts(2, {&kLeastStriped, 1}, nullptr); }
+Test(cuts, of_a_fail_back_lose_and_repeat_nothing) { on_switch(2, sweep_fail_backs); }

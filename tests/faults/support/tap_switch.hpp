@@ -52,6 +52,7 @@ class TapSwitch {
   void strike_at(Side side, uint64_t nth, Fault fault) const;
   // Gives whether it has struck, and disarms it.
   [[nodiscard]] bool take_strike() const;
+  [[nodiscard]] bool has_struck() const { return shared_->has_struck; }
   [[nodiscard]] uint64_t held_frames() const { return shared_->held; }
 
  private:

@@ -110,7 +110,11 @@ bool ResumableEp::consider(QueueRef request, const Handshake& handshake) noexcep
   if ((handshake.flags & Handshake::kLane) != 0)
     return consider_lane(std::move(request), handshake);
 
-  if (is_moving_ && offered != paths_.preferred() && session_.is_with(handshake))
+  // Once we have a connection on the preferred path, a newer request says that it has failed. We
+  // may be waiting for the peer with nothing in flight, and have no other way to find that out.
+  const bool is_on_way_back =
+      is_moving_ && state_ != State::Accepting && state_ != State::Connected;
+  if (is_on_way_back && offered != paths_.preferred() && session_.is_with(handshake))
     return iface().refuse(request, Refusal::Crossed), false;
   // Our own attempt wins, but may be on a dead path. That of this request is not.
   if (wins_crossing() && offered != path_ && may_use_rails_ && paths_.exists(offered)) {
