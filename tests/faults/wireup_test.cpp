@@ -1,8 +1,9 @@
-// Nodes on which the TCP connector is the default, and networks that it cannot cross.
+// Nodes on which the TCP connector is the default, and networks that a handshake cannot cross.
 #include <criterion/criterion.h>
 #include <sched.h>
 
 #include "faults/support/fault_node.hpp"
+#include "faults/support/rail_pair.hpp"
 #include "faults/support/scratch_devices.hpp"
 #include "support/kernel_counts.hpp"
 #include "support/log_capture.hpp"
@@ -58,6 +59,25 @@ void fail_to_reach(Channel& other, const std::string& interface) {
   other.meet();
 }
 
+constexpr int kUnconfirmedTimeout = 6;
+
+// The echo has room for two clients, and so ends connections by agreement.
+void work_unconfirmed(const TapSwitch& cables) {
+  cables.lose_confirmations();
+  RailPair pair(cables);
+  FaultNode second({.host = cables.host(Side::Near)});
+  FaultNode third({.host = cables.host(Side::Near)});
+  const Target others[] = {{second, pair.echo.contact()}, {third, pair.echo.contact()}};
+  for (int round = 0; round < 2; ++round) {
+    for (const Target& other : others) expect_success(other, kRendezvous);
+    expect_success(pair.target, kRendezvous);
+  }
+  CHECK_LE(4, cables.lost_confirmations());
+  const double end = seconds_now() + kUnconfirmedTimeout + 1;
+  while (seconds_now() < end) expect_success(pair.target, kInline);
+  CHECK_EQ(pair.echo.errors(), 0);
+}
+
 }  // namespace
 
 Test(wireup, ports_without_an_ip_address_connect_by_tcp) {
@@ -109,4 +129,13 @@ END
   });
   fail_to_reach(apart, "net0");
   apart.join();
+}
+
+Test(wireup, connections_whose_confirmation_is_lost_work_and_end_in_order) {
+  if (is_testing_tcp_wireup()) skip("the TCP connector's acceptor waits for no confirmation");
+  on_switch(1, work_unconfirmed, [] {
+    set_setting("FI_LAZYVERBS_RESUME", "0");
+    set_setting("FI_LAZYVERBS_MAX_CONNECTIONS", "2");
+    set_setting("FI_LAZYVERBS_CONNECT_TIMEOUT", std::to_string(kUnconfirmedTimeout));
+  });
 }

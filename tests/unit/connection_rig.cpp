@@ -148,8 +148,8 @@ uint64_t ConnectionRig::fingerprint() const {
   auto print = static_cast<uint64_t>(state_) << 2 | queued_;
   for (const bool bit :
        {connection_ != nullptr, static_cast<bool>(alloc_), static_cast<bool>(qp_), adopted_,
-        retry_owed_, device_removed_, ids_freed_ != 0, establishments_ != 0, endings_ != 0,
-        armed.has_value(), armed && *armed <= 10s,
+        retry_owed_, has_seen_traffic_, device_removed_, ids_freed_ != 0, establishments_ != 0,
+        endings_ != 0, armed.has_value(), armed && *armed <= 10s,
         is_held() && connection_->request_data().empty()}) {
     print = print << 1 | (bit ? 1 : 0);
   }
@@ -177,10 +177,16 @@ void ConnectionRig::play(Move move) {
                                            move.action == Action::ResolutionFailed);
   if (took_step || next != state_) retry_owed_ = false;
   retry_owed_ = retry_owed_ || failed_for_now;
+  if (effects_.notifications != 0) {
+    has_seen_traffic_ = false;
+    deadline_ += 10s;
+  }
+  if (move.action == Action::NoticeTraffic && !retry_owed_) has_seen_traffic_ = true;
   state_ = next;
   if (effects_.callbacks() != 0 && move.reaction == Reaction::Disconnect) state_ = State::Ended;
   if (adopted_ ? !alloc_ : queued_ == 0) state_ = State::Destroyed;
   retry_owed_ = retry_owed_ && is_under_way(state_);
+  has_seen_traffic_ = has_seen_traffic_ && state_ == State::Accepting;
   check_ownership();
   check_timer();
 }
@@ -296,7 +302,7 @@ State ConnectionRig::next_state() const {
   const bool ends = action == Action::Disconnect || action == Action::DeviceRemoved ||
                     is(Action::Reject, State::Requested) ||
                     is(Action::ResolutionFailed, State::ResolvingAddress) ||
-                    (action == Action::LateTimer && is_under_way(state_)) ||
+                    (action == Action::LateTimer && is_under_way(state_) && !has_seen_traffic_) ||
                     (peer_left && (is_under_way(state_) || state_ == State::Established));
   return ends ? State::Ended : state_;
 }
@@ -322,9 +328,11 @@ void ConnectionRig::check_effects(State next) const {
           "an established connection is disconnected once, with or without a QP");
   require(once_if(effects_.rejections, ends && state_ == State::Requested && has_device),
           "a request that ends is rejected once");
-  require(once_if(effects_.notifications,
-                  action == Action::NoticeTraffic && state_ == State::Accepting && !retry_owed_),
-          "only early traffic is reported to the kernel");
+  require(once_if(effects_.notifications, action == Action::LateTimer && has_seen_traffic_),
+          "early traffic is reported to the kernel only in place of a timeout");
+  require(
+      action != Action::Failed || state_ != State::Established || effects_.error == -FI_ECONNRESET,
+      "the rejection of an established connection is a reset");
   require(effects_.fallible_calls <= 1, "a move asks the kernel for one step");
   require(action != Action::EarlyTimer ||
               once_if(effects_.steps, retry_owed_ && (qp_was_linked_ || is_resolving(state_))),

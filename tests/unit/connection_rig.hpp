@@ -117,6 +117,7 @@ class ConnectionRig final : lazyverbs::ConnectionOwner {
   State state_ = State::Idle;
   bool adopted_ = false;
   bool retry_owed_ = false;
+  bool has_seen_traffic_ = false;
   bool qp_was_linked_ = false;
   bool device_removed_ = false;
   int ids_freed_ = 0;

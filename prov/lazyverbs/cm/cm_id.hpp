@@ -83,7 +83,7 @@ class CmId {
   // Both bring the QP to RTS. After a timeout, they can be called again.
   virtual int confirm(const QueuePair& qp) = 0;
   virtual int accept(const QueuePair& qp, Bytes data) = 0;
-  // Data came in before the peer's confirmation did.
+  // Data has come in, but the peer's confirmation has not.
   virtual void notify_established() = 0;
   virtual void reject(Bytes data) = 0;
   virtual void disconnect() = 0;

@@ -10,6 +10,7 @@ using Kind = CmEvent::Kind;
 constexpr auto kResolutionTimeout = 2000ms;
 constexpr auto kFirstPause = 100ms;
 constexpr auto kLongestPause = 2s;
+constexpr auto kTimeForNotification = 10s;
 
 // A lost ARP packet, or a busy subnet manager.
 bool is_transient(int error) {
@@ -123,8 +124,11 @@ void Connection::disconnect() {
   cancel_timer();
 }
 
+// The kernel is told only at the deadline, since it repeats its reply until it has a confirmation.
+// If a connection ends just after rdma_notify, Linux never cancels that reply, and destroying the
+// id then blocks for over a minute.
 void Connection::notice_traffic() {
-  if (has_replied()) id_->notify_established();
+  if (has_replied()) attempt_->has_seen_traffic = true;
 }
 
 void Connection::deliver_request(QueueRef request) {
@@ -167,7 +171,12 @@ void Connection::deliver(const CmEvent& event) {
       break;
     case Kind::Failed:
       if (attempt_) attempt_->was_rejected_by_listener = event.is_from_listener;
-      if (is_under_way() || state_ == State::Established) end(event.error, event.data);
+      // An acceptor that ends it before it has our confirmation rejects it.
+      if (state_ == State::Established && event.error == -FI_ECONNREFUSED) {
+        end(-FI_ECONNRESET, event.data);
+      } else if (is_under_way() || state_ == State::Established) {
+        end(event.error, event.data);
+      }
       break;
     case Kind::Disconnected:
       if (state_ == State::Established) {
@@ -212,6 +221,10 @@ void Connection::start_clock(Clock::duration timeout) {
 
 void Connection::on_timer(Clock::time_point now) {
   if (!is_under_way()) return;
+  if (now >= attempt_->deadline && std::exchange(attempt_->has_seen_traffic, false)) {
+    id_->notify_established();
+    attempt_->deadline = now + kTimeForNotification;
+  }
   if (now >= attempt_->deadline) {
     if (must_await_answer() && owner_->on_overdue()) return;
     return end(is_resolving() ? -FI_EHOSTUNREACH : -FI_ETIMEDOUT);

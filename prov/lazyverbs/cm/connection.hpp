@@ -114,7 +114,7 @@ class Connection : public ConnectionList::Member {
   // Both end it without a call to the owner.
   void reject(Bytes data);
   void disconnect();
-  // Call it when data arrives, which proves that the peer has confirmed.
+  // Call it when data arrives, which proves that the peer has confirmed. It then cannot time out.
   void notice_traffic();
   // The peer's address has failed to resolve, and is being tried again.
   bool seems_unreachable() const { return is_resolving() && attempt_->pauses != 0; }
@@ -169,6 +169,7 @@ class Connection : public ConnectionList::Member {
     bool pausing = false;
     bool is_resolved = false;
     bool has_answer = false;
+    bool has_seen_traffic = false;
     bool was_rejected_by_listener = false;
   };
 

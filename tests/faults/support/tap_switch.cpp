@@ -62,6 +62,12 @@ bool is_tcp_syn(std::string_view frame) {
          frame[kProtocol] == IPPROTO_TCP && frame[kFlags] == kSyn;
 }
 
+// The connection manager's "ready to use", over IPv4.
+bool is_confirmation(std::string_view frame) {
+  constexpr size_t kAttribute = 78;
+  return queue_pair_of(frame) == 1 && frame.substr(kAttribute, 2) == std::string_view("\0\x14", 2);
+}
+
 bool is_arp(std::string_view frame) {
   return frame.size() > 13 && frame[12] == 8 && frame[13] == 6;
 }
@@ -215,6 +221,10 @@ void TapSwitch::take(size_t port, std::string_view frame) {
   }
   // A host that has lost its neighbour's address would never send the frame that ends the fault.
   if (is_arp(frame) && shared_->repairs_at_reconnect) return forward(port, frame, true);
+  if (shared_->loses_confirmations && is_confirmation(frame)) {
+    ++shared_->lost_confirmations;
+    return;
+  }
   const unsigned fault = shared_->faults[port];
   if ((fault & HoldOutgoing) != 0) {
     held_.emplace_back(port, frame);

@@ -43,6 +43,9 @@ class TapSwitch {
   // A silent fault then ends as soon as any device speaks to a connection manager. That is
   // when a queue pair has given up. ARP passes all faults from now on.
   void repair_at_reconnect() const { shared_->repairs_at_reconnect = true; }
+  // From now on, the last step of librdmacm's handshake never arrives.
+  void lose_confirmations() const { shared_->loses_confirmations = true; }
+  [[nodiscard]] uint64_t lost_confirmations() const { return shared_->lost_confirmations; }
 
   // The frames of reliable connections that a side has sent, with acknowledgements.
   [[nodiscard]] uint64_t frames(Side side) const {
@@ -65,6 +68,8 @@ class TapSwitch {
     std::atomic<unsigned> strike;
     std::atomic<bool> has_struck;
     std::atomic<bool> repairs_at_reconnect;
+    std::atomic<bool> loses_confirmations;
+    std::atomic<uint64_t> lost_confirmations;
     std::atomic<uint64_t> held;
   };
 
