@@ -110,9 +110,14 @@ void sweep_cuts(size_t rails, std::span<const Protocol> protocols, void (*prepar
   on_switch(rails, body, prepare);
 }
 
-// Gives the frames that the side sends in an idle session's fail-back, from the first probe. With
-// `nth` zero, none is cut.
-uint64_t cut_fail_back(const TapSwitch& cables, Side side, uint64_t nth) {
+struct FailBack {
+  // Of the side that was cut, from the first probe.
+  uint64_t frames;
+  bool was_cut;
+};
+
+// The session is idle, so a side may wait with nothing in flight. With `nth` zero, nothing is cut.
+FailBack cut_fail_back(const TapSwitch& cables, Side side, uint64_t nth) {
   const Note at("frame", nth);
   RailPair pair(cables);
   expect_success(pair.target, kInline);
@@ -128,17 +133,20 @@ uint64_t cut_fail_back(const TapSwitch& cables, Side side, uint64_t nth) {
   });
   const uint64_t frames = cables.frames(side) - before;
   expect_no_stray_message(pair, 2);
-  std::ignore = cables.take_strike();
+  const bool was_cut = cables.take_strike();
   cables.repair();
-  return frames;
+  return {frames, was_cut};
 }
 
 void sweep_fail_backs(const TapSwitch& cables) {
+  uint64_t strikes = 0;
   for (const Side side : {Side::Near, Side::Far}) {
     const Note from("from side", static_cast<uint64_t>(side));
-    for (const uint64_t nth : choose(cut_fail_back(cables, side, 0), 1))
-      cut_fail_back(cables, side, nth);
+    for (const uint64_t nth : choose(cut_fail_back(cables, side, 0).frames, 2))
+      strikes += cut_fail_back(cables, side, nth).was_cut ? 1 : 0;
   }
+  CHECK_LE(2, strikes);
+  report_count("cuts of a fail-back", strikes);
 }
 
 }  // namespace
